@@ -1,0 +1,188 @@
+"""The operations of a transformer step, with one signature for every back end.
+
+A step is a flat list of rows, one token each. Every operation writes into a buffer that it is given,
+and reads the number of live rows from a tensor when it runs, so that a recorded step can be replayed
+on other data. Rows past that count are padding: their outputs are unspecified, and they never touch
+the KV cache or the token table.
+
+Unless a shape comment says otherwise, activations have the back end's `activation_dtype`, indices are
+int32, and tensors are contiguous.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Generic, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+PAGE = 32
+"""Tokens in a KV page."""
+
+Weight = TypeVar("Weight")
+Plan = TypeVar("Plan")
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The tokens of a step. A sequence's rows are adjacent, at consecutive positions."""
+
+    count: Tensor  # [1]
+    seat: Tensor  # [rows], the sequence's line in the token, page and mask tables
+    position: Tensor  # [rows]
+    slot: Tensor  # [rows], page * PAGE + position % PAGE
+
+
+class Setting(IntEnum):
+    """The columns of `Picks.settings`."""
+
+    TEMPERATURE = 0  # 0 takes the largest logit, the lowest id among equals
+    TOP_P = 1
+    TOP_K = 2  # 0 keeps every token
+    PENALTY = 3
+    MASKED = 4  # not 0: only the tokens in the seat's mask can be drawn
+    NORMALIZE = 5  # not 0: report the log-sum-exp of the raw logits
+    UNIFORM = 6  # the request's random draw for this position, in [0, 1)
+
+
+@dataclass(frozen=True)
+class Picks:
+    """The rows of a step that sample a token."""
+
+    count: Tensor  # [1]
+    row: Tensor  # [picks], an index into `Rows`
+    settings: Tensor  # [picks, len(Setting)], float32
+
+
+@dataclass(frozen=True)
+class Heads:
+    query: int
+    kv: int
+    size: int
+
+
+@dataclass(frozen=True)
+class HeadNorm:
+    """An RMS norm of each query and key head, before RoPE."""
+
+    query: Tensor  # [head size], float32
+    key: Tensor  # [head size], float32
+    eps: float
+
+
+class Kernels(ABC, Generic[Weight, Plan]):
+    """A back end. `dtype` is the precision of its products and of its KV cache."""
+
+    name: str
+    device: torch.device
+    dtype: torch.dtype
+    activation_dtype: torch.dtype
+
+    def empty_cache(self, layers: int, pages: int, heads: Heads) -> Tensor:
+        """Zeroed KV pages, [layers, pages, kv heads, 2, PAGE * head size].
+
+        The order within the last axis is the back end's own. Slots that a row cannot see hold stale,
+        finite values.
+        """
+        shape = (layers, pages, heads.kv, 2, PAGE * heads.size)
+        return torch.zeros(shape, dtype=self.dtype, device=self.device)
+
+    @abstractmethod
+    def pack(self, weight: Tensor, bias: Tensor | None = None) -> Weight:
+        """Copies a host matrix [outputs, inputs] of any float type for `linear` and `embed`."""
+
+    @abstractmethod
+    def pack_gated(self, gate: Tensor, up: Tensor) -> Weight:
+        """Copies two host matrices [outputs, inputs] for `gated_linear`."""
+
+    @abstractmethod
+    def embed(self, tokens: Tensor, rows: Rows, weight: Weight, out: Tensor) -> None:
+        """out[r] = weight[tokens[seat[r], position[r]]]. `out` is float32."""
+
+    @abstractmethod
+    def add_norm(
+        self, delta: Tensor | None, residual: Tensor, scale: Tensor, eps: float, out: Tensor, count: Tensor
+    ) -> None:
+        """residual += delta, then out = RMSNorm(residual) * scale. `residual` and `scale` are float32."""
+
+    @abstractmethod
+    def linear(self, x: Tensor, weight: Weight, out: Tensor, count: Tensor) -> None:
+        """out = x @ weight.T + bias. `out` is an activation, or float32 for logits."""
+
+    @abstractmethod
+    def gated_linear(self, x: Tensor, weight: Weight, out: Tensor, count: Tensor) -> None:
+        """out = silu(x @ gate.T) * (x @ up.T)."""
+
+    @abstractmethod
+    def rope_store(
+        self, qkv: Tensor, rotary: Tensor, norm: HeadNorm | None, rows: Rows, query: Tensor, cache: Tensor
+    ) -> None:
+        """Rotates queries into `query`, and writes rotated keys and values to each row's slot.
+
+        qkv: [rows, (query heads + 2 * kv heads) * head size]. query: [rows, query heads, head size].
+        rotary: [positions, head size], float32, cosines then sines; element i pairs with i + size / 2.
+        cache: one layer of `empty_cache`.
+        """
+
+    @abstractmethod
+    def empty_plan(self, heads: Heads, max_rows: int, seats: int, max_pages: int) -> Plan:
+        """Room for attention's work list, for sequences of up to `max_pages` pages."""
+
+    @abstractmethod
+    def plan_attention(
+        self, plan: Plan, page_table: NDArray[np.int32], seat: NDArray[np.int32], position: NDArray[np.int32]
+    ) -> None:
+        """Fills `plan` for the next step's live rows, so that a shared page is read once for all its rows.
+
+        The arguments are host arrays that the caller may change once this returns. page_table is
+        [seats, max_pages], stale past a sequence's end. Sequences that share a page share all the pages
+        before it. This is called for every step, outside any recording, and never waits for the device.
+        """
+
+    @abstractmethod
+    def attention(self, query: Tensor, cache: Tensor, plan: Plan, out: Tensor) -> None:
+        """Each row attends to its sequence up to its own position, with float32 scores.
+
+        out: [rows, query heads * head size].
+        """
+
+    @abstractmethod
+    def gather(self, x: Tensor, picks: Picks, out: Tensor) -> None:
+        """out[p] = x[picks.row[p]]."""
+
+    @abstractmethod
+    def sample(
+        self,
+        logits: Tensor,
+        rows: Rows,
+        picks: Picks,
+        masks: Tensor,
+        tokens: Tensor,
+        drawn: Tensor,
+        normalizer: Tensor,
+    ) -> None:
+        """Draws a token for each pick into drawn[p] and into tokens[seat, position + 1].
+
+        The penalty falls once on each distinct token of tokens[seat, : position + 1]. Top-k and top-p
+        keep every token that ties with the last one kept. The draw is the first token, in order of id,
+        at which the kept tokens' cumulative probability exceeds the pick's uniform number. Where the
+        logits hold a NaN or no finite allowed value, drawn[p] is -1 and the table gets 0.
+
+        logits: [picks, vocabulary], float32, left unchanged. normalizer: [picks], float32.
+        masks: [seats, ceil(vocabulary / 32)]; bit t % 32 of word t // 32 allows token t.
+        """
+
+    @abstractmethod
+    def padded(self, count: int, capacity: int) -> int:
+        """The buffer length, from `count` to `capacity`, of the recording that serves `count` rows."""
+
+    @abstractmethod
+    def record(self, step: Callable[[], None]) -> Callable[[], None]:
+        """Returns a quick replay of the operations that `step` calls, and `step` calls nothing else.
+
+        Recording may run `step`, so it must be safe to run twice.
+        """

@@ -1,0 +1,17 @@
+"""Errors that a user can act on. Each message is one line that names the cause."""
+
+
+class MarcError(Exception):
+    """The base of every error that the command line prints without a traceback."""
+
+
+class InputError(MarcError, ValueError):
+    """A value, question or file that cannot be used as given."""
+
+
+class PromptTooLongError(InputError):
+    """A prompt and its reply's budget exceed the model's context or the KV pool."""
+
+
+class ModelError(MarcError):
+    """A model that is missing, unsupported or too large, or that failed while running."""

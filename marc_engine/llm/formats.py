@@ -1,0 +1,63 @@
+"""Reply formats as data: a sequence of literal labels and named fields.
+
+    ("WHY:", Text("why", 40), "\\nANSWER:", Choice("answer", ("A", "B")))
+
+A label ends with no trailing space, because tokenizers attach the space to the word after it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from marc_engine.errors import InputError
+
+
+@dataclass(frozen=True)
+class Text:
+    """Free text. It ends before a `stop` string, at the model's end token, or at its budget."""
+
+    name: str
+    max_tokens: int
+    stop: tuple[str, ...] = ("\n",)
+
+    def __post_init__(self) -> None:
+        if self.max_tokens < 1:
+            raise InputError(f"field {self.name!r} needs a budget of at least 1 token, not {self.max_tokens}")
+        if not all(self.stop):
+            raise InputError(f"field {self.name!r} has an empty stop string")
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Exactly one of `options`."""
+
+    name: str
+    options: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        if not self.options or not all(self.options) or len(set(self.options)) < len(self.options):
+            raise InputError(f"field {self.name!r} needs options that are distinct and not empty")
+
+
+@dataclass(frozen=True)
+class Number:
+    """A number from 0 to 1, with one or two decimals."""
+
+    name: str
+
+
+Format = Sequence[str | Text | Choice | Number]
+
+
+@dataclass(frozen=True)
+class Field:
+    """What the model wrote in one field, without the white space around it."""
+
+    text: str
+    cut: bool = False
+    """A `Text` that ran into its budget."""
+    probabilities: dict[str, float] | None = None
+    """For a `Choice`: each option's probability under the raw logits, summed over its spellings.
+
+    They are not renormalised, so their sum is the mass that fell on valid options. None where two
+    options start with the same token, or where the generator has no log probabilities.
+    """

@@ -1,0 +1,50 @@
+"""How a request draws its tokens."""
+
+import math
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+from marc_engine.errors import InputError
+
+MAX_LOGPROBS = 20
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Applied in transformers' order: repetition penalty, temperature, top-k, top-p.
+
+    Nothing is inherited from a model's generation config. Under a reply format, `max_tokens`, `stop`
+    and `ignore_eos` give way to the format's own budgets and ends.
+    """
+
+    max_tokens: int = 256
+    temperature: float = 0.0
+    top_p: float = 1.0
+    top_k: int = 0
+    """0 keeps every token."""
+    repetition_penalty: float = 1.0
+    seed: int | None = None
+    stop: tuple[str, ...] = ()
+    ignore_eos: bool = False
+    logprobs: int | None = None
+    """Report each token's log probability, and those of this many likeliest tokens."""
+
+    def __post_init__(self) -> None:
+        self._require("max_tokens", Integral, 1, math.inf, "a whole number of at least 1")
+        self._require("temperature", Real, 0, 1e6, "from 0 to 1e6")
+        self._require("top_p", Real, math.ulp(0), 1, "above 0 and at most 1")
+        self._require("top_k", Integral, 0, math.inf, "a whole number of at least 0")
+        self._require("repetition_penalty", Real, 0.01, 100, "from 0.01 to 100")
+        if self.seed is not None:
+            self._require("seed", Integral, -(2**63), 2**64 - 1, "a whole number that fits 64 bits")
+        if self.logprobs is not None:
+            self._require("logprobs", Integral, 0, MAX_LOGPROBS, f"a whole number from 0 to {MAX_LOGPROBS}")
+        stop = (self.stop,) if isinstance(self.stop, str) else tuple(self.stop or ())
+        if not all(isinstance(text, str) and text for text in stop):
+            raise InputError(f"stop must be strings that are not empty, not {self.stop!r}")
+        object.__setattr__(self, "stop", stop)
+
+    def _require(self, name: str, kind: type, low: float, high: float, wanted: str) -> None:
+        value = getattr(self, name)
+        if not issubclass(type(value), kind) or not low <= value <= high:
+            raise InputError(f"{name} must be {wanted}, not {value!r}")
