@@ -1,0 +1,1 @@
+"""Benchmarks of the engine: `python -m marc_engine.bench`."""
