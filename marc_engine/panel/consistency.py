@@ -1,0 +1,35 @@
+"""Which checks count, and how often their two answers disagree (Eq. 1)."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from marc_engine.panel.verdict import Check
+
+
+def usable(questions: Sequence[str]) -> list[int]:
+    """The positions of the questions that have words, and not the same words as an earlier one."""
+    first: dict[tuple[str, ...], int] = {}
+    for position, question in enumerate(questions):
+        first.setdefault(tuple(re.findall(r"\w+", question.casefold())), position)
+    return [position for words, position in first.items() if words]
+
+
+def compare(checks: Sequence[Check]) -> tuple[Check, ...]:
+    """The checks, with `consistent` set on those that are usable and have both answers."""
+    from marc_kernels.jaccard import consistent  # Numba is slow to import, and only `full` mode needs it.
+
+    pairs = {
+        position: (check.independent, check.reference)
+        for position in usable([check.question for check in checks])
+        if (check := checks[position]).independent is not None and check.reference is not None
+    }
+    agree = consistent([pair[0] for pair in pairs.values()], [pair[1] for pair in pairs.values()])
+    results = dict(zip(pairs, agree.tolist(), strict=True))
+    return tuple(replace(check, consistent=results.get(position)) for position, check in enumerate(checks))
+
+
+def inconsistency(checks: Sequence[Check]) -> float | None:
+    """Eq. 1: the share of the counted checks that are inconsistent, or None if none counts."""
+    counted = [check.consistent for check in checks if check.consistent is not None]
+    return counted.count(False) / len(counted) if counted else None

@@ -1,0 +1,89 @@
+"""The panel's wording: its specialties, and each call's templates, reply format and sampling."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from marc_engine.llm.formats import Choice, Format, Number, Text
+from marc_engine.llm.generator import Message
+from marc_engine.llm.sampling import Sampling
+
+VERSION = 1
+ANSWER, CONFIDENCE, EXPLANATION = "answer", "confidence", "explanation"
+
+
+@dataclass(frozen=True)
+class Role:
+    specialty: str
+    knowledge: str = ""
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One line of a reply: a label that is written for the model, then a field that it fills."""
+
+    name: str
+    label: str
+    tokens: int | None = None
+    """A free field's budget. The answer and the confidence have none."""
+    stop: tuple[str, ...] = ("\n",)
+
+
+@dataclass(frozen=True)
+class Call:
+    system: str
+    user: str
+    reply: tuple[Slot, ...]
+    temperature: float = 0.0
+    top_p: float = 1.0
+    top_k: int = 0
+    repetition_penalty: float = 1.0
+
+    def messages(self, values: Mapping[str, str]) -> list[Message]:
+        """Each template is filled in one pass, so braces inside a value stay text."""
+        system, user = (template.format_map(values).strip() for template in (self.system, self.user))
+        return [Message("system", system), Message("user", user)] if system else [Message("user", user)]
+
+    def format(
+        self, values: Mapping[str, str], letters: tuple[str, ...], checks: Sequence[str] = ()
+    ) -> Format:
+        """The reply's format. Given `checks`, it has one line for each of them."""
+        slots = self.reply[: len(checks) or None]
+        labels = [
+            ("\n" if line else "")
+            + slot.label.format(**values, check=checks[line] if checks else "").rstrip()
+            for line, slot in enumerate(slots)
+        ]
+        parts: list[str | Text | Choice | Number] = []
+        for line, slot in enumerate(slots):
+            parts.append(labels[line])
+            if slot.tokens is not None:
+                stop = slot.stop if "\n" in slot.stop else (*slot.stop, *labels[line + 1 :])
+                parts.append(Text(slot.name, slot.tokens, stop))
+            else:
+                parts.append(Choice(ANSWER, letters) if slot.name == ANSWER else Number(CONFIDENCE))
+        return tuple(parts)
+
+    def sampling(self, seed: int) -> Sampling:
+        return Sampling(
+            temperature=self.temperature,
+            top_p=self.top_p,
+            top_k=self.top_k,
+            repetition_penalty=self.repetition_penalty,
+            seed=seed,
+        )
+
+
+@dataclass(frozen=True)
+class Prompts:
+    specialists: tuple[Role, ...]
+    letters: Call
+    diagnosis: Call
+    formulation: Call
+    independent: Call
+    reference: Call
+
+    def to_json(self) -> dict[str, Any]:
+        """Everything, in the shape of a prompts file; `load_prompts` reads it back."""
+        return {"version": VERSION, **json.loads(json.dumps(asdict(self)))}

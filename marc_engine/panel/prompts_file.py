@@ -1,0 +1,168 @@
+"""Reads and checks a prompts file, which says only where it differs from the default layout."""
+
+import tomllib
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from string import Formatter
+from typing import Any
+
+from marc_engine.errors import InputError
+from marc_engine.llm.formats import Text
+from marc_engine.panel.prompts import ANSWER, CONFIDENCE, EXPLANATION, VERSION, Call, Prompts, Role, Slot
+
+PromptsSource = str | PathLike[str] | Mapping[str, Any] | Prompts | None
+
+LAYOUTS = {path.stem: path for path in sorted(Path(__file__).with_name("layouts").glob("*.toml"))}
+DEFAULT_PROMPTS = "role-last"
+
+# What each call must show the model, and what else it may. The independent answers are only
+# independent because their call can name neither the explanation nor the answer.
+_ANYWHERE = ("question", "options", "letters", "specialty", "knowledge")
+_PLACEHOLDERS = {
+    "letters": (("question", "options"), ()),
+    "diagnosis": (("question", "options"), ()),
+    "formulation": (("explanation",), ("answer", "answer_text")),
+    "independent": (("checks",), ()),
+    "reference": (("explanation", "checks"), ("answer", "answer_text")),
+}
+_FIELDS = {"letters": (ANSWER,), "diagnosis": (ANSWER, CONFIDENCE, EXPLANATION)}
+_KINDS: dict[str, tuple[type, ...]] = {
+    "text": (str,),
+    "a list": (list,),
+    "a table": (dict,),
+    "a number": (int, float),
+    "a whole number": (int,),
+}
+
+
+def load_prompts(source: PromptsSource = None) -> Prompts:
+    """The prompts of a layout's name, a TOML file or `Prompts.to_json`'s data; None is the default."""
+    if isinstance(source, Prompts):
+        return source
+    if isinstance(source, Mapping):
+        with _inside("prompts"):
+            return _prompts(dict(source))
+    source = DEFAULT_PROMPTS if source is None else source
+    with _inside(f"prompts file {source}"):
+        return _prompts(_read(LAYOUTS.get(str(source)) or Path(source).expanduser()))
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{error.strerror}; give a TOML file, or {' or '.join(LAYOUTS)}") from error
+    except UnicodeDecodeError as error:
+        raise InputError("not UTF-8 text; save it as UTF-8") from error
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"not valid TOML: {error}") from error
+
+
+def _prompts(data: dict[str, Any]) -> Prompts:
+    if not data:
+        raise InputError("it sets nothing")
+    if data.get("version", VERSION) != VERSION:
+        raise InputError(f"it has version {data['version']!r}, and this release reads version {VERSION}")
+    tables = dict.fromkeys(_PLACEHOLDERS, "a table")
+    _check(data, (), version="a whole number", system="text", specialists="a list", **tables)
+    default = _read(LAYOUTS[DEFAULT_PROMPTS])
+    system = data.get("system", default["system"])
+    with _inside("specialists"):
+        roles = _roles(data.get("specialists", default["specialists"]))
+    calls = {}
+    for name in _PLACEHOLDERS:
+        with _inside(name):
+            calls[name] = _call(name, {"system": system, **default[name], **data.get(name, {})})
+    prompts = Prompts(roles, **calls)
+    if min(len(prompts.independent.reply), len(prompts.reference.reply)) < len(prompts.formulation.reply):
+        raise InputError("independent and reference each need a reply line for every line of formulation")
+    return prompts
+
+
+def _roles(entries: list[Any]) -> tuple[Role, ...]:
+    roles = tuple(
+        Role(**_check(each, ("specialty",), specialty="text", knowledge="text")) for each in entries
+    )
+    names = [role.specialty.strip() for role in roles]
+    if not names or not all(names) or len(set(names)) < len(names):
+        raise InputError("list at least one, and give each a specialty of its own")
+    return roles
+
+
+def _call(name: str, data: dict[str, Any]) -> Call:
+    numbers = dict.fromkeys(("temperature", "top_p", "repetition_penalty"), "a number")
+    _check(data, (), system="text", user="text", reply="a list", top_k="a whole number", **numbers)
+    required, optional = _PLACEHOLDERS[name]
+    allowed = (*_ANYWHERE, *required, *optional)
+    used = _placeholders(data["system"], allowed) | _placeholders(data["user"], allowed)
+    for placeholder in required:
+        if placeholder not in used:
+            raise InputError(f"its templates must hold {{{placeholder}}}")
+    slots = []
+    for line, entry in enumerate(data["reply"], 1):
+        with _inside(f"reply line {line}"):
+            slots.append(_slot(line, entry, _FIELDS.get(name, ())))
+            _placeholders(slots[-1].label, (*allowed, "check") if "checks" in allowed else allowed)
+    names = [slot.name for slot in slots]
+    if not names or len(set(names)) < len(names):
+        raise InputError("its reply needs at least one line, and no name twice")
+    for field in _FIELDS.get(name, ()):
+        if field not in names:
+            raise InputError(f"its reply needs a line named {field!r}")
+    call = Call(**{**data, "reply": tuple(slots)})
+    call.sampling(seed=0)  # Refuses a value out of range before any model is loaded.
+    return call
+
+
+def _slot(line: int, entry: Any, fields: Collection[str]) -> Slot:
+    data = _check(entry, ("label",), name="text", label="text", tokens="a whole number", stop="a list")
+    slot = Slot(**{"name": str(line), **data, "stop": tuple(data.get("stop", Slot.stop))})
+    if not slot.label.strip():
+        raise InputError("the label is empty")
+    if not all(isinstance(stop, str) for stop in slot.stop):
+        raise InputError("stop must be a list of texts")
+    if slot.name in fields and slot.name != EXPLANATION:
+        if slot.tokens is not None:
+            raise InputError(f"the {slot.name} takes no tokens")
+    elif slot.tokens is None:
+        raise InputError("tokens is missing")
+    else:
+        Text(slot.name, slot.tokens, slot.stop)  # Refuses an empty budget or stop string.
+    return slot
+
+
+def _check(data: Any, required: Collection[str], **kinds: str) -> dict[str, Any]:
+    """`data`, once it is known to be a table with these keys and kinds of value."""
+    if not isinstance(data, dict):
+        raise InputError(f"expected a table with {', '.join(kinds)}, not {data!r}")
+    for key, value in data.items():
+        if key not in kinds:
+            raise InputError(f"unknown key {key!r}; the keys are {', '.join(kinds)}")
+        if type(value) not in _KINDS[kinds[key]] and (key, value) != ("tokens", None):
+            raise InputError(f"{key} must be {kinds[key]}, not {value!r}")
+    for key in required:
+        if key not in data:
+            raise InputError(f"{key} is missing")
+    return data
+
+
+def _placeholders(template: str, allowed: Collection[str]) -> set[str]:
+    try:
+        found = [parts[1:] for parts in Formatter().parse(template) if parts[1] is not None]
+    except ValueError as error:
+        raise InputError(f"{error}; write a literal brace twice") from error
+    for name, spec, conversion in found:
+        if name not in allowed or spec or conversion:
+            known = ", ".join(f"{{{each}}}" for each in allowed)
+            raise InputError(f"cannot fill {{{name}}}; use exactly {known}, or write a literal brace twice")
+    return {str(name) for name, _, _ in found}
+
+
+@contextmanager
+def _inside(where: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from error
