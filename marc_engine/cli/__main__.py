@@ -1,0 +1,3 @@
+from marc_engine.cli import main
+
+main()

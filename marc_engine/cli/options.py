@@ -1,0 +1,98 @@
+"""Options that several commands take, and the library's values for them.
+
+A command annotates its parameters with these: `model: ModelName = DEFAULT_MODEL`, `device: Device = "auto"`.
+Where a default is None, the library's own applies.
+"""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from marc_engine.errors import InputError
+
+if TYPE_CHECKING:
+    from marc_engine.panel.settings import Settings
+
+DEFAULT_MODEL = "Qwen/Qwen2.5-7B-Instruct"
+
+# For runs.Model
+ModelName = Annotated[str, Option("--model", metavar="NAME|DIR", help="A Hugging Face model, or its folder.")]
+Device = Annotated[str, Option("--device", metavar="DEVICE", help="auto, cpu, cuda or cuda:N.")]
+Dtype = Annotated[str, Option("--dtype", metavar="DTYPE", help="auto, float32 or bfloat16.")]
+Threads = Annotated[int | None, Option("--threads", min=1, metavar="N", help="CPU threads for each engine.")]
+BatchSize = Annotated[
+    int | None, Option("--batch-size", min=1, metavar="N", help="The most sequences in one model step.")
+]
+KvTokens = Annotated[int | None, Option("--kv-tokens", min=1, metavar="N", help="The size of the KV cache.")]
+
+# For panel_settings
+Mode = Annotated[
+    str,
+    Option(
+        "--mode",
+        metavar="MODE",
+        help="full reasons and verifies, vote only reasons, and fast only reads letter probabilities.",
+    ),
+]
+Prompts = Annotated[
+    str | None, Option("--prompts", metavar="NAME|FILE", help="Other specialties and prompt templates.")
+]
+Seed = Annotated[int, Option("--seed", metavar="N", help="Seeds the model's random draws.")]
+Formula = Annotated[
+    str | None, Option("--formula", metavar="NAME", help="The S-score: multiplicative, weighted or pure.")
+]
+Threshold = Annotated[
+    float | None, Option("--threshold", metavar="0..1", help="Defer a verdict with less confidence.")
+]
+
+# For runs.Selection
+Files = Annotated[list[str], Argument(metavar="FILE...", help="Question files, or hf:// paths.")]
+Columns = Annotated[
+    list[str] | None,
+    Option(
+        "--column",
+        metavar="ROLE=NAME",
+        help="The file's column for id, question, context, options, answer or subject. Repeatable.",
+    ),
+]
+LabelBase = Annotated[
+    int | None,
+    Option("--label-base", min=0, max=1, metavar="0|1", help="The number that names the first option."),
+]
+Subjects = Annotated[
+    list[str] | None, Option("--subject", metavar="NAME", help="Only this subject. Repeatable.")
+]
+Sample = Annotated[int | None, Option("--sample", min=1, metavar="N", help="A random N of the questions.")]
+SampleSeed = Annotated[int, Option("--sample-seed", metavar="N", help="Seeds --sample.")]
+Limit = Annotated[int | None, Option("--limit", min=1, metavar="N", help="Only the first N questions.")]
+
+# For runs.sweep
+Workers = Annotated[
+    int | None,
+    Option("--workers", min=1, metavar="N", help="Engines: one for each GPU or share of the cores."),
+]
+RayAddress = Annotated[str | None, Option("--ray", metavar="ADDRESS", help="Use this existing Ray cluster.")]
+MaxHours = Annotated[
+    float | None, Option("--max-hours", metavar="HOURS", help="Stop cleanly after this long.")
+]
+
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def panel_settings(**given: Any) -> "Settings":
+    """From mode, prompts, seed, formula and threshold; one that is None keeps its default."""
+    from marc_engine.panel.settings import Settings
+
+    return Settings(**{name: value for name, value in given.items() if value is not None})
+
+
+def column_map(columns: list[str] | None) -> dict[str, str] | None:
+    mapping: dict[str, str] = {}
+    for each in columns or ():
+        role, _, name = each.partition("=")
+        if not name:
+            raise InputError(f"--column takes ROLE=NAME, such as question=stem, not {each!r}")
+        if role in mapping:
+            raise InputError(f"--column names {role} twice; several columns go as {role}=first,second")
+        mapping[role] = name
+    return mapping or None

@@ -1,0 +1,75 @@
+"""A sweep's progress on standard error: a live bar on a terminal, and a line now and then in a log."""
+
+import time
+from datetime import timedelta
+from typing import Self
+
+from rich.console import Console
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from marc_engine.cli.terminal import plain
+from marc_engine.runs import Tally, Watcher
+
+LOG_SECONDS = 30
+
+
+class Display(Watcher):
+    """`with Display() as display: sweep(..., watcher=display)`"""
+
+    def __init__(self) -> None:
+        self.tally: Tally | None = None
+        self._console = Console(stderr=True)
+        self._live = Live(console=self._console, get_renderable=self._bar, transient=True)
+        self._next_line = 0.0
+
+    def __enter__(self) -> Self:
+        if self._console.is_interactive:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._live.stop()
+
+    def notify(self, message: str) -> None:
+        self._console.print(Text(plain(message)), soft_wrap=True)
+
+    def update(self, tally: Tally) -> None:
+        self.tally = tally
+        if tally.finished_now and not self._live.is_started and time.monotonic() >= self._next_line:
+            self._next_line = time.monotonic() + LOG_SECONDS
+            self.notify(status(tally))
+
+    def _bar(self) -> Table | Text:
+        if self.tally is None:
+            return Text("Reading the questions")
+        row = Table.grid(padding=(0, 1))
+        row.add_row(ProgressBar(self.tally.total, self.tally.finished, width=12), Text(status(self.tally)))
+        return row
+
+
+def status(tally: Tally) -> str:
+    parts = [f"{tally.finished:,}/{tally.total:,}"]
+    if tally.rate and tally.seconds_left is not None:
+        parts += [f"{rate(tally.rate)} questions/s", f"{duration(tally.seconds_left)} left"]
+    return ", ".join(parts + _accuracy(tally))
+
+
+def summary(tally: Tally) -> str:
+    parts = [f"{tally.finished:,} of {tally.total:,} questions finished", *_accuracy(tally)]
+    counts = {"deferred": tally.deferred, "failed": tally.failed, "broken rows skipped": tally.broken_rows}
+    return ", ".join(parts + [f"{count:,} {what}" for what, count in counts.items() if count])
+
+
+def rate(per_second: float) -> str:
+    return f"{per_second:,.0f}" if per_second >= 100 else f"{per_second:.3g}"
+
+
+def duration(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
+
+
+def _accuracy(tally: Tally) -> list[str]:
+    return [f"accuracy {tally.accuracy:.1%} (chance {tally.chance:.1%})"] if tally.labelled else []

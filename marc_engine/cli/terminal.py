@@ -1,0 +1,18 @@
+"""Writing to a terminal. Text from a user, a file or a model is shown, and never obeyed."""
+
+import sys
+
+NOTICE = "The confidence is uncalibrated. This is decision support, not a medical device."
+
+_CONTROLS = [*range(0x20), *range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A)]
+_SPELLED = {code: ascii(chr(code))[1:-1] for code in _CONTROLS if not chr(code).isspace()}
+
+
+def plain(text: str) -> str:
+    """One line, with control characters spelled out. For Rich, wrap it in `Text` so it is not markup."""
+    return " ".join(text.translate(_SPELLED).split())
+
+
+def say(message: str) -> None:
+    """One line on standard error."""
+    print(plain(message), file=sys.stderr, flush=True)

@@ -1,0 +1,10 @@
+"""Stored results, the sweeps that make them, and their reports."""
+
+from marc_engine.runs.database import is_run
+from marc_engine.runs.model import Model
+from marc_engine.runs.progress import Tally, Watcher
+from marc_engine.runs.reader import Result, Run
+from marc_engine.runs.selection import Selection
+from marc_engine.runs.sweeping import sweep
+
+__all__ = ["Model", "Result", "Run", "Selection", "Tally", "Watcher", "is_run", "sweep"]

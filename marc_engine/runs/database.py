@@ -1,0 +1,156 @@
+"""A run's database: its tables, its version, and connections to it.
+
+A run is a folder, so that SQLite's log is copied and moved along with the database.
+
+Runs of every released format must keep opening. A change to the tables, or to the JSON in them, raises
+FORMAT, converts older runs as they are opened, and adds a run of the new format to the tests.
+"""
+
+import json
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from marc_engine.errors import InputError, MarcError
+
+FORMAT = 1
+APPLICATION_ID = int.from_bytes(b"MARC")
+DATABASE = "run.sqlite"
+
+SCHEMA = f"""
+BEGIN;
+PRAGMA application_id = {APPLICATION_ID};
+PRAGMA user_version = {FORMAT};
+
+CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);  -- values are JSON
+CREATE TABLE sittings (key INTEGER PRIMARY KEY, facts TEXT NOT NULL);  -- one for each start or resumption
+CREATE TABLE files (key INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE);
+
+CREATE TABLE questions (
+    key INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,  -- own_id, after the file's name where another file has that id too
+    file INTEGER NOT NULL REFERENCES files,
+    own_id TEXT NOT NULL,
+    position INTEGER NOT NULL,
+    hash TEXT NOT NULL,
+    subject TEXT,
+    gold TEXT,
+    accepted TEXT,  -- the gold letter and those of equal options
+    n_options INTEGER NOT NULL,
+    body TEXT NOT NULL  -- JSON: [question, option, option, ...]
+);
+CREATE INDEX input_order ON questions (file, position);
+
+CREATE TABLE scores (  -- a question with no row here is pending
+    key INTEGER PRIMARY KEY REFERENCES questions,
+    sitting INTEGER NOT NULL REFERENCES sittings,
+    error TEXT,
+    mode TEXT,
+    answer TEXT,
+    confidence REAL,
+    deferred INTEGER NOT NULL,
+    votes TEXT,  -- a letter or "-" for each specialist
+    configs TEXT,  -- JSON: {{name: [answer, confidence]}}, for those that the mode computes
+    signals TEXT  -- JSON: for each specialist, every field that is not text from the model
+);
+
+CREATE TABLE replies (
+    key INTEGER PRIMARY KEY REFERENCES scores ON DELETE CASCADE,
+    texts BLOB NOT NULL  -- zlib of JSON: for each specialist, the remaining fields
+);
+COMMIT;
+"""
+
+
+class StorageError(MarcError):
+    """A run that cannot be read or written: a full disk, a damaged file, or another writer."""
+
+
+def is_run(path: str | Path) -> bool:
+    return (Path(path) / DATABASE).is_file()
+
+
+def read(folder: Path) -> sqlite3.Connection:
+    """A connection that sees the run as it is now, whatever a writer adds later."""
+    if not is_run(folder):
+        raise InputError(f"{folder} is not a run: `marc run --out` makes one, as a folder with {DATABASE}")
+    uri = (folder / DATABASE).resolve().as_uri()
+    try:
+        connection = _snapshot(f"{uri}?mode=rw", folder)
+    except sqlite3.OperationalError:
+        # A read-only or full disk has no room for the log's index. With no log there is no need for one.
+        log = folder / f"{DATABASE}-wal"
+        if log.exists() and log.stat().st_size:
+            raise
+        connection = _snapshot(f"{uri}?immutable=1", folder)
+    return connection
+
+
+def write(folder: Path) -> sqlite3.Connection:
+    """A connection for the holder of the run's lock. It makes the tables of a new run."""
+    connection = sqlite3.connect(folder / DATABASE, isolation_level=None, timeout=60)
+    try:
+        started = _is_started(connection, folder)
+        connection.execute("PRAGMA journal_mode = WAL")
+        # A commit then outlives the process at once, and a power cut from the next checkpoint on.
+        connection.execute("PRAGMA synchronous = NORMAL")
+        connection.execute("PRAGMA journal_size_limit = 16777216")
+        connection.execute("PRAGMA foreign_keys = ON")
+        if not started:
+            connection.executescript(SCHEMA)
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def fact(connection: sqlite3.Connection, name: str) -> Any:
+    row = connection.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
+    return None if row is None else json.loads(row[0])
+
+
+def set_fact(connection: sqlite3.Connection, name: str, value: object) -> None:
+    connection.execute("REPLACE INTO facts VALUES (?, ?)", (name, json.dumps(value)))
+
+
+@contextmanager
+def explained(folder: Path, doing: str) -> Iterator[None]:
+    """Turns the database's errors into one line that names the run."""
+    try:
+        yield
+    except sqlite3.OperationalError as error:
+        raise StorageError(f"cannot {doing} {folder}: {error}. Its finished verdicts are kept") from error
+    except sqlite3.DatabaseError as error:
+        if type(error) is not sqlite3.DatabaseError:
+            raise
+        raise StorageError(f"cannot {doing} {folder}: {error}") from error
+
+
+def _snapshot(uri: str, folder: Path) -> sqlite3.Connection:
+    connection = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=60)
+    try:
+        connection.execute("PRAGMA query_only = ON")
+        connection.execute("BEGIN")
+        if not _is_started(connection, folder):
+            raise InputError(f"{folder} holds no questions yet")
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def _is_started(connection: sqlite3.Connection, folder: Path) -> bool:
+    """False for an empty database, True for a run that this version reads; anything else is refused."""
+    if not connection.execute("SELECT 1 FROM sqlite_master").fetchone():
+        return False
+    if connection.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
+        raise InputError(f"{folder / DATABASE} is another program's database")
+    (version,) = connection.execute("PRAGMA user_version").fetchone()
+    if version > FORMAT:
+        raise InputError(
+            f"{folder} has run format {version}, and this marc-engine reads up to {FORMAT}: "
+            "pip install --upgrade marc-engine"
+        )
+    return True

@@ -1,0 +1,151 @@
+"""Brings a run's questions in line with a selection, or refuses files that contradict its verdicts."""
+
+import sqlite3
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from marc_engine.errors import InputError
+from marc_engine.questions import BrokenRow, read_questions
+from marc_engine.runs.database import fact, set_fact
+from marc_engine.runs.rows import accepted_letters, pack_question
+from marc_engine.runs.selection import Selection
+
+_COLUMNS = "file, own_id, position, hash, subject, gold, accepted, n_options, body"
+_SAME_ROW = "given.file = questions.file AND given.own_id = questions.own_id"
+_NO_LIMIT = -1
+
+
+def enrol(db: sqlite3.Connection, selection: Selection, notify: Callable[[str], None]) -> int:
+    """Afterwards the run holds its finished questions and the selected ones. Returns the broken rows' count.
+
+    The caller's transaction makes this all or nothing. The questions pass through a temporary table, so
+    memory does not grow with the files.
+    """
+    fingerprint = selection.fingerprint()
+    last = fact(db, "enrolment")
+    if last and fingerprint is not None and last["fingerprint"] == fingerprint:
+        return last["broken"]
+
+    broken = 0
+
+    def skip(row: BrokenRow) -> None:
+        nonlocal broken
+        broken += 1
+        notify(str(row))
+
+    db.execute("DELETE FROM questions WHERE key NOT IN (SELECT key FROM scores)")
+    files = _match_files(db, selection.names)
+    fresh = not db.execute("SELECT 1 FROM scores").fetchone()
+    db.execute(f"CREATE TEMP TABLE given ({_COLUMNS}, rank)")
+    db.executemany(f"INSERT INTO given VALUES ({'?,' * 9}?)", _read(selection, list(files), fresh, skip))
+    if not fresh:
+        db.execute("CREATE INDEX temp.given_ids ON given (file, own_id)")
+        for file, name in files.items():
+            _check_finished(db, file, name, notify)
+    _add_selected(db, selection, files)
+    db.execute("DROP TABLE given")
+    set_fact(db, "enrolment", {"fingerprint": fingerprint, "broken": broken})
+    return broken
+
+
+def _match_files(db: sqlite3.Connection, names: list[str]) -> dict[int, str]:
+    """The run's key for each file. A new name in the place of a known one is taken for that file, renamed."""
+    db.execute("DELETE FROM files WHERE NOT EXISTS (SELECT 1 FROM questions WHERE file = files.key)")
+    known = dict(db.execute("SELECT name, key FROM files ORDER BY key"))
+    absent = [key for name, key in known.items() if name not in names]
+    for name in names:
+        if name not in known:
+            known[name] = db.execute(
+                "INSERT INTO files VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET name = excluded.name RETURNING key",
+                (absent.pop(0) if absent else None, name),
+            ).fetchall()[0][0]
+    return {known[name]: name for name in names}
+
+
+def _read(
+    selection: Selection, files: list[int], fresh: bool, skip: Callable[[BrokenRow], None]
+) -> Iterator[tuple[Any, ...]]:
+    """Rows of `given`. One that cannot be selected has no rank, and serves only to check a finished one."""
+    wanted = {subject.casefold(): subject for subject in selection.subjects}
+    subjects: dict[str, str] = {}
+    room = None if selection.sample else selection.limit
+    usable = 0
+    for path, file in zip(selection.files, files, strict=True):
+        questions = read_questions(path, columns=selection.columns, label_base=selection.label_base)
+        for position, each in enumerate(questions):
+            if usable == room and fresh and not wanted:
+                break
+            if isinstance(each, BrokenRow):
+                if usable != room:
+                    skip(each)
+                continue
+            subject = (each.subject or "").casefold()
+            if wanted and each.subject:
+                subjects[subject] = each.subject
+            body, digest = pack_question(each.question, each.options)
+            rank = None
+            if usable != room and (not wanted or subject in wanted):
+                usable += 1
+                rank = selection.rank(digest) if selection.sample else ""
+            accepted = accepted_letters(each.options, each.gold)
+            yield (
+                file,
+                each.id,
+                position,
+                digest,
+                each.subject,
+                each.gold,
+                accepted,
+                len(each.options),
+                body,
+                rank,
+            )
+    for subject in wanted.keys() - subjects.keys():
+        listed = ", ".join(sorted(subjects.values())[:40]) or "none"
+        raise InputError(f"no question has the subject {wanted[subject]!r}; the subjects are: {listed}")
+    if not usable:
+        raise InputError(f"there is no usable question in {', '.join(selection.names)}")
+
+
+def _check_finished(db: sqlite3.Connection, file: int, name: str, notify: Callable[[str], None]) -> None:
+    """Refuses a changed question that has a verdict. A failed one may change, and so may any label."""
+    changed = f"""
+        FROM questions JOIN scores USING (key) LEFT JOIN given ON {_SAME_ROW}
+        WHERE questions.file = {file} AND given.hash IS NOT questions.hash"""
+    for id, now in db.execute(f"SELECT questions.own_id, given.hash {changed} AND error IS NULL LIMIT 1"):
+        raise InputError(
+            f"the run has answered question {id}, but in {name} that question "
+            + ("is missing" if now is None else "has another text or other options")
+            + ": choose another --out, or to add a file, name it after the run's own"
+        )
+    db.execute(f"DELETE FROM scores WHERE key IN (SELECT key {changed})")
+    db.execute(f"DELETE FROM questions WHERE file = {file} AND key NOT IN (SELECT key FROM scores)")
+
+    def update(columns: str) -> int:
+        new = ", ".join(f"given.{column}" for column in columns.split(", "))
+        old = new.replace("given.", "questions.")
+        return db.execute(
+            f"""UPDATE questions SET ({columns}) = ({new}) FROM given
+            WHERE questions.file = {file} AND {_SAME_ROW} AND ({old}) IS NOT ({new})"""
+        ).rowcount
+
+    update("position, subject")
+    if relabelled := update("gold, accepted"):
+        notify(f"{name} has new gold answers for {relabelled:,} finished questions; the run now uses them")
+
+
+def _add_selected(db: sqlite3.Connection, selection: Selection, files: dict[int, str]) -> None:
+    selected = "rank IS NOT NULL"
+    if selection.sample:
+        sample = f"SELECT rowid FROM given WHERE {selected} ORDER BY rank, rowid LIMIT {selection.sample}"
+        selected = f"rowid IN ({sample} ) ORDER BY rowid LIMIT {selection.limit or _NO_LIMIT}"
+        selected = f"rowid IN (SELECT rowid FROM given WHERE {selected})"
+    for file, name in files.items():
+        db.execute(
+            f"""INSERT INTO questions (id, {_COLUMNS})
+            SELECT iif(own_id IN (SELECT id FROM questions), :prefix || own_id, own_id), {_COLUMNS} FROM given
+            WHERE file = :file AND {selected}
+                AND own_id NOT IN (SELECT own_id FROM questions WHERE file = :file)
+            ORDER BY rowid""",
+            {"file": file, "prefix": f"{name}:"},
+        )

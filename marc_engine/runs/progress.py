@@ -1,0 +1,54 @@
+"""How far a sweep has come."""
+
+from dataclasses import dataclass
+
+
+@dataclass
+class Tally:
+    """Counts over the whole run, and then over this sitting."""
+
+    total: int = 0
+    finished: int = 0
+    failed: int = 0
+    deferred: int = 0
+    labelled: int = 0
+    right: int = 0
+    right_by_chance: float = 0.0
+    broken_rows: int = 0
+
+    finished_now: int = 0
+    failed_now: int = 0
+    seconds: float = 0.0
+    """From the first engine being ready to the latest verdict."""
+
+    @property
+    def pending(self) -> int:
+        return self.total - self.finished
+
+    @property
+    def accuracy(self) -> float | None:
+        """Among the finished questions that have a gold answer. A failed one is a wrong one."""
+        return self.right / self.labelled if self.labelled else None
+
+    @property
+    def chance(self) -> float | None:
+        return self.right_by_chance / self.labelled if self.labelled else None
+
+    @property
+    def rate(self) -> float | None:
+        """Questions a second."""
+        return self.finished_now / self.seconds if self.seconds else None
+
+    @property
+    def seconds_left(self) -> float | None:
+        return self.pending / self.rate if self.rate else None
+
+
+class Watcher:
+    """Hears what a sweep does. This one ignores it."""
+
+    def notify(self, message: str) -> None:
+        """A broken row, a failed question or a lost worker, in one line."""
+
+    def update(self, tally: Tally) -> None:
+        """Before the model loads, and after each verdict is stored."""

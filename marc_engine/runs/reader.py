@@ -1,0 +1,154 @@
+"""Reading a run, also while it is being written."""
+
+import json
+import sqlite3
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from marc_engine.errors import InputError
+from marc_engine.panel.scoring import Scoring, rescore
+from marc_engine.panel.verdict import Verdict
+from marc_engine.questions import Question
+from marc_engine.runs import database
+from marc_engine.runs.rows import Outcome, accepted_letters, pack, unpack, unpack_question
+
+if TYPE_CHECKING:
+    from marc_engine.runs.scores import Scores
+
+FINISHED = "questions JOIN scores USING (key) JOIN files ON files.key = file"
+INPUT_ORDER = "ORDER BY file, position"
+
+
+@dataclass(frozen=True)
+class Result:
+    """A finished question. It has either a verdict or an error."""
+
+    question: Question
+    file: str
+    verdict: Verdict | None
+    error: str | None
+    correct: bool | None
+    """None for a question with no gold answer."""
+
+
+class Run:
+    """A stored run as it was when opened. Reading needs no model and changes nothing.
+
+    `formula` and `threshold` score the stored evidence anew, in everything that is read.
+    """
+
+    def __init__(
+        self, path: str | PathLike[str], *, formula: str | None = None, threshold: float | None = None
+    ) -> None:
+        self.path = Path(path)
+        with database.explained(self.path, "read"):
+            self._db = database.read(self.path)
+            self.recipe: dict[str, Any] = database.fact(self._db, "recipe") or {}
+            """What decides the verdicts: model, revision, dtype, mode, prompts, seed, formula, threshold."""
+        self._stored = Scoring(**{name: self.recipe[name] for name in vars(Scoring()) if name in self.recipe})
+        self.scoring = Scoring(
+            self._stored.formula if formula is None else formula,
+            self._stored.threshold if threshold is None else threshold,
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._db.close()
+
+    def __len__(self) -> int:
+        """The number of finished questions."""
+        return self._one("SELECT count(*) FROM scores")
+
+    @property
+    def pending(self) -> int:
+        """The number of questions that are still to be answered."""
+        return self._one("SELECT count(*) FROM questions") - len(self)
+
+    @property
+    def sittings(self) -> list[dict[str, Any]]:
+        """For each start or resumption: when it was, our version, the files, and the engines' settings."""
+        return [json.loads(facts) for (facts,) in self._query("SELECT facts FROM sittings ORDER BY key")]
+
+    def scores(self) -> "Scores":
+        """Every finished question's scores. Only another formula needs the replies decompressed."""
+        from marc_engine.runs.scores import COLUMNS, to_columns
+
+        rows = self._query(f"SELECT {', '.join(COLUMNS)} FROM {FINISHED} {INPUT_ORDER}")
+        if self.scoring == self._stored:
+            return to_columns(rows)
+
+        def rescored(row: Sequence[Any], result: Result) -> list[Any]:
+            changed = {} if result.verdict is None else pack(_without_text(result.verdict))._asdict()
+            return [changed.get(name, value) for name, value in zip(COLUMNS, row, strict=True)]
+
+        return to_columns(map(rescored, rows, self.results(replies=False)))
+
+    def results(self, *, replies: bool = True) -> Iterator[Result]:
+        """Streams the finished questions in input order. Without `replies`, specialists have no text."""
+        return self._results(INPUT_ORDER, (), replies)
+
+    def result(self, id: str) -> Result:
+        """One question's whole record."""
+        for found in self._results("WHERE id = ?", (id,), replies=True):
+            return found
+        raise InputError(f"{self.path} has no finished question with the id {id!r}")
+
+    def _results(self, clause: str, values: Sequence[object], replies: bool) -> Iterator[Result]:
+        reformulate = self.scoring.formula != self._stored.formula
+        with database.explained(self.path, "read"):
+            for result in select_results(self._db, clause, values, replies or reformulate):
+                verdict = result.verdict
+                if verdict is None or self.scoring == self._stored:
+                    yield result
+                    continue
+                if reformulate:
+                    verdict = rescore(verdict, self.scoring)
+                    verdict = verdict if replies else _without_text(verdict)
+                else:
+                    deferred = verdict.confidence is None or verdict.confidence < self.scoring.threshold
+                    verdict = replace(verdict, deferred=deferred)
+                yield _result(result.question, result.file, verdict, None)
+
+    def _query(self, sql: str) -> Iterator[Any]:
+        with database.explained(self.path, "read"):
+            yield from self._db.execute(sql)
+
+    def _one(self, sql: str) -> Any:
+        return next(self._query(sql))[0]
+
+
+def select_results(
+    db: sqlite3.Connection, clause: str, values: Sequence[object], replies: bool
+) -> Iterator[Result]:
+    texts = "(SELECT texts FROM replies WHERE replies.key = scores.key)" if replies else "NULL"
+    columns = ", ".join(["id, body, gold, subject, name", *Outcome._fields[:-1], texts])
+    for id, body, gold, subject, file, *stored in db.execute(
+        f"SELECT {columns} FROM {FINISHED} {clause}", values
+    ):
+        outcome = Outcome(*stored)
+        question = Question(id, *unpack_question(body), gold, subject)
+        try:
+            verdict = unpack(outcome, question.options)
+        except zlib.error as error:
+            raise sqlite3.DatabaseError(f"the replies to question {id} are damaged") from error
+        yield _result(question, file, verdict, outcome.error)
+
+
+def _result(question: Question, file: str, verdict: Verdict | None, error: str | None) -> Result:
+    accepted = accepted_letters(question.options, question.gold)
+    answer = verdict.answer if verdict else None
+    return Result(question, file, verdict, error, None if accepted is None else answer in set(accepted))
+
+
+def _without_text(verdict: Verdict) -> Verdict:
+    bare = (replace(each, reply=None, explanation=None, checks=()) for each in verdict.specialists)
+    return replace(verdict, specialists=tuple(bare))

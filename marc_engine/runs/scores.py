@@ -1,0 +1,89 @@
+"""A run's scores as columns."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from marc_engine.runs.rows import NO_VOTE
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """One answer for each question. A missing answer is None, and a missing confidence is NaN."""
+
+    answer: NDArray[np.object_]
+    confidence: NDArray[np.float64]
+    correct: NDArray[np.bool_]
+    """An option equal to the gold one is right too. False with no answer, and with no gold."""
+
+
+@dataclass(frozen=True)
+class Scores:
+    """One row for each finished question, failed ones too, in input order. Missing text is None."""
+
+    id: NDArray[np.object_]
+    file: NDArray[np.object_]
+    hash: NDArray[np.object_]
+    """Of the question and its options: it pairs the questions of two runs."""
+    subject: NDArray[np.object_]
+    gold: NDArray[np.object_]
+    chance: NDArray[np.float64]
+    """The share of the options that are right; NaN with no gold."""
+    n_options: NDArray[np.int64]
+    error: NDArray[np.object_]
+    deferred: NDArray[np.bool_]
+    votes: NDArray[np.object_]
+    """A letter for each specialist, as in "AB-A", where "-" is no vote. Equal options have one letter."""
+    verdict: Decisions
+    configs: dict[str, Decisions]
+    """Those of "c1" to "c4" that the run's mode computes."""
+
+    def __len__(self) -> int:
+        return len(self.id)
+
+    @property
+    def unanimous(self) -> NDArray[np.bool_]:
+        """Every specialist voted, and for the same option."""
+        return np.array([len(set(each or "")) == 1 and NO_VOTE not in each for each in self.votes], bool)
+
+
+COLUMNS = (
+    "id name hash subject gold accepted n_options error deferred votes answer confidence configs".split()
+)  # noqa: SIM905
+
+
+def to_columns(rows: Iterable[Sequence[Any]]) -> Scores:
+    """From rows of `COLUMNS`."""
+    table = np.array(list(rows), object).reshape(-1, len(COLUMNS))
+    column = dict(zip(COLUMNS, table.T, strict=True))
+    accepted = column["accepted"]
+
+    def decisions(answers: Sequence[str | None], confidences: Sequence[float | None]) -> Decisions:
+        correct = [bool(one and right and one in right) for one, right in zip(answers, accepted, strict=True)]
+        return Decisions(np.array(answers, object), np.array(confidences, float), np.array(correct, bool))
+
+    configs: dict[str, tuple[list[Any], list[Any]]] = {}
+    for row, text in enumerate(column["configs"]):
+        for name, (answer, confidence) in json.loads(text or "{}").items():
+            if name not in configs:
+                configs[name] = [None] * len(table), [None] * len(table)
+            configs[name][0][row], configs[name][1][row] = answer, confidence
+    n_options = column["n_options"].astype(np.int64)
+    return Scores(
+        id=column["id"],
+        file=column["name"],
+        hash=column["hash"],
+        subject=column["subject"],
+        gold=column["gold"],
+        chance=np.array([len(right) if right else np.nan for right in accepted]) / n_options,
+        n_options=n_options,
+        error=column["error"],
+        deferred=column["deferred"].astype(bool),
+        votes=column["votes"],
+        verdict=decisions(column["answer"], column["confidence"]),
+        configs={name: decisions(*configs[name]) for name in sorted(configs)},
+    )

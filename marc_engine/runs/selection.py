@@ -1,0 +1,59 @@
+"""Which questions a sweep is to answer."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from os import PathLike, fspath
+from pathlib import Path, PurePath
+
+from marc_engine.errors import InputError
+from marc_engine.runs.rows import to_json
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The files' questions, filtered by `subjects`, then sampled, then cut to the first `limit`."""
+
+    files: Sequence[str | PathLike[str]]
+    columns: Mapping[str, str] | None = None
+    label_base: int | None = None
+    subjects: Sequence[str] = ()
+    """In any letter case."""
+    sample: int | None = None
+    sample_seed: int = 0
+    limit: int | None = None
+
+    def __post_init__(self) -> None:
+        files = (self.files,) if isinstance(self.files, str | PathLike) else self.files
+        object.__setattr__(self, "files", tuple(map(fspath, files)))
+        for name in ("sample", "limit"):
+            if (count := getattr(self, name)) is not None and not 1 <= count < 2**63:
+                raise InputError(f"{name} must be a count of at least 1, not {count}")
+        for path, times in Counter(Path(file).resolve() for file in self.files).items():
+            if times > 1:
+                raise InputError(f"{path.name} is named {times} times")
+
+    @property
+    def names(self) -> list[str]:
+        """What the run calls each file: its name, or its whole path where two have one name."""
+        names = [PurePath(file).name for file in self.files]
+        return [
+            str(file) if names.count(name) > 1 else name for file, name in zip(self.files, names, strict=True)
+        ]
+
+    def rank(self, question_hash: str) -> str:
+        """A sample is the questions of lowest rank, so it ignores their order and holds every smaller one."""
+        return hashlib.sha256(f"{self.sample_seed} {question_hash}".encode()).hexdigest()[:16]
+
+    def fingerprint(self) -> str | None:
+        """Equal only for selections that give the same questions. None if a file is not on this machine."""
+        contents = []
+        for path in map(Path, self.files):
+            if not path.is_file():
+                return None
+            with path.open("rb") as file:
+                contents.append(hashlib.file_digest(file, "sha256").hexdigest())
+        facts = {**vars(self), "files": self.names, "contents": contents, "reader": version("marc-engine")}
+        return hashlib.sha256(to_json(facts).encode()).hexdigest()
