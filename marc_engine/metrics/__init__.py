@@ -1,0 +1,27 @@
+"""Scores of a confidence against whether the answer was right.
+
+Each takes sequences, NumPy arrays or tensors. Tensors on a GPU are scored there, but for the curves and
+`aurc`. A score that the data leave undefined is None.
+"""
+
+from marc_engine.metrics.bootstrap import SCORES, Interval, interval, resample, scores
+from marc_engine.metrics.calibration import brier, brier_skill, ece, reliability
+from marc_engine.metrics.conflict import conflict_matrix
+from marc_engine.metrics.ranking import aurc, auroc, risk_coverage, roc
+
+__all__ = [
+    "SCORES",
+    "Interval",
+    "aurc",
+    "auroc",
+    "brier",
+    "brier_skill",
+    "conflict_matrix",
+    "ece",
+    "interval",
+    "reliability",
+    "resample",
+    "risk_coverage",
+    "roc",
+    "scores",
+]
