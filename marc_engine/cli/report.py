@@ -1,0 +1,102 @@
+"""`marc report`"""
+
+import json
+import re
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Option
+
+from marc_engine.cli.options import Formula, Json
+from marc_engine.cli.terminal import plain, say
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from marc_engine.runs.report import Report
+    from marc_engine.runs.report.tables import Table
+
+
+def report(
+    paths: Annotated[
+        list[str],
+        Argument(metavar="RUN|TABLE...", help="Runs, or tables of gold, answer and confidence, to compare."),
+    ],
+    as_json: Json = False,
+    html: Annotated[
+        Path | None, Option(metavar="FILE", help="Write one page with the figures and the wrong answers.")
+    ] = None,
+    figures: Annotated[Path | None, Option(metavar="DIR", help="Save each figure in this folder.")] = None,
+    format: Annotated[Literal["svg", "pdf", "png"], Option(help="The format of --figures.")] = "svg",
+    bins: Annotated[int, Option(metavar="N", help="Bins for ECE.")] = 5,
+    draws: Annotated[int, Option(metavar="N", help="Bootstrap draws.")] = 1000,
+    seed: Annotated[int, Option(metavar="N", help="Seeds the bootstrap.")] = 0,
+    formula: Formula = None,
+    options: Annotated[
+        int | None, Option(min=2, max=10**6, metavar="N", help="A table's number of options, for chance.")
+    ] = None,
+) -> None:
+    """Score runs or tables: accuracy, calibration and ranking, with intervals and figures."""
+    from marc_engine.runs.report import Method, Report, open_source, to_json
+
+    with ExitStack() as stack:
+        sources = [stack.enter_context(open_source(p, formula=formula, n_options=options)) for p in paths]
+        result = Report.of(sources, Method(bins, draws, seed))
+        if html:
+            from marc_engine.runs.report.page import write_page
+
+            write_page(result, html)
+            say(f"Wrote {html}")
+    if figures:
+        from marc_engine.runs.report.figures import save_figures
+
+        say(f"Wrote {len(save_figures(result, figures, format))} figures in {figures}")
+    if as_json:
+        print(json.dumps(to_json(result), indent=2, allow_nan=False))
+    else:
+        _show(result)
+
+
+def _show(result: "Report") -> None:
+    from rich.console import Console
+
+    from marc_engine.runs.report import tables
+
+    console = Console(markup=False, highlight=False, emoji=False)
+    for summary in result.summaries:
+        console.print(plain(summary.whole.name), style="bold underline")
+        console.print(plain(tables.facts(summary)), end="\n\n")
+        for table in (
+            tables.verdict(summary),
+            tables.configurations(summary.whole),
+            tables.ablation(summary.whole),
+            tables.breakdown("file", summary.by_file, tables.HEADLINE),
+            tables.breakdown("subject", summary.by_subject, tables.HEADLINE),
+        ):
+            _show_table(console, table)
+    _show_table(console, tables.comparisons(result, tables.HEADLINE))
+    console.print(tables.method_note(result.method), style="dim")
+
+
+def _show_table(console: "Console", table: "Table") -> None:
+    from rich import box
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    if not table.rows:
+        return
+    columns = (
+        Column(name, justify="left" if position < table.labels else "right", overflow="fold")
+        for position, name in enumerate(table.head)
+    )
+    grid = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1), pad_edge=False)
+    for row in table.rows:
+        cells = [Text.assemble((plain(cell.text), "bold" if cell.best else "")) for cell in row]
+        for text, cell in zip(cells, row, strict=True):
+            narrow = re.sub(r"\b0\.(?=\d{3})", ".", cell.interval)  # so that four columns fit 80 characters
+            text.append(narrow and f"\n{narrow}", "dim")
+        grid.add_row(*cells)
+    console.print(plain(table.title), style="bold")
+    console.print(grid)
+    console.print(table.note, style="dim", end="\n\n" if table.note else "\n")

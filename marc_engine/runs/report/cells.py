@@ -1,0 +1,73 @@
+"""What one cell of a table of answers means. Each function raises ValueError for a cell that it cannot use."""
+
+import math
+import re
+from decimal import Decimal
+from functools import lru_cache
+
+_MISSING = frozenset({"NA", "N/A", "#N/A", "NAN", "NONE", "NULL", "-", "-1"})
+_LETTER = re.compile(r"[(\[]?([A-Z])(?:[.):\]]+(?: .*)?)?")
+_WHOLE = re.compile(r"(-?\d+)[.,]0+")
+_TRUTH = {"1": True, "TRUE": True, "YES": True, "0": False, "FALSE": False, "NO": False}
+
+
+def text(cell: object) -> str | None:
+    return None if cell is None else str(cell).strip() or None
+
+
+def label(cell: object) -> str | None:
+    """A gold label or an answer, spelled so that equal ones compare equal.
+
+    >>> [label(cell) for cell in ("b", "(B)", "B. Aspirin", 2.0, " Yes ", "N/A", "")]
+    ['B', 'B', 'B. ASPIRIN', '2', 'YES', None, None]
+    """
+    if isinstance(cell, list | dict):
+        raise ValueError("must be one label")
+    return None if cell is None else _label(str(cell))
+
+
+@lru_cache(1024)
+def _label(cell: str) -> str | None:
+    cell = " ".join(cell.upper().split())
+    if match := _WHOLE.fullmatch(cell) or (" " not in cell and _LETTER.fullmatch(cell)):
+        cell = match[1]
+    return None if not cell or cell in _MISSING else cell
+
+
+def letter(spelled: str) -> str | None:
+    """The letter that a label starts with, as in "B) ASPIRIN"."""
+    match = _LETTER.fullmatch(spelled)
+    return match[1] if match else None
+
+
+def confidence(cell: object) -> float:
+    """NaN for a cell that is empty or says so. A cell that holds NaN is the result of a fault, and is refused.
+
+    >>> [confidence(cell) for cell in (0.6, "0,6", "60 %", "6E-1")]
+    [0.6, 0.6, 0.6, 0.6]
+    """
+    typed = text(cell)
+    if typed is None or typed.upper() in _MISSING - {"NAN", "-1"}:
+        return math.nan
+    typed = typed.replace(",", ".")
+    try:
+        value = float(Decimal(typed[:-1]).scaleb(-2) if typed.endswith("%") else typed)
+    except (ValueError, ArithmeticError):
+        value = math.nan
+    if not 0 <= value <= 1:
+        raise ValueError("must be from 0 to 1, a percentage with its % sign, or empty")
+    return value
+
+
+def truth(cell: object) -> bool | None:
+    spelled = label(cell)
+    if spelled is not None and spelled not in _TRUTH:
+        raise ValueError("must be true, false or empty")
+    return None if spelled is None else _TRUTH[spelled]
+
+
+def count(cell: object) -> int | None:
+    spelled = label(cell)
+    if spelled is not None and not (spelled.isdecimal() and 2 <= int(spelled) < 2**31):
+        raise ValueError("must be a whole number of at least 2")
+    return None if spelled is None else int(spelled)
