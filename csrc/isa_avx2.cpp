@@ -1,0 +1,6 @@
+#if defined(__x86_64__)
+#define MARC_ISA avx2
+#define MARC_LANES 8
+#define MARC_TARGET "avx2,fma"
+#include "loops/all.h"
+#endif

@@ -1,0 +1,30 @@
+// The loops are written once, and each isa_*.cpp compiles them for its instruction set.
+#include "../ops.h"
+
+#define MARC_STRING(...) #__VA_ARGS__
+#define MARC_PRAGMA(...) _Pragma(MARC_STRING(__VA_ARGS__))
+#if defined(MARC_TARGET) && defined(__clang__)
+MARC_PRAGMA(clang attribute push(__attribute__((target(MARC_TARGET))), apply_to = function))
+#elif defined(MARC_TARGET)
+MARC_PRAGMA(GCC target(MARC_TARGET))
+#endif
+
+namespace marc::MARC_ISA {
+namespace {
+// In order of dependence.
+#include "vector.h"
+#include "product.h"
+#include "product_int8.h"
+#include "linear.h"
+#include "rowwise.h"
+#include "attention.h"
+#include "sample.h"
+#include "limits.h"
+}  // namespace
+
+const Loops loops = {embed, add_norm, linear, rope_store, attention, sample, spin_products, stream};
+}  // namespace marc::MARC_ISA
+
+#if defined(MARC_TARGET) && defined(__clang__)
+#pragma clang attribute pop
+#endif

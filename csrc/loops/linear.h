@@ -1,0 +1,104 @@
+// x @ weight.T. The inputs are first staged as [tile][block of kPanel inputs][row], in the type that the
+// product reads. Each task then takes one panel of weights past every tile, while it fetches the next.
+
+// How `linear` stages and multiplies one block of kPanel inputs.
+template <class P>
+struct FloatBlocks {
+  static constexpr int kRows = kSums / 2;
+  using Inputs = typename P::Left[kPanel];
+  using Weights = typename P::Right[kPanel * kPanel];
+
+  static INLINE void stage(const Vec (&values)[kPanel / kLanes], Inputs& block) {
+    UNROLL for (int v = 0; v < kPanel / kLanes; ++v) store(block + v * kLanes, values[v]);
+  }
+  template <int R, int V>
+  static INLINE void add(Vec (&sums)[R][V], const Inputs* a, const Weights& b, int column, Prefetch& next) {
+    const auto* rows = reinterpret_cast<const typename P::Left*>(a);
+    multiply<P>(sums, rows, kPanel, b + column * P::kDepth, kPanel, kPanel, next);
+  }
+};
+
+struct Int8Blocks {
+  static constexpr int kRows = kSums / 4;  // a whole-number sum stands beside each float one
+  using Inputs = Int8Inputs;
+  using Weights = Int8Block;
+
+  static INLINE void stage(const Vec (&values)[kPanel / kLanes], Inputs& block) { quantize(values, block); }
+  template <int R, int V>
+  static INLINE void add(Vec (&sums)[R][V], const Inputs* a, const Weights& b, int column, Prefetch& next) {
+    multiply_int8(sums, a, b, column, next);
+  }
+};
+
+template <class B, int R>
+__attribute__((noinline)) void linear_tile(const typename B::Inputs* a, const typename B::Weights* b, int blocks,
+                                           float (*out)[kPanel], Prefetch next) {
+  constexpr int V = tile_vectors(R * kSums / 2 / B::kRows, kPanel);
+  for (int column = 0; column < kPanel; column += V * kLanes) {
+    Vec sums[R][V] = {};
+    for (int block = 0; block < blocks; ++block) B::add(sums, a + block * R, b[block], column, next);
+    UNROLL for (int r = 0; r < R; ++r) UNROLL for (int v = 0; v < V; ++v)
+      store(out[r] + column + v * kLanes, sums[r][v]);
+  }
+}
+
+INLINE Vec silu(Vec x) {
+  const Vec exponent = x * splat(-kLog2e), limit = splat(100.f);
+  return x / (splat(1.f) + exp2(exponent > limit ? limit : exponent));
+}
+
+INLINE void finish_tile(const Linear& op, const float (*sums)[kPanel], int first_row, int rows, int panel) {
+  const int width = op.gated ? kPanel / 2 : kPanel, first = panel * width;
+  for (int r = 0; r < rows; ++r) {
+    float* out = op.out + int64_t(first_row + r) * op.outputs + first;
+    for (int column = 0; column < width; column += kLanes) {
+      Vec value = load(sums[r] + column);
+      if (op.gated) value = silu(value) * load(sums[r] + width + column);
+      else if (op.weight.bias) value += load(op.weight.bias + first + column);
+      store_some(out + column, value, op.outputs - first - column);
+    }
+  }
+}
+
+template <class B>
+void linear_with(Pool& pool, const Linear& op) {
+  using Inputs = typename B::Inputs;
+  const int blocks = op.weight.padded_inputs / kPanel;
+  const Tiling tiling(op.rows, B::kRows);
+  auto* staged = reinterpret_cast<Inputs*>(pool.scratch(sizeof(Inputs) * op.rows * blocks));
+
+  pool.run(tiling.tiles, [&](int tile, int) {
+    const int64_t first = tiling.first(tile), rows = tiling.rows(tile);
+    for (int r = 0; r < rows; ++r) {
+      const float* x = op.x + (first + r) * op.inputs;
+      for (int block = 0, k = 0; block < blocks; ++block) {
+        Vec values[kPanel / kLanes];
+        UNROLL for (int v = 0; v < kPanel / kLanes; ++v, k += kLanes) values[v] = load_some(x + k, op.inputs - k);
+        B::stage(values, staged[first * blocks + block * rows + r]);
+      }
+    }
+  });
+
+  pool.run(op.weight.panels, [&](int panel, int) {
+    const auto* weights = static_cast<const typename B::Weights*>(op.weight.data) + int64_t(panel) * blocks;
+    const int64_t bytes = sizeof *weights * blocks, share = round_up(int(bytes / tiling.tiles), 128);
+    // A lone tile is bound by memory, and needs only enough of a lead to hide its latency.
+    const char* ahead = reinterpret_cast<const char*>(weights) + (tiling.tiles == 1 ? 4096 : bytes);
+    for (int tile = 0; tile < tiling.tiles; ++tile, ahead += share) {
+      const int first = tiling.first(tile), rows = tiling.rows(tile);
+      alignas(64) float sums[B::kRows][kPanel];
+      with_rows<B::kRows>(rows, [&](auto R) {
+        linear_tile<B, R>(staged + int64_t(first) * blocks, weights, blocks, sums, {ahead, ahead + share});
+      });
+      finish_tile(op, sums, first, rows, panel);
+    }
+  });
+}
+
+void linear(Pool& pool, const Linear& op) {
+  if (op.rows == 0) return;
+  if (op.weight.storage == Storage::f32) linear_with<FloatBlocks<Float32>>(pool, op);
+  else if (op.weight.storage == Storage::int8) linear_with<Int8Blocks>(pool, op);
+  else if (op.exact) linear_with<FloatBlocks<Widened>>(pool, op);
+  else linear_with<FloatBlocks<BFloat16>>(pool, op);
+}

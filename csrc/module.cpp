@@ -1,0 +1,316 @@
+// The Python binding. Binding an operation checks its arrays' types and shapes once, and gives an Op
+// that can run many times. Counts and indices change between runs, so each run checks those.
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <chrono>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "ops.h"
+
+namespace py = pybind11;
+
+namespace marc {
+namespace {
+
+using Array = py::array;
+using Optional = std::optional<Array>;
+using Shape = std::initializer_list<py::ssize_t>;
+constexpr py::ssize_t kAny = -1;
+
+void require(bool holds, const char* what) {
+  if (!holds) throw std::invalid_argument(what);
+}
+
+void check_index(int64_t index, int64_t end, const char* what) {
+  if (index < 0 || index >= end) throw std::out_of_range(std::string(what) + " is out of range");
+}
+
+template <class T>
+T* checked(const Array& array, Shape shape, const char* name) {
+  bool fits = py::isinstance<py::array_t<T, py::array::c_style>>(array) && array.writeable() &&
+              array.ndim() == py::ssize_t(shape.size());
+  for (size_t axis = 0; fits && axis < shape.size(); ++axis)
+    fits = array.shape(axis) < 1 << 30 && (shape.begin()[axis] == kAny || shape.begin()[axis] == array.shape(axis));
+  if (!fits) throw std::invalid_argument(std::string(name) + " has the wrong type, shape or layout");
+  return static_cast<T*>(const_cast<void*>(array.data()));
+}
+
+struct Op {
+  std::string name;
+  std::function<void(Pool&, const Loops&)> run;
+  std::vector<py::object> owners;
+
+  // The memory of an array, which lives as long as this Op.
+  template <class T = float>
+  T* use(const Array& array, Shape shape, const char* what) {
+    owners.push_back(array);
+    return checked<T>(array, shape, what);
+  }
+  float* use_if_given(const Optional& array, Shape shape, const char* what) {
+    return array ? use(*array, shape, what) : nullptr;
+  }
+};
+
+int dim(const Array& array, int axis) { return int(array.shape(axis)); }
+
+struct Count {
+  const int32_t* value;
+  int capacity;
+
+  Count(Op& op, const Array& array, int capacity) : value(op.use<int32_t>(array, {1}, "count")), capacity(capacity) {}
+  int operator()() const { return check_index(*value, capacity + 1, "the row count"), *value; }
+};
+
+using RowArrays = std::tuple<Array, Array, Array, Array>;
+
+struct LiveRows {
+  Count count;
+  Rows rows;
+
+  LiveRows(Op& op, const RowArrays& arrays) : count(op, std::get<0>(arrays), dim(std::get<1>(arrays), 0)) {
+    rows = {0, op.use<int32_t>(std::get<1>(arrays), {count.capacity}, "seat"),
+            op.use<int32_t>(std::get<2>(arrays), {count.capacity}, "position"),
+            op.use<int32_t>(std::get<3>(arrays), {count.capacity}, "slot")};
+  }
+  Rows operator()() const { return {count(), rows.seat, rows.position, rows.slot}; }
+};
+
+Matrix matrix_of(Op& op, const Array& data, const Optional& bias, int inputs) {
+  Matrix matrix{nullptr, nullptr, Storage::f32, dim(data, 0), round_up(inputs, kPanel)};
+  if (data.itemsize() == 4) {
+    matrix.data = op.use(data, {kAny, matrix.padded_inputs, kPanel, 1}, "weight");
+  } else if (data.itemsize() == 2) {
+    matrix.storage = Storage::bf16;
+    matrix.data = op.use<bf16>(data, {kAny, matrix.padded_inputs / 2, kPanel, 2}, "weight");
+  } else {
+    matrix.storage = Storage::int8;
+    matrix.data = op.use<int8_t>(data, {kAny, matrix.padded_inputs / kPanel, sizeof(Int8Block)}, "weight");
+  }
+  matrix.bias = op.use_if_given(bias, {py::ssize_t(matrix.panels) * kPanel}, "bias");
+  return matrix;
+}
+
+Cache cache_of(Op& op, const Array& pages, const Array& query) {
+  const int heads = dim(pages, 1), size = dim(query, 2);
+  require(size > 0 && size % 16 == 0 && size <= kMaxHeadSize, "the head size must be a multiple of 16, up to 256");
+  require(heads > 0 && dim(query, 1) > 0 && dim(query, 1) % heads == 0, "query heads must be a multiple of KV heads");
+  if (pages.itemsize() == 4) return {op.use(pages, {kAny, heads, 2, kPage * size}, "cache"), Storage::f32, heads, size};
+  return {op.use<bf16>(pages, {kAny, heads, 2, kPage * size}, "cache"), Storage::bf16, heads, size};
+}
+
+Tokens tokens_of(Op& op, const Array& table) { return {op.use<int32_t>(table, {kAny, kAny}, "tokens"), dim(table, 1)}; }
+
+Op embed(Array tokens, RowArrays rows, Array weight, Array out) {
+  Op op{"embed"};
+  const LiveRows live(op, rows);
+  const int width = dim(out, 1), seats = dim(tokens, 0);
+  Embed args{tokens_of(op, tokens), {}, matrix_of(op, weight, {}, width), op.use(out, {live.count.capacity, width}, "out"), width};
+  op.run = [=](Pool& pool, const Loops& loops) mutable {
+    args.rows = live();
+    for (int i = 0; i < args.rows.count; ++i) {
+      check_index(args.rows.seat[i], seats, "a seat");
+      check_index(args.rows.position[i], args.tokens.context, "a position");
+      check_index(args.tokens.of(args.rows.seat[i])[args.rows.position[i]], args.weight.panels * kPanel, "a token");
+    }
+    loops.embed(pool, args);
+  };
+  return op;
+}
+
+Op add_norm(Optional delta, Array residual, Array scale, float eps, Array out, Array count) {
+  Op op{"add_norm"};
+  const int rows = dim(residual, 0), width = dim(residual, 1);
+  const Count live(op, count, rows);
+  AddNorm args{op.use_if_given(delta, {rows, width}, "delta"), op.use(scale, {width}, "scale"),
+               op.use(residual, {rows, width}, "residual"), op.use(out, {rows, width}, "out"), eps, width, 0};
+  op.run = [=](Pool& pool, const Loops& loops) mutable {
+    args.rows = live();
+    loops.add_norm(pool, args);
+  };
+  return op;
+}
+
+Op linear(Array x, Array weight, Optional bias, Array out, Array count, bool gated, bool exact) {
+  Op op{gated ? "gated_linear" : "linear"};
+  const int rows = dim(x, 0), inputs = dim(x, 1), outputs = dim(out, 1);
+  const Count live(op, count, rows);
+  Linear args{op.use(x, {rows, inputs}, "x"), matrix_of(op, weight, bias, inputs), op.use(out, {rows, outputs}, "out"),
+              inputs, outputs, 0, gated, exact};
+  require(args.weight.panels == ceil_div(outputs, gated ? kPanel / 2 : kPanel), "out does not match the weight");
+  op.run = [=](Pool& pool, const Loops& loops) mutable {
+    args.rows = live();
+    loops.linear(pool, args);
+  };
+  return op;
+}
+
+Op rope_store(Array qkv, Array rotary, Optional query_norm, Optional key_norm, float eps, RowArrays rows, Array query,
+              Array pages) {
+  Op op{"rope_store"};
+  const LiveRows live(op, rows);
+  const Cache cache = cache_of(op, pages, query);
+  const int capacity = live.count.capacity, heads = dim(query, 1), size = cache.size, positions = dim(rotary, 0);
+  const int64_t slots = pages.shape(0) * kPage;
+  RopeStore args{op.use(qkv, {capacity, (heads + 2 * cache.heads) * size}, "qkv"), op.use(rotary, {kAny, size}, "rotary"),
+                 op.use_if_given(query_norm, {size}, "query norm"), op.use_if_given(key_norm, {size}, "key norm"),
+                 eps, {}, op.use(query, {capacity, heads, size}, "query"), heads, cache};
+  op.run = [=](Pool& pool, const Loops& loops) mutable {
+    args.rows = live();
+    for (int i = 0; i < args.rows.count; ++i) {
+      check_index(args.rows.position[i], positions, "a position");
+      check_index(args.rows.slot[i], slots, "a slot");
+    }
+    loops.rope_store(pool, args);
+  };
+  return op;
+}
+
+Op attention(Array query, Array pages, py::object plan, Array out) {
+  Op op{"attention", {}, {plan}};
+  const Cache cache = cache_of(op, pages, query);
+  const int rows = dim(query, 0), heads = dim(query, 1), page_count = dim(pages, 0);
+  const Attention args{op.use(query, {rows, heads, cache.size}, "query"), heads, cache, &plan.cast<const Plan&>(),
+                       op.use(out, {rows, heads * cache.size}, "out")};
+  op.run = [=](Pool& pool, const Loops& loops) {
+    check_index(args.plan->rows.size(), rows + 1, "the plan's row count");
+    check_index(args.plan->last_page + 1, page_count + 1, "a page");
+    loops.attention(pool, args);
+  };
+  return op;
+}
+
+Op gather(Array x, Array count, Array index, Array out) {
+  Op op{"gather"};
+  const int rows = dim(x, 0), width = dim(x, 1), picks = dim(out, 0);
+  const Count live(op, count, picks);
+  const float* from = op.use(x, {rows, width}, "x");
+  const int32_t* row = op.use<int32_t>(index, {picks}, "row");
+  float* to = op.use(out, {picks, width}, "out");
+  op.run = [=](Pool&, const Loops&) {
+    for (int64_t pick = 0, end = live(); pick < end; ++pick) {
+      check_index(row[pick], rows, "a picked row");
+      std::copy_n(from + int64_t(row[pick]) * width, width, to + pick * width);
+    }
+  };
+  return op;
+}
+
+Op sample(Array logits, RowArrays rows, Array count, Array index, Array settings, Array masks, Array tokens, Array drawn,
+          Array normalizer) {
+  Op op{"sample"};
+  const int picks = dim(logits, 0), vocabulary = dim(logits, 1), seats = dim(tokens, 0);
+  const LiveRows live(op, rows);
+  const Count live_picks(op, count, picks);
+  Sample args{op.use(logits, {picks, vocabulary}, "logits"), vocabulary, {}, 0, op.use<int32_t>(index, {picks}, "row"),
+              reinterpret_cast<Settings*>(op.use(settings, {picks, sizeof(Settings) / sizeof(float)}, "settings")),
+              reinterpret_cast<uint32_t*>(op.use<int32_t>(masks, {seats, ceil_div(vocabulary, 32)}, "masks")),
+              tokens_of(op, tokens), op.use<int32_t>(drawn, {picks}, "drawn"), op.use(normalizer, {picks}, "normalizer")};
+  op.run = [=](Pool& pool, const Loops& loops) mutable {
+    args.rows = live();
+    args.picks = live_picks();
+    for (int pick = 0; pick < args.picks; ++pick) {
+      const int row = args.pick_row[pick];
+      check_index(row, args.rows.count, "a picked row");
+      check_index(args.rows.seat[row], seats, "a seat");
+      check_index(args.rows.position[row], args.tokens.context - 1, "a position");
+    }
+    loops.sample(pool, args);
+  };
+  return op;
+}
+
+void build_plan(Plan& plan, Array table, Array seat, Array position, int min_groups, bool share) {
+  require(min_groups > 0, "a plan needs at least one group");
+  const int count = dim(seat, 0);
+  plan.build(checked<int32_t>(table, {kAny, kAny}, "page table"), dim(table, 0), dim(table, 1),
+             checked<int32_t>(seat, {count}, "seat"), checked<int32_t>(position, {count}, "position"), count, min_groups, share);
+}
+
+// What this CPU can run, fastest first.
+std::vector<std::pair<std::string, const Loops*>> instruction_sets() {
+  std::vector<std::pair<std::string, const Loops*>> sets;
+#if defined(__x86_64__)
+#define HAS __builtin_cpu_supports
+  const bool has_avx2 = HAS("avx2") && HAS("fma");
+  const bool has_avx512 = has_avx2 && HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl");
+  if (has_avx512 && HAS("avx512vnni") && HAS("avx512bf16")) sets.emplace_back("avx512_bf16", &avx512_bf16::loops);
+  if (has_avx512) sets.emplace_back("avx512", &avx512::loops);
+  if (has_avx2) sets.emplace_back("avx2", &avx2::loops);
+#endif
+  sets.emplace_back("portable", &portable::loops);
+  return sets;
+}
+
+// Runs operations with one instruction set on one thread pool.
+class Machine {
+ public:
+  Machine(const std::string& set, int threads) : pool_((require(threads > 0, "threads must be positive"), threads)) {
+    for (const auto& [name, loops] : instruction_sets())
+      if (name == set) loops_ = loops;
+    require(loops_, "this CPU lacks that instruction set");
+  }
+
+  void run(const std::vector<Op*>& ops) {
+    std::lock_guard lock(busy_);
+    auto start = std::chrono::steady_clock::now();
+    for (Op* op : ops) {
+      require(op, "an operation is None");
+      op->run(pool_, *loops_);
+      const auto end = std::chrono::steady_clock::now();
+      seconds_[op->name] += std::chrono::duration<double>(end - std::exchange(start, end)).count();
+    }
+  }
+
+  std::map<std::string, double> timings() {
+    std::lock_guard lock(busy_);
+    return seconds_;
+  }
+
+  double spin_products(bool exact) {
+    std::lock_guard lock(busy_);
+    return loops_->spin_products(pool_, exact);
+  }
+
+  double stream(Array data) {
+    std::lock_guard lock(busy_);
+    return loops_->stream(pool_, checked<float>(data, {kAny}, "data"), data.size());
+  }
+
+ private:
+  Pool pool_;
+  const Loops* loops_ = nullptr;
+  std::mutex busy_;
+  std::map<std::string, double> seconds_;
+};
+
+}  // namespace
+}  // namespace marc
+
+PYBIND11_MODULE(_cpu, m) {
+  using namespace marc;
+  m.attr("PANEL") = kPanel;
+  m.def("instruction_sets", [] {
+    std::vector<std::string> names;
+    for (const auto& set : instruction_sets()) names.push_back(set.first);
+    return names;
+  });
+  py::class_<Op>(m, "Op");
+  py::class_<Plan>(m, "Plan")
+      .def(py::init())
+      .def("build", build_plan)
+      .def_property_readonly("page_reads", [](const Plan& plan) { return plan.visits.size(); });
+  py::class_<Machine>(m, "Machine")
+      .def(py::init<const std::string&, int>())
+      .def("run", &Machine::run, py::call_guard<py::gil_scoped_release>())
+      .def("timings", &Machine::timings)
+      .def("spin_products", &Machine::spin_products)
+      .def("stream", &Machine::stream);
+  m.def("embed", embed).def("add_norm", add_norm).def("linear", linear).def("rope_store", rope_store);
+  m.def("attention", attention).def("gather", gather).def("sample", sample);
+}

@@ -1,0 +1,144 @@
+// The arguments of each operation, and the table of loops that every instruction set fills in.
+// marc_kernels/ops.py says what the operations compute. Here, activations are always float32.
+#pragma once
+
+// Every header that the loops use comes first, so that no library code is compiled for one
+// instruction set and then shared with another by the linker.
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <limits>
+#include <type_traits>
+#if defined(__x86_64__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#include "plan.h"
+#include "pool.h"
+
+namespace marc {
+
+using bf16 = uint16_t;
+
+// Weights are packed in panels of this many outputs, and their inputs are padded to a multiple of it.
+constexpr int kPanel = 32;
+
+enum class Storage { f32, bf16, int8 };
+
+// float32: [panel][input][kPanel]. bfloat16: [panel][input / 2][kPanel][2].
+// int8: [panel][input / kPanel] of Int8Block. A gated panel holds kPanel / 2 gate outputs, then as many up.
+struct Matrix {
+  const void* data;
+  const float* bias;  // padded to whole panels, or null
+  Storage storage;
+  int panels, padded_inputs;
+};
+
+struct Int8Block {
+  int8_t values[kPanel / 4][kPanel][4];
+  float scales[kPanel];
+};
+
+// [page][kv head][keys, values]. Keys are a [head size][kPage] matrix and values a [kPage][head size]
+// one, each with pairs of rows interleaved in bfloat16, like a weight panel.
+struct Cache {
+  void* data;
+  Storage storage;
+  int heads, size;
+};
+
+struct Rows {
+  int count;
+  const int32_t *seat, *position, *slot;
+};
+
+struct Tokens {
+  int32_t* data;
+  int64_t context;
+  int32_t* of(int seat) const { return data + seat * context; }
+};
+
+struct Embed {
+  Tokens tokens;
+  Rows rows;
+  Matrix weight;
+  float* out;
+  int width;
+};
+
+struct AddNorm {
+  const float *delta, *scale;
+  float *residual, *out;
+  float eps;
+  int width, rows;
+};
+
+struct Linear {
+  const float* x;
+  Matrix weight;
+  float* out;
+  int inputs, outputs, rows;
+  bool gated;
+  bool exact;  // never round the inputs to bfloat16
+};
+
+struct RopeStore {
+  const float *qkv, *rotary, *query_norm, *key_norm;
+  float eps;
+  Rows rows;
+  float* query;
+  int query_heads;
+  Cache cache;
+};
+
+struct Attention {
+  const float* query;
+  int query_heads;
+  Cache cache;
+  const Plan* plan;
+  float* out;
+};
+
+struct Settings {
+  float temperature, top_p, top_k, penalty, masked, normalize, uniform;
+};
+
+struct Sample {
+  const float* logits;
+  int vocabulary;
+  Rows rows;
+  int picks;
+  const int32_t* pick_row;
+  const Settings* settings;
+  const uint32_t* masks;
+  Tokens tokens;
+  int32_t* drawn;
+  float* normalizer;
+};
+
+constexpr int kMaxHeadSize = 256;
+
+struct Loops {
+  void (*embed)(Pool&, const Embed&);
+  void (*add_norm)(Pool&, const AddNorm&);
+  void (*linear)(Pool&, const Linear&);
+  void (*rope_store)(Pool&, const RopeStore&);
+  void (*attention)(Pool&, const Attention&);
+  void (*sample)(Pool&, const Sample&);
+  // Keep the multipliers or the memory bus busy, and return the operations done or the bytes read.
+  double (*spin_products)(Pool&, bool exact);
+  double (*stream)(Pool&, const float* data, int64_t count);
+};
+
+namespace portable { extern const Loops loops; }
+namespace avx2 { extern const Loops loops; }
+namespace avx512 { extern const Loops loops; }
+namespace avx512_bf16 { extern const Loops loops; }
+
+constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
+constexpr int round_up(int a, int b) { return ceil_div(a, b) * b; }
+
+}  // namespace marc

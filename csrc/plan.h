@@ -1,0 +1,43 @@
+// Attention's work list: which rows read which page together.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace marc {
+
+constexpr int kPage = 32;
+
+struct Plan {
+  // The most rows in a group: their running sums should stay in the first-level cache.
+  static constexpr int kGroupRows = 32;
+
+  struct Row {
+    int index, position;
+    const int32_t* pages;  // valid only while the plan is being built
+    int depth() const { return position / kPage + 1; }
+  };
+  // Rows [first, first + count) of a group read `page`, whose first token is at `position`.
+  struct Visit {
+    int page, position, first, count;
+  };
+  // A task for one KV head. Each of its rows meets its pages from left to right.
+  struct Group {
+    int first_row, rows, first_visit, visits;
+  };
+
+  std::vector<Row> rows;  // sorted so that rows which share pages are neighbours
+  std::vector<Visit> visits;
+  std::vector<Group> groups;
+  int last_page = -1;
+
+  // Makes about `min_groups` groups or more. Without `share`, sequences never read a page together.
+  void build(const int32_t* table, int seats, int max_pages, const int32_t* seat, const int32_t* position, int count,
+             int min_groups, bool share);
+
+ private:
+  int end_of_group(int first, int size) const;
+  void add_group(int first, int end, bool share);
+};
+
+}  // namespace marc

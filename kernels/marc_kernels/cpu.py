@@ -1,0 +1,182 @@
+"""The CPU back end: the C++ loops in csrc/, with the instruction set chosen at run time.
+
+A row's result depends only on its own tokens, never on the batch, the thread count or the cache.
+"""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from marc_kernels import _cpu, packing
+from marc_kernels.ops import PAGE, HeadNorm, Heads, Kernels, Picks, Rows
+
+instruction_sets: Callable[[], list[str]] = _cpu.instruction_sets
+"""What this CPU can run, fastest first."""
+
+
+@dataclass(frozen=True)
+class Packed:
+    panels: Tensor
+    bias: Tensor | None
+
+
+@dataclass(frozen=True)
+class Plan:
+    native: _cpu.Plan
+    kv_heads: int
+
+
+def _array(tensor: Tensor | None) -> NDArray[Any] | None:
+    if tensor is None:
+        return None
+    return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
+
+
+def _arrays(*tensors: Tensor | None) -> tuple[NDArray[Any] | None, ...]:
+    return tuple(map(_array, tensors))
+
+
+def _row_arrays(rows: Rows) -> tuple[NDArray[Any] | None, ...]:
+    return _arrays(rows.count, rows.seat, rows.position, rows.slot)
+
+
+class CpuKernels(Kernels[Packed, Plan]):
+    """In float32, weights that arrive in bfloat16 stay so and are widened in registers, which is exact."""
+
+    def __init__(
+        self,
+        dtype: torch.dtype,
+        instruction_set: str | None = None,
+        *,
+        threads: int | None = None,
+        int8: bool = False,
+        replay: bool = True,
+        shared_attention: bool = True,
+    ) -> None:
+        if dtype not in (torch.float32, torch.bfloat16):
+            raise ValueError(f"the CPU kernels run float32 and bfloat16, not {dtype}")
+        self.name = instruction_set or instruction_sets()[0]
+        self.device = torch.device("cpu")
+        self.dtype = dtype
+        self.activation_dtype = torch.float32
+        self.threads = threads or torch.get_num_threads()
+        self.replays = replay
+        self._int8 = int8
+        self._shared_attention = shared_attention
+        self._machine = _cpu.Machine(self.name, self.threads)
+        self._arena = packing.Arena()
+        self._recording: list[_cpu.Op] | None = None
+
+    def _do(self, op: _cpu.Op) -> None:
+        if self._recording is None:
+            self._machine.run([op])
+        else:
+            self._recording.append(op)
+
+    def empty_cache(self, layers: int, pages: int, heads: Heads) -> Tensor:
+        return packing.huge_zeros((layers, pages, heads.kv, 2, PAGE * heads.size), self.dtype)
+
+    def pack(self, weight: Tensor, bias: Tensor | None = None) -> Packed:
+        if bias is not None:
+            bias = packing.padded_to(bias[:, None], _cpu.PANEL).flatten().to(torch.float32, copy=True)
+        if self._int8:
+            return Packed(packing.int8_panels(weight, self._arena), bias)
+        stored = weight if weight.dtype == torch.bfloat16 else weight.to(self.dtype)
+        return Packed(packing.float_panels(stored, self._arena), bias)
+
+    def pack_gated(self, gate: Tensor, up: Tensor) -> Packed:
+        return self.pack(packing.interleave_gated(gate, up))
+
+    def embed(self, tokens: Tensor, rows: Rows, weight: Packed, out: Tensor) -> None:
+        self._do(_cpu.embed(_array(tokens), _row_arrays(rows), *_arrays(weight.panels, out)))
+
+    def add_norm(
+        self, delta: Tensor | None, residual: Tensor, scale: Tensor, eps: float, out: Tensor, count: Tensor
+    ) -> None:
+        self._do(_cpu.add_norm(*_arrays(delta, residual, scale), eps, *_arrays(out, count)))
+
+    def linear(self, x: Tensor, weight: Packed, out: Tensor, count: Tensor) -> None:
+        self._product(x, weight, out, count, gated=False)
+
+    def gated_linear(self, x: Tensor, weight: Packed, out: Tensor, count: Tensor) -> None:
+        self._product(x, weight, out, count, gated=True)
+
+    def _product(self, x: Tensor, weight: Packed, out: Tensor, count: Tensor, gated: bool) -> None:
+        arrays = _arrays(x, weight.panels, weight.bias, out, count)
+        self._do(_cpu.linear(*arrays, gated, self.dtype == torch.float32))
+
+    def rope_store(
+        self, qkv: Tensor, rotary: Tensor, norm: HeadNorm | None, rows: Rows, query: Tensor, cache: Tensor
+    ) -> None:
+        norms = (*_arrays(norm.query, norm.key), norm.eps) if norm else (None, None, 0.0)
+        self._do(_cpu.rope_store(*_arrays(qkv, rotary), *norms, _row_arrays(rows), *_arrays(query, cache)))
+
+    def empty_plan(self, heads: Heads, max_rows: int, seats: int, max_pages: int) -> Plan:
+        return Plan(_cpu.Plan(), heads.kv)
+
+    def plan_attention(
+        self, plan: Plan, page_table: NDArray[np.int32], seat: NDArray[np.int32], position: NDArray[np.int32]
+    ) -> None:
+        # A task is one group of rows for one KV head; three tasks a thread even out their lengths.
+        min_groups = -(-3 * self.threads // plan.kv_heads)
+        plan.native.build(page_table, seat, position, min_groups, self._shared_attention)
+
+    def attention(self, query: Tensor, cache: Tensor, plan: Plan, out: Tensor) -> None:
+        self._do(_cpu.attention(*_arrays(query, cache), plan.native, _array(out)))
+
+    def gather(self, x: Tensor, picks: Picks, out: Tensor) -> None:
+        self._do(_cpu.gather(*_arrays(x, picks.count, picks.row, out)))
+
+    def sample(
+        self,
+        logits: Tensor,
+        rows: Rows,
+        picks: Picks,
+        masks: Tensor,
+        tokens: Tensor,
+        drawn: Tensor,
+        normalizer: Tensor,
+    ) -> None:
+        rest = _arrays(picks.count, picks.row, picks.settings, masks, tokens, drawn, normalizer)
+        self._do(_cpu.sample(_array(logits), _row_arrays(rows), *rest))
+
+    def padded(self, count: int, capacity: int) -> int:
+        return capacity  # the loops skip padding, so one recording serves every step
+
+    def record(self, step: Callable[[], None]) -> Callable[[], None]:
+        if not self.replays:
+            return step
+        ops: list[_cpu.Op] = []
+        self._recording = ops
+        try:
+            step()
+        finally:
+            self._recording = None
+        return lambda: self._machine.run(ops)
+
+    def timings(self) -> dict[str, float]:
+        """Seconds spent in each operation so far."""
+        return dict(self._machine.timings())
+
+    def peak_flops(self) -> float:
+        """The best rate of the product's inner loop, on data in the first-level cache."""
+        return _best_rate(lambda: self._machine.spin_products(self.dtype == torch.float32), repeats=50)
+
+    def peak_bandwidth(self) -> float:
+        """The best rate, in bytes a second, at which the threads read memory that no cache holds."""
+        data = packing.huge_zeros((1 << 27,), torch.float32).fill_(1).numpy()
+        return _best_rate(lambda: self._machine.stream(data), repeats=20)
+
+
+def _best_rate(work: Callable[[], float], repeats: int) -> float:
+    def rate() -> float:
+        start = time.perf_counter()
+        return work() / (time.perf_counter() - start)
+
+    return max(rate() for _ in range(repeats))

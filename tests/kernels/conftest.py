@@ -1,0 +1,25 @@
+import pytest
+import torch
+
+from marc_kernels.cpu import CpuKernels, instruction_sets
+
+CPU = [(name, dtype) for name in instruction_sets() for dtype in ("float32", "bfloat16")]
+# The interpreter computes bfloat16 wrongly, so only a GPU can check it.
+TRITON = [pytest.param(("cpu", dtype), marks=pytest.mark.triton) for dtype in ("float32", "float16")]
+CUDA = [pytest.param(("cuda", dtype), marks=pytest.mark.gpu) for dtype in ("bfloat16", "float16")]
+
+
+@pytest.fixture(params=CPU, ids="-".join)
+def cpu_kernels(request):
+    name, dtype = request.param
+    return CpuKernels(getattr(torch, dtype), name, threads=3)
+
+
+@pytest.fixture(params=CPU + (CUDA if torch.cuda.is_available() else TRITON + CUDA), ids="-".join)
+def kernels(request):
+    name, dtype = request.param
+    if name in instruction_sets():
+        return CpuKernels(getattr(torch, dtype), name, threads=3)
+    from marc_kernels.gpu import TritonKernels
+
+    return TritonKernels(torch.device(name), getattr(torch, dtype))

@@ -1,0 +1,87 @@
+"""Builds the inputs of a step, with padding after the live rows, for any back end."""
+
+import numpy as np
+import torch
+
+from marc_kernels.ops import PAGE, Picks, Rows
+from tests.kernels import reference
+
+PADDING = 3
+
+
+def ints(kernels, values):
+    return torch.tensor(values, dtype=torch.int32, device=kernels.device)
+
+
+def padded(kernels, x, dtype=None):
+    x = torch.cat([x, torch.ones(PADDING, *x.shape[1:], dtype=x.dtype)])
+    return x.to(kernels.device, dtype or kernels.activation_dtype)
+
+
+def poisoned(kernels, rows, *shape, dtype=None):
+    return padded(kernels, torch.full((rows, *shape), torch.nan), dtype)
+
+
+def rounded(kernels, *shape):
+    """Random values that the back end's precision holds exactly."""
+    return torch.randn(*shape).to(kernels.dtype).float()
+
+
+def make_rows(kernels, seat, position, slot):
+    columns = (ints(kernels, [*values, *[0] * PADDING]) for values in (seat, position, slot))
+    return Rows(ints(kernels, [len(seat)]), *columns)
+
+
+def make_picks(kernels, rows, settings):
+    settings = padded(kernels, torch.tensor(settings, dtype=torch.float32), torch.float32)
+    return Picks(ints(kernels, [len(rows)]), ints(kernels, [*rows, *[0] * PADDING]), settings)
+
+
+class Forest:
+    """Sequences in a paged cache. Each is (parent, pages shared with it, length), parents first."""
+
+    def __init__(self, kernels, heads, sequences, norm=None, spread=1.0):
+        self.kernels, self.heads, self.norm = kernels, heads, norm
+        width = (heads.query + 2 * heads.kv) * heads.size
+        longest = max(length for _, _, length in sequences)
+        free = np.random.default_rng(0).permutation(sum(n // PAGE + 1 for _, _, n in sequences)).tolist()
+        self.cache = kernels.empty_cache(1, len(free), heads)[0].normal_()  # stale values
+        self.table = np.zeros((len(sequences), longest // PAGE + 2), np.int32)
+        angles = torch.arange(longest)[:, None] * torch.rand(heads.size // 2)
+        self.rotary = torch.cat([angles.cos(), angles.sin()], dim=1)
+        self.qkv = []
+        for seat, (parent, shared, length) in enumerate(sequences):
+            self.qkv.append(rounded(kernels, length, width) * spread)
+            self.table[seat, :shared] = self.table[parent, :shared]
+            self.qkv[seat][: shared * PAGE] = self.qkv[parent][: shared * PAGE]
+            for page in range(shared, -(-length // PAGE)):
+                self.table[seat, page] = free.pop()
+        self.plan = kernels.empty_plan(heads, sum(map(len, self.qkv)) + PADDING, *self.table.shape)
+
+    def step(self, spans):
+        """Stores and attends with the rows of each (seat, start, end). Returns queries and outputs."""
+        kernels, heads = self.kernels, self.heads
+        seat = np.array([seat for seat, start, end in spans for _ in range(start, end)], np.int32)
+        position = np.array([p for _, start, end in spans for p in range(start, end)], np.int32)
+        slot = self.table[seat, position // PAGE] * PAGE + position % PAGE
+        rows = make_rows(kernels, seat.tolist(), position.tolist(), slot.tolist())
+        qkv = padded(kernels, torch.cat([self.qkv[seat][start:end] for seat, start, end in spans]))
+        query = poisoned(kernels, len(seat), heads.query, heads.size)
+        out = poisoned(kernels, len(seat), heads.query * heads.size)
+        kernels.plan_attention(self.plan, self.table, seat, position)
+        kernels.rope_store(qkv, self.rotary.to(kernels.device), self.norm, rows, query, self.cache)
+        kernels.attention(query, self.cache, self.plan, out)
+        return query[: len(seat)].cpu(), out[: len(seat)].cpu()
+
+    def expected(self, spans):
+        heads, queries, outputs = self.heads, [], []
+        for seat, start, end in spans:
+            qkv = self.qkv[seat][:end].unflatten(1, (-1, heads.size))
+            query, key, value = qkv.split([heads.query, heads.kv, heads.kv], dim=1)
+            if self.norm:
+                query = reference.rms_norm(query, self.norm.query.cpu(), self.norm.eps)
+                key = reference.rms_norm(key, self.norm.key.cpu(), self.norm.eps)
+            query, key = (reference.rope(x, self.rotary[:end]) for x in (query, key))
+            queries.append(query[start:])
+            outputs.append(reference.attention(query, key, value)[start:])
+        return torch.cat(queries), torch.cat(outputs)

@@ -1,0 +1,89 @@
+"""What the CPU back end promises beyond the common reference."""
+
+import numpy as np
+import pytest
+import torch
+
+from marc_kernels.cpu import CpuKernels, instruction_sets
+from marc_kernels.ops import PAGE, Heads
+from tests.kernels import reference
+from tests.kernels.steps import Forest, ints, make_rows, padded, poisoned
+
+
+def product(kernels, x, weight, outputs, operation="linear"):
+    out = torch.full((len(x), outputs), torch.nan)
+    getattr(kernels, operation)(x, weight, out, ints(kernels, [len(x)]))
+    return out
+
+
+@pytest.mark.parametrize("int8", [False, True])
+def test_a_rows_product_is_the_same_at_every_row_count(cpu_kernels, int8):
+    kernels = CpuKernels(cpu_kernels.dtype, cpu_kernels.name, int8=int8)
+    torch.manual_seed(0)
+    x, (gate, up) = torch.randn(40, 200), torch.randn(2, 70, 200)
+    for operation, weight in [("linear", kernels.pack(up)), ("gated_linear", kernels.pack_gated(gate, up))]:
+        whole = product(kernels, x, weight, 70, operation)
+        for rows in range(1, 27):
+            assert torch.equal(product(kernels, x[-rows:], weight, 70, operation), whole[-rows:])
+
+
+@pytest.mark.parametrize("name", instruction_sets())
+def test_float32_is_the_same_from_weights_kept_in_bfloat16(name):
+    kernels, x, weight = CpuKernels(torch.float32, name), torch.randn(9, 96), torch.randn(64, 96).bfloat16()
+    narrow, wide = (product(kernels, x, kernels.pack(w), 64) for w in (weight, weight.float()))
+    assert torch.equal(narrow, wide)
+
+
+@pytest.mark.parametrize("name", instruction_sets())
+def test_int8_is_the_product_of_both_sides_rounded_by_block(name):
+    def rounded(matrix):
+        blocks = matrix.unflatten(1, (-1, 32))
+        scale = blocks.abs().amax(-1, keepdim=True) / 127
+        return ((blocks / scale).nan_to_num().round() * scale).flatten(1)
+
+    torch.manual_seed(0)
+    kernels, x, weight = CpuKernels(torch.bfloat16, name, int8=True), torch.randn(11, 96), torch.randn(50, 96)
+    x[0, 0], x[1, :32], weight[3, 32:64] = 3000, 0, 0
+    packed = kernels.pack(weight)
+    expected = reference.linear(rounded(x), rounded(weight)).float()
+    torch.testing.assert_close(product(kernels, x, packed, 50), expected, rtol=1e-5, atol=1e-4)
+    out = poisoned(kernels, 1, 96)
+    kernels.embed(ints(kernels, [[35]]), make_rows(kernels, [0], [0], [0]), packed, out)
+    assert torch.equal(out[0], rounded(weight)[35])
+
+
+@pytest.mark.parametrize("heads", [Heads(9, 3, 64), Heads(1, 1, 80)])
+def test_attention_is_the_same_in_prefill_in_decode_and_beside_other_rows(cpu_kernels, heads):
+    torch.manual_seed(0)
+    forest = Forest(cpu_kernels, heads, [(0, 0, 90), (0, 2, 75), (0, 1, 50)], spread=2)
+    together = forest.step([(0, 0, 90), (1, 64, 75), (2, 32, 50)])[1]
+    alone = [forest.step([(0, p, p + 1)])[1] for p in range(90)]
+    alone += [forest.step([span])[1] for span in [(1, 64, 66), (1, 66, 75), (2, 32, 50)]]
+    assert torch.equal(torch.cat(alone), together)
+
+
+@pytest.mark.parametrize(("shared", "reads"), [(True, 10 + 8), (False, 11 * 8)])
+def test_a_shared_page_is_read_once_for_the_rows_under_it(shared, reads):
+    kernels = CpuKernels(torch.float32, threads=1, shared_attention=shared)
+    table = np.array([[*range(10), 10 + seat] for seat in range(8)], np.int32)
+    plan = kernels.empty_plan(Heads(4, 4, 16), 8, *table.shape)
+    kernels.plan_attention(plan, table, np.arange(8, dtype=np.int32), np.full(8, 10 * PAGE, np.int32))
+    assert plan.native.page_reads == reads
+
+
+def test_wrong_shapes_types_and_indices_are_refused():
+    kernels = CpuKernels(torch.float32)
+    weight, x, one = kernels.pack(torch.ones(32, 64)), torch.ones(2, 64), ints(kernels, [1])
+    for given, out in [(x[:, :32], (2, 32)), (x.double(), (2, 32)), (x, (2, 33)), (x, (1, 32))]:
+        with pytest.raises(ValueError, match=r"wrong type|does not match"):
+            kernels.linear(given, weight, torch.empty(out), one)
+    with pytest.raises(IndexError, match="row count"):
+        kernels.linear(x, weight, torch.empty(2, 32), ints(kernels, [3]))
+    for token, seat, position in [(32, 0, 0), (-1, 0, 0), (0, 1, 0), (0, 0, 1)]:
+        rows = make_rows(kernels, [seat], [position], [0])
+        with pytest.raises(IndexError):
+            kernels.embed(ints(kernels, [[token]]), rows, weight, padded(kernels, x[:1]))
+    forest = Forest(kernels, Heads(1, 1, 16), [(0, 0, 5)])
+    forest.table[0, 0] = len(forest.cache)
+    with pytest.raises(IndexError, match="slot"):
+        forest.step([(0, 0, 5)])

@@ -1,0 +1,170 @@
+"""Every back end, on every instruction set that this machine runs, against one reference."""
+
+import random
+
+import numpy as np
+import pytest
+import torch
+
+from marc_kernels.ops import PAGE, HeadNorm, Heads
+from tests.kernels import reference
+from tests.kernels.steps import Forest, ints, make_picks, make_rows, padded, poisoned, rounded
+
+TOLERANCE = {torch.float32: 5e-6, torch.float16: 2e-3, torch.bfloat16: 1.2e-2}
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def assert_rows_match(kernels, got, expected, slack=1):
+    got, expected = got[: len(expected)].cpu().double().flatten(1), expected.double().flatten(1)
+    error = (got - expected).norm(dim=1) / expected.norm(dim=1)
+    assert error.max() < TOLERANCE[kernels.dtype] * slack
+
+
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), [(1, 64, 96), (7, 37, 50), (29, 576, 160)])
+@pytest.mark.parametrize("stored", [torch.float32, torch.bfloat16])
+def test_linear(kernels, rows, inputs, outputs, stored):
+    x, weight = rounded(kernels, rows, inputs), rounded(kernels, outputs, inputs).to(stored)
+    for bias, dtype in [(rounded(kernels, outputs), None), (None, torch.float32)]:
+        out = poisoned(kernels, rows, outputs, dtype=dtype)
+        kernels.linear(padded(kernels, x), kernels.pack(weight, bias), out, ints(kernels, [rows]))
+        assert_rows_match(kernels, out, reference.linear(x, weight, bias))
+
+
+@pytest.mark.parametrize(("rows", "inputs", "outputs", "size"), [(1, 64, 48, 0.125), (14, 37, 104, 8)])
+def test_gated_linear(kernels, rows, inputs, outputs, size):
+    x = rounded(kernels, rows, inputs)
+    gate, up = rounded(kernels, outputs, inputs) * size, rounded(kernels, outputs, inputs)
+    out = poisoned(kernels, rows, outputs)
+    kernels.gated_linear(padded(kernels, x), kernels.pack_gated(gate, up), out, ints(kernels, [rows]))
+    assert_rows_match(kernels, out, reference.gated_linear(x, gate, up))
+
+
+def test_embed(kernels):
+    weight, tokens = rounded(kernels, 77, 50), torch.randint(77, (3, 9), dtype=torch.int32)
+    seat, position = [2, 2, 0, 1], [7, 8, 0, 4]
+    out = poisoned(kernels, 4, 50, dtype=torch.float32)
+    rows = make_rows(kernels, seat, position, [0] * 4)
+    kernels.embed(tokens.to(kernels.device), rows, kernels.pack(weight), out)
+    assert torch.equal(out[:4].cpu(), weight[tokens[seat, position]])
+
+
+@pytest.mark.parametrize(("rows", "width"), [(1, 576), (19, 50)])
+@pytest.mark.parametrize("add", [False, True])
+def test_add_norm(kernels, rows, width, add):
+    before, delta, scale = torch.randn(rows, width), rounded(kernels, rows, width), torch.randn(width)
+    residual, out = padded(kernels, before, torch.float32), poisoned(kernels, rows, width)
+    given = padded(kernels, delta) if add else None
+    kernels.add_norm(given, residual, scale.to(kernels.device), 0.1, out, ints(kernels, [rows]))
+    after = before + delta if add else before
+    assert torch.equal(residual[:rows].cpu(), after)
+    assert_rows_match(kernels, out, reference.rms_norm(after, scale, 0.1))
+
+
+def test_gather(kernels):
+    x, out = rounded(kernels, 9, 50), poisoned(kernels, 3, 50)
+    kernels.gather(padded(kernels, x), make_picks(kernels, [8, 0, 3], [[0] * 7] * 3), out)
+    assert torch.equal(out[:3].cpu().float(), x[[8, 0, 3]])
+
+
+NESTED = [(0, 0, 3 * PAGE + 5), (0, 1, 2 * PAGE), (0, 3, 4 * PAGE + 1), (2, 4, 5 * PAGE - 1), (0, 0, 2)]
+
+
+@pytest.mark.parametrize(
+    ("heads", "normed"), [(Heads(9, 3, 64), False), (Heads(7, 1, 128), False), (Heads(2, 2, 16), True)]
+)
+def test_rope_and_attention_over_nested_prefixes(kernels, heads, normed):
+    scales = (torch.rand(2, heads.size) + 0.5).to(kernels.device)
+    forest = Forest(kernels, heads, NESTED, HeadNorm(*scales, 1e-3) if normed else None)
+    steps = [
+        [(0, 0, 41), (1, PAGE, PAGE + 3), (4, 0, 1)],  # a child in the same step as its parent
+        [(1, PAGE + 3, 2 * PAGE - 1), (0, 41, 3 * PAGE + 4), (2, 3 * PAGE, 4 * PAGE), (3, 4 * PAGE, 5 * PAGE - 2)],
+        [(seat, NESTED[seat][2] - 1, NESTED[seat][2]) for seat in (3, 4, 1, 0, 2)],  # decode, on page edges
+    ]
+    for spans in steps:
+        for got, expected in zip(forest.step(spans), forest.expected(spans), strict=True):
+            assert_rows_match(kernels, got, expected)
+
+
+def test_attention_of_many_sequences_under_one_long_prefix(kernels):
+    sequences = [(0, 0, 18 * PAGE)] + [(0, 18 - i % 2, 18 * PAGE + 1 + i) for i in range(36)]
+    forest = Forest(kernels, Heads(2, 1, 16), sequences)
+    forest.step([(seat, shared * PAGE, n - (seat > 0)) for seat, (_, shared, n) in enumerate(sequences)])
+    spans = [(seat, n - 1, n) for seat, (_, _, n) in enumerate(sequences) if seat]
+    assert_rows_match(kernels, forest.step(spans)[1], forest.expected(spans)[1])
+
+
+def test_attention_scores_far_past_the_range_of_exp(kernels):
+    forest = Forest(kernels, Heads(2, 1, 32), [(0, 0, 100)], spread=8)
+    forest.rotary[:] = torch.tensor([1.0] * 16 + [0.0] * 16)  # no rounding, which such scores would magnify
+    spans = [(0, 0, 100)]
+    assert_rows_match(kernels, forest.step(spans)[1], forest.expected(spans)[1], slack=10)
+
+
+def test_padding_rows_leave_the_cache_alone(kernels):
+    forest = Forest(kernels, Heads(2, 1, 16), [(0, 0, 5), (0, 0, 70)])
+    forest.table[0, 0] = 1
+    before = forest.cache.clone()
+    forest.step([(0, 0, 5)])
+    changed = (forest.cache != before).flatten(1).any(dim=1)
+    assert changed.nonzero().flatten().tolist() == [1]
+
+
+def draw(kernels, logits, allowed, tokens, position, settings):
+    picks, vocabulary = logits.shape
+    bits = np.packbits(np.pad(allowed.numpy(), ((0, 0), (0, -vocabulary % 32))), axis=1, bitorder="little")
+    masks = torch.from_numpy(bits.view(np.int32)).to(kernels.device)
+    rows = make_rows(kernels, range(picks), position, [0] * picks)
+    order = list(reversed(range(picks)))
+    given, tokens = padded(kernels, logits[order], torch.float32), tokens.to(kernels.device, copy=True)
+    drawn, normalizer = ints(kernels, [-7] * len(given)), poisoned(kernels, picks, dtype=torch.float32)
+    picked = make_picks(kernels, order, [settings[i] for i in order])
+    kernels.sample(given, rows, picked, masks, tokens, drawn, normalizer)
+    torch.testing.assert_close(given[:picks].cpu(), logits[order], rtol=0, atol=0, equal_nan=True)
+    return drawn[order].tolist(), normalizer[order].cpu(), tokens.cpu()
+
+
+@pytest.mark.parametrize("vocabulary", [37, 5003])
+def test_sample(kernels, vocabulary):
+    rng, picks = random.Random(vocabulary), 48
+    logits = torch.randn(picks, vocabulary) * torch.tensor([0.3, 3, 10]).repeat(picks // 3)[:, None]
+    logits[::4] = logits[::4].round()  # ties
+    allowed = torch.rand(picks, vocabulary) < torch.rand(picks, 1) ** 2
+    allowed[:, 5] = True
+    tokens = logits.topk(6).indices.repeat(1, 2).int()  # the likeliest tokens, each seen twice
+    position = [rng.randrange(11) for _ in range(picks)]
+    choices = [(0, 0.2, 1, 2), (1, 0.9, 0.31, 1e-9), (0, 0, 1, 20, 9999), (1, 1.3, 0.7), (0, 1), (1,)]
+    settings = [[*map(rng.choice, choices), rng.choice([0, rng.random(), rng.random()])] for _ in range(picks)]
+
+    drawn, normalizer, table = draw(kernels, logits, allowed, tokens, position, settings)
+
+    torch.testing.assert_close(normalizer, logits.double().logsumexp(1).float(), rtol=1e-6, atol=1e-5)
+    for i, (*sampling, masked, _, uniform) in enumerate(settings):
+        history = tokens[i, : position[i] + 1].long()
+        weights = reference.probabilities(logits[i], history, allowed[i] | (not masked), *sampling)
+        assert weights[drawn[i]] > 0
+        assert weights[: drawn[i]].sum() - 1e-5 <= uniform <= weights[: drawn[i] + 1].sum() + 1e-5
+        tokens[i, position[i] + 1] = drawn[i]
+    assert torch.equal(table, tokens)
+
+
+def test_sample_reports_logits_that_it_cannot_draw_from(kernels):
+    logits, allowed = torch.randn(3, 70), torch.ones(3, 70, dtype=torch.bool)
+    logits[0, 69], allowed[1] = torch.nan, False
+    tokens, settings = torch.ones(3, 2, dtype=torch.int32), [[t, 1, 0, 1, 1, 0, 0.5] for t in (1, 1, 0)]
+    drawn, _, table = draw(kernels, logits, allowed, tokens, [0] * 3, settings)
+    assert drawn == [-1, -1, logits[2].argmax()]
+    assert table[:, 1].tolist() == [0, 0, drawn[2]]
+
+
+def test_a_recording_replays_on_new_data_and_a_new_count(kernels):
+    x, weight = rounded(kernels, 5, 64), rounded(kernels, 32, 64)
+    given, out, count = padded(kernels, x * 0), poisoned(kernels, 5, 32), ints(kernels, [1])
+    packed = kernels.pack(weight)
+    replay = kernels.record(lambda: kernels.linear(given, packed, out, count))
+    given[:5], count[0] = x, 5
+    replay()
+    assert_rows_match(kernels, out, reference.linear(x, weight))

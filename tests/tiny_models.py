@@ -1,0 +1,65 @@
+"""Small random-weight models, saved as transformers saves real ones."""
+
+import torch
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "rope_theta": 500000.0,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+
+
+def save(folder, model_type="qwen2", *, dtype=torch.float32, shard="1GB", end_tokens=None, **settings):
+    """Saves a model with no tokenizer. Norms and biases are random too, so that none can be skipped."""
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    shape = {
+        "vocab_size": 300,
+        "hidden_size": 64,
+        "intermediate_size": 104,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "max_position_embeddings": 512,
+        "bos_token_id": None,
+        "eos_token_id": None,
+    }
+    torch.manual_seed(0)
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **shape | settings))
+    for name, parameter in model.named_parameters():
+        if parameter.ndim == 2:
+            parameter.data.normal_(0, 1.5 * parameter.shape[1] ** -0.5)
+        else:
+            parameter.data.normal_(0 if name.endswith("bias") else 1, 0.2)
+    if end_tokens:
+        model.generation_config.eos_token_id = end_tokens
+    model.to(dtype).save_pretrained(folder, max_shard_size=shard)
+    return folder
+
+
+def save_chat_model(folder, **settings):
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(SMOL)
+    tokenizer.save_pretrained(folder)
+    chat = {"vocab_size": len(tokenizer), "max_position_embeddings": 8192, "eos_token_id": 2}
+    return save(folder, **chat | settings)
+
+
+def reference(folder, dtype=torch.float32):
+    from transformers import AutoModelForCausalLM
+
+    return AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).eval()
+
+
+def greedy(model, prompt, max_tokens, **settings):
+    """The tokens that transformers generates after `prompt`, with the end token if it came."""
+    ids = torch.tensor([prompt], device=model.device)
+    mask = torch.ones_like(ids)
+    out = model.generate(ids, attention_mask=mask, max_new_tokens=max_tokens, do_sample=False, **settings)
+    return out[0, len(prompt) :].tolist()
