@@ -15,3 +15,8 @@ class PromptTooLongError(InputError):
 
 class ModelError(MarcError):
     """A model that is missing, unsupported or too large, or that failed while running."""
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, cut down to fit in one of ours."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__

@@ -82,6 +82,11 @@ class CpuKernels(Kernels[Packed, Plan]):
     def empty_cache(self, layers: int, pages: int, heads: Heads) -> Tensor:
         return packing.huge_zeros((layers, pages, heads.kv, 2, PAGE * heads.size), self.dtype)
 
+    def copy_page(self, cache: Tensor, source: int, target: int) -> None:
+        # Through NumPy, since torch's threads would go on spinning beside ours.
+        for layer in cache.view(torch.uint8).numpy():
+            layer[target] = layer[source]
+
     def pack(self, weight: Tensor, bias: Tensor | None = None) -> Packed:
         if bias is not None:
             bias = packing.padded_to(bias[:, None], _cpu.PANEL).flatten().to(torch.float32, copy=True)

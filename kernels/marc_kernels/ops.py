@@ -81,6 +81,8 @@ class Kernels(ABC, Generic[Weight, Plan]):
     device: torch.device
     dtype: torch.dtype
     activation_dtype: torch.dtype
+    replays: bool
+    """Whether `record` gives a real replay, or just the step."""
 
     def empty_cache(self, layers: int, pages: int, heads: Heads) -> Tensor:
         """Zeroed KV pages, [layers, pages, kv heads, 2, PAGE * head size].
@@ -90,6 +92,10 @@ class Kernels(ABC, Generic[Weight, Plan]):
         """
         shape = (layers, pages, heads.kv, 2, PAGE * heads.size)
         return torch.zeros(shape, dtype=self.dtype, device=self.device)
+
+    def copy_page(self, cache: Tensor, source: int, target: int) -> None:
+        """Copies a page in every layer of a whole cache. This is never recorded."""
+        cache[:, target] = cache[:, source]
 
     @abstractmethod
     def pack(self, weight: Tensor, bias: Tensor | None = None) -> Weight:

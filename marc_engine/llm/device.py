@@ -1,0 +1,56 @@
+"""Choosing a device, a precision and the kernels that run there."""
+
+from collections.abc import Collection
+from typing import Any
+
+import torch
+
+from marc_engine.errors import InputError
+from marc_kernels.ops import Kernels
+
+DTYPES = ("float32", "bfloat16", "float16")
+
+
+def resolve(device: str = "auto", dtype: str = "auto") -> tuple[str, str]:
+    """What `auto` means here: a GPU if there is one, and bfloat16 where there are instructions for it."""
+    if device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    kind, _, index = device.partition(":")
+    if device not in ("cpu", "cuda") and not (kind == "cuda" and index.isdigit()):
+        raise InputError(f"the device must be auto, cpu, cuda or cuda:N, not {device!r}")
+    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
+        raise InputError(f"there is no device {device}: torch sees {torch.cuda.device_count()} NVIDIA GPUs")
+    if dtype == "auto" and kind == "cuda":
+        dtype = "bfloat16" if torch.cuda.get_device_capability(device) >= (8, 0) else "float16"
+    elif dtype == "auto":
+        from marc_kernels.cpu import instruction_sets
+
+        dtype = "bfloat16" if "avx512_bf16" in instruction_sets() else "float32"
+    if dtype not in DTYPES:
+        raise InputError(f"the dtype must be auto or one of {', '.join(DTYPES)}, not {dtype!r}")
+    return device, dtype
+
+
+def make_kernels(
+    device: str, dtype: str, name: str | None, threads: int | None, quantize: str | None, without: Collection[str]
+) -> Kernels[Any, Any]:
+    """Each back end is imported only when chosen: a GPU needs no compiled C++, and a CPU no Triton."""
+    if quantize not in (None, "int8"):
+        raise InputError(f"the only quantization is int8, not {quantize!r}")
+    precision = getattr(torch, dtype)
+    replay, shared = "replay" not in without, "shared_attention" not in without
+    if device != "cpu" or name in ("triton", "flash_attn"):
+        if quantize or name not in (None, "triton", "flash_attn"):
+            raise InputError(f"{quantize or name} runs only in the CPU's C++ kernels")
+        from marc_kernels.gpu import TritonKernels
+
+        flash = name == "flash_attn"
+        return TritonKernels(torch.device(device), precision, graphs=replay, shared_attention=shared, flash_attn=flash)
+
+    from marc_kernels.cpu import CpuKernels, instruction_sets
+
+    if name is not None and name not in instruction_sets():
+        raise InputError(f"this CPU runs the kernels {', '.join(instruction_sets())}, not {name!r}")
+    if dtype == "float16":
+        raise InputError("float16 needs a GPU: on a CPU, use bfloat16 or float32")
+    return CpuKernels(precision, name, threads=threads, int8=bool(quantize), replay=replay, shared_attention=shared)

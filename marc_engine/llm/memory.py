@@ -1,0 +1,87 @@
+"""Whether a model fits, and how much is left for its KV pool and its batch."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import torch
+
+from marc_engine.errors import ModelError
+from marc_engine.llm.config import ModelConfig
+from marc_kernels.ops import PAGE
+
+GB = 10**9
+WORKING_ROOM = {"cpu": GB // 2, "cuda": 3 * GB // 2}  # for activations, logits and loading
+CPU_POOL_TOKENS = 131_072  # a CPU's batch is full long before this
+SMALLEST_POOL_TOKENS = 4096  # one question's longest call
+SMALLER_MODELS = {
+    "Qwen/Qwen2.5-7B-Instruct": 7.6e9,
+    "Qwen/Qwen2.5-3B-Instruct": 3.1e9,
+    "HuggingFaceTB/SmolLM2-1.7B-Instruct": 1.7e9,
+    "HuggingFaceTB/SmolLM2-360M-Instruct": 0.36e9,
+    "HuggingFaceTB/SmolLM2-135M-Instruct": 0.135e9,
+}
+
+
+@dataclass(frozen=True)
+class Capacity:
+    pages: int
+    seats: int
+    """Sequences in a step."""
+    rows: int
+    """Tokens in a step."""
+    context: int
+    """Tokens in a sequence."""
+
+
+def free_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        index = torch.cuda.current_device() if device.index is None else device.index
+        torch.cuda.empty_cache()
+        free, total = torch.cuda.mem_get_info(index)
+        allowed = total * torch.cuda.get_per_process_memory_fraction(index) - torch.cuda.memory_reserved(index)
+        return int(min(free, allowed))
+    free = psutil.virtual_memory().available
+    limit = Path("/sys/fs/cgroup/memory.max")  # a container's, which psutil does not see
+    if limit.exists() and (text := limit.read_text().strip()).isdigit():
+        return min(free, int(text) - psutil.Process().memory_info().rss)
+    return free
+
+
+def weight_bytes(config: ModelConfig, device: torch.device, dtype: torch.dtype, int8: bool) -> int:
+    if int8:
+        return config.parameters * 9 // 8
+    kept_narrow = device.type == "cpu" and config.saved_dtype == torch.bfloat16
+    return config.parameters * (2 if kept_narrow else dtype.itemsize)
+
+
+def pool_tokens(
+    name: str, config: ModelConfig, device: torch.device, weights: int, token_bytes: int, asked: int | None
+) -> int:
+    """The KV pool's size. Refuses a model that does not fit, which needs only its config."""
+    free, room = free_bytes(device), WORKING_ROOM[device.type]
+    least = (asked or SMALLEST_POOL_TOKENS) * token_bytes
+    if weights + least + room > free:
+        if asked and weights + SMALLEST_POOL_TOKENS * token_bytes + room <= free:
+            advice = "ask for a smaller KV pool"
+        else:
+            per_parameter = 1.25 * weights / config.parameters
+            fitting = (other for other, size in SMALLER_MODELS.items() if size * per_parameter + room < free)
+            advice = f"try {next(fitting, list(SMALLER_MODELS)[-1])}"
+        raise ModelError(
+            f"{name} is too large for the {free / GB:.1f} GB of free memory on {device}: it needs "
+            f"{weights / GB:.1f} GB for weights and {(least + room) / GB:.1f} GB to work in; {advice}"
+        )
+    if asked:
+        return asked
+    left = (free - weights - room) // token_bytes
+    share = left * 9 // 10 if device.type == "cuda" else min(left // 2, CPU_POOL_TOKENS)
+    return max(share, SMALLEST_POOL_TOKENS)
+
+
+def capacity(config: ModelConfig, device: torch.device, tokens: int, seats: int | None, rows: int | None) -> Capacity:
+    most_seats, usual_rows = (2048, 8192) if device.type == "cuda" else (256, 512)
+    pages = -(-tokens // PAGE)
+    seats = seats or min(max(tokens // 512, 16), most_seats)
+    rows = rows or max(usual_rows, seats)
+    return Capacity(pages, min(seats, rows), rows, min(config.context, pages * PAGE))

@@ -1,0 +1,160 @@
+"""Turning drawn tokens into a reply: plain text up to a stop, or the fields of a format."""
+
+import math
+from collections.abc import Callable, Collection, Generator, Sequence
+from typing import Literal
+
+from marc_engine.errors import InputError
+from marc_engine.llm.constraints import UNCONSTRAINED, Constraints
+from marc_engine.llm.formats import Choice, Field, Format, Number, Text
+from marc_engine.llm.sampling import Sampling
+
+# Each `yield` waits for a drawn token, and for the log probabilities of the tokens being watched.
+Reading = Generator[None, tuple[int, Sequence[float]], None]
+
+SEAM = 4
+"""Spare tokens for the end of a text field, which is encoded again together with the next label."""
+
+
+class Reply:
+    """A reply in the making. It appends to `tokens`, and says how the next token must be drawn."""
+
+    def __init__(self, prompt: Sequence[int]) -> None:
+        self.tokens = list(prompt)
+        self.limit = len(prompt)
+        """The most tokens there will ever be."""
+        self.constraint = UNCONSTRAINED
+        self.room = 1
+        """How many more tokens can be drawn under `constraint`, if nothing ends them early."""
+        self.text = ""
+        """So far; never anything that a later token could take back."""
+        self.fields: dict[str, Field] = {}
+        self.finish_reason: Literal["stop", "length"] | None = None
+
+    def _start(self, reading: Reading) -> None:
+        self._reading = reading
+        next(reading)
+
+    def accept(self, token: int, watched: Sequence[float] = ()) -> None:
+        try:  # noqa: SIM105 - this runs for every token, and `suppress` is slower
+            self._reading.send((token, watched))
+        except StopIteration:
+            pass
+
+
+def find_stop(text: str, stops: Sequence[str], new_from: int) -> int | None:
+    """Where the earliest stop string starts, of those that reach into text[new_from:]."""
+    starts = [at for stop in stops if (at := text.find(stop, max(new_from - len(stop) + 1, 0))) >= 0]
+    return min(starts) if starts else None
+
+
+def partial_stop(text: str, stops: Sequence[str]) -> int:
+    """The length of the longest end of `text` that could still become a stop string."""
+    sizes = (n for stop in stops for n in range(1, min(len(stop), len(text) + 1)) if text.endswith(stop[:n]))
+    return max(sizes, default=0)
+
+
+class PlainReply(Reply):
+    def __init__(
+        self, prompt: Sequence[int], sampling: Sampling, end_tokens: Collection[int], decode: Callable[[int], str]
+    ) -> None:
+        super().__init__(prompt)
+        self.limit += sampling.max_tokens
+        self.room = sampling.max_tokens
+        self._start(self._read(sampling.stop, () if sampling.ignore_eos else end_tokens, decode))
+
+    def _read(self, stops: Sequence[str], end_tokens: Collection[int], decode: Callable[[int], str]) -> Reading:
+        written = ""
+        while self.room:
+            token, _ = yield
+            self.tokens.append(token)
+            self.room -= 1
+            if token in end_tokens:
+                self.text, self.finish_reason = written, "stop"
+                return
+            before, written = len(written), written + decode(token)
+            if not stops:
+                self.text = written
+            elif (end := find_stop(written, stops, before)) is None:
+                self.text = written[: len(written) - partial_stop(written, stops)]
+            else:
+                self.text, self.finish_reason = written[:end], "stop"
+                return
+        self.text, self.finish_reason = written, "length"
+
+
+class FormattedReply(Reply):
+    def __init__(self, prompt: Sequence[int], parts: Format, constraints: Constraints) -> None:
+        super().__init__(prompt)
+        self._constraints = constraints
+        labels, fields = [""], []
+        for part in parts:
+            if isinstance(part, str):
+                labels[-1] += part
+            else:
+                fields.append(part)
+                labels.append("")
+        if not fields or not all(labels[1:-1]) or len({part.name for part in fields}) < len(fields):
+            raise InputError("a reply format needs fields with distinct names, and a label between each two")
+        self.limit += sum(len(constraints.label(label)) for label in labels)
+        self.limit += sum(p.max_tokens + SEAM if isinstance(p, Text) else constraints.spellings(p)[1] for p in fields)
+        self._start(self._read(labels, fields))
+
+    def _read(self, labels: Sequence[str], fields: Sequence[Text | Choice | Number]) -> Reading:
+        self.tokens += self._constraints.label(labels[0])
+        self.text = labels[0]
+        for part, label in zip(fields, labels[1:], strict=True):
+            yield from self._read_text(part, label) if isinstance(part, Text) else self._read_value(part, label)
+        self.finish_reason = "stop"
+
+    def _read_text(self, part: Text, label: str) -> Reading:
+        constraints, decode = self._constraints, self._constraints.tokenizer.stream()
+        kept, value, cut = "", None, False  # `kept` is the text of the tokens appended so far
+        self.constraint, self.room = constraints.opening, 1
+        for left in reversed(range(part.max_tokens)):
+            token, _ = yield
+            if token in constraints.end_tokens:
+                break
+            written = kept + decode(token)
+            if (end := find_stop(written, part.stop, len(kept))) is not None:
+                value = written[:end]
+                break
+            self.tokens.append(token)
+            kept = written
+            if not kept.isspace() and kept:
+                self.constraint, self.room = constraints.text, left
+        else:
+            cut = True
+        value = kept if value is None else value
+        self.fields[part.name] = Field(value.strip(), cut=cut)
+        self.text += value + label
+
+        # The token that ended the field is dropped. Its share of the value goes in with the label, and a
+        # start of the label that the model has already written is not written again.
+        owed = (value + label).removeprefix(kept) if (value + label).startswith(kept) else label
+        seam, plain = constraints.label(owed), constraints.label(label)
+        self.tokens += seam if 0 < len(seam) <= len(plain) + SEAM else plain
+
+    def _read_value(self, part: Choice | Number, label: str) -> Reading:
+        root = node = self._constraints.spellings(part)[0]
+        probabilities = None
+        while node.following:
+            watch = node is root and isinstance(part, Choice)
+            watch = watch and all(len(first.leads_to) == 1 for first in root.following.values())
+            if len(node.following) == 1 and node.value is None and not watch:
+                (token,) = node.following
+            else:
+                self.constraint, self.room = self._constraints.after(node, watch), 1
+                token, logprobs = yield
+            if watch and isinstance(part, Choice):
+                probabilities = dict.fromkeys(part.options, 0.0)
+                for first, logprob in zip(root.following.values(), logprobs, strict=True):
+                    probabilities[next(iter(first.leads_to))] += math.exp(logprob)
+            if token not in node.following:
+                break
+            self.tokens.append(token)
+            node = node.following[token]
+        assert node.value is not None
+        self.fields[part.name] = Field(node.value, probabilities=probabilities)
+        self.text += f" {node.value}{label}"
+        self.tokens += self._constraints.label(label)

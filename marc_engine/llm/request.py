@@ -1,0 +1,49 @@
+"""One call on its way through the engine."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from random import Random
+
+from marc_engine.llm.drafts import Drafter
+from marc_engine.llm.generator import Completion, TokenLogprobs
+from marc_engine.llm.prefix_tree import Page
+from marc_engine.llm.replies import Reply
+from marc_engine.llm.sampling import Sampling
+
+OnToken = Callable[[int, str], None]
+
+
+class Request:
+    def __init__(self, reply: Reply, prompt_length: int, sampling: Sampling, on_token: OnToken | None = None) -> None:
+        self.reply, self.prompt_length, self.sampling, self.on_token = reply, prompt_length, sampling, on_token
+        self.tokens = reply.tokens
+        self.future: Future[Completion] = Future()
+        self.logprobs: list[TokenLogprobs] = []
+        self.drafter = Drafter()
+
+        self.seat: int | None = None
+        self.pages: list[Page] = []
+        self.scheduled = 0
+        """Tokens whose keys and values are computed, or will be by a step already launched."""
+        self.cached: int | None = None
+        """Prompt tokens that the prefix tree held at the first admission."""
+        self.stale_from: int | None = 0
+        """From where the device's copy of the tokens, and of the constraint, is out of date."""
+        self.version = 0
+        """Changes when launched rows lose their meaning, so that their tokens are discarded."""
+
+        self._uniforms: list[float] = []
+        self._random = Random(None if sampling.seed is None else int(sampling.seed) % 2**64)
+
+    def uniform(self, position: int) -> float:
+        """The random number that draws the token after `position`, however often it is asked for."""
+        index = position + 1 - self.prompt_length
+        while len(self._uniforms) <= index:
+            self._uniforms.append(self._random.getrandbits(24) / 2**24)  # exact in float32, so below 1
+        return self._uniforms[index]
+
+    def rewind(self, position: int) -> None:
+        """The tokens from `position` on are not the ones that the device has seen."""
+        self.scheduled = min(self.scheduled, position)
+        self.stale_from = position
+        self.version += 1

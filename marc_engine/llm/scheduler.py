@@ -1,0 +1,161 @@
+"""Continuous batching: which tokens go into the next step, and which pages hold them."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from marc_engine.llm.memory import Capacity
+from marc_engine.llm.prefix_tree import Match, Page, PrefixTree
+from marc_engine.llm.request import Request
+from marc_engine.llm.stats import Stats
+from marc_kernels.ops import PAGE
+
+
+class Span(NamedTuple):
+    """One request's rows in a step. The last `picks` of them sample a token."""
+
+    request: Request
+    version: int
+    start: int
+    count: int
+    picks: int
+    draft: tuple[int, ...] = ()
+
+
+@dataclass
+class Step:
+    spans: list[Span] = field(default_factory=list)
+    rows: int = 0
+    copies: list[tuple[int, int]] = field(default_factory=list)
+    """(source, target) pages, to copy in this order before the step."""
+    unfinished: dict[Page, int] = field(default_factory=dict)
+    """Published pages that this step writes to, and how many tokens each holds before it."""
+
+
+class Scheduler:
+    """Serves running requests first, oldest first, and fills the rest of a step with new prompts.
+
+    `schedule` may run while the step before is still unread. A request whose next token is in that
+    step then gets a row all the same, since the token will be on the device by then.
+    """
+
+    def __init__(self, capacity: Capacity, stats: Stats, *, share_prefixes: bool = True, draft_rows: int = 0) -> None:
+        self.capacity, self.stats = capacity, stats
+        self.tree = PrefixTree(capacity.pages)
+        self.waiting: deque[Request] = deque()
+        self.running: list[Request] = []
+        self.page_table = np.zeros((capacity.seats, _pages(capacity.context)), np.int32)
+        self._seats = list(reversed(range(capacity.seats)))
+        self._share_prefixes = share_prefixes
+        self._draft_rows = min(draft_rows, capacity.seats)
+
+    def schedule(self) -> Step:
+        step, preemptions = Step(), self.stats.preemptions
+        for request in self.running:  # preemption shortens the list from its end
+            self._extend(step, request)
+        if self.waiting and preemptions == self.stats.preemptions:
+            self._admit_waiting(step)
+        if step.rows < self._draft_rows:
+            self._add_drafts(step)
+        return step
+
+    def remove(self, request: Request) -> None:
+        """Ends a request, finished or not. What it computed stays in the tree until it is evicted."""
+        if request.seat is None:
+            if request in self.waiting:
+                self.waiting.remove(request)
+            return
+        if self._share_prefixes:
+            self.tree.publish(request.pages, request.tokens, min(request.scheduled, len(request.tokens)))
+        self.tree.release(request.pages)
+        self.running.remove(request)
+        self._seats.append(request.seat)
+        request.seat, request.pages = None, []
+        request.rewind(0)
+
+    def _extend(self, step: Step, request: Request) -> None:
+        start = request.scheduled
+        pending = len(request.tokens) - start
+        if pending == 0 and request.reply.room < 2:
+            return  # what comes after the unread token depends on which it is
+        count = min(pending or 1, self.capacity.rows - step.rows)
+        end = start + count
+        if count == 0 or (end > len(request.pages) * PAGE and not self._make_room(request, end)):
+            return
+        step.spans.append(Span(request, request.version, start, count, int(count >= pending)))
+        step.rows += count
+        request.scheduled = end
+        if start < request.prompt_length and self._share_prefixes:
+            self.tree.publish(request.pages, request.tokens, end)
+            for index in range(start // PAGE, _pages(end)):
+                step.unfinished[request.pages[index]] = max(start - index * PAGE, 0)
+
+    def _make_room(self, request: Request, length: int) -> bool:
+        """Gives `request` pages for `length` tokens, preempting the youngest requests, itself at last."""
+        while self.tree.available < _pages(length) - len(request.pages):
+            youngest = self.running[-1]
+            self.remove(youngest)
+            self.waiting.appendleft(youngest)
+            self.stats.preemptions += 1
+            if youngest is request:
+                return False
+        while len(request.pages) < _pages(length):
+            page = self.tree.allocate()
+            self.page_table[request.seat, len(request.pages)] = page.number
+            request.pages.append(page)
+        return True
+
+    def _admit_waiting(self, step: Step) -> None:
+        if not self._seats or step.rows == self.capacity.rows:
+            return
+        promised = sum(map(_expected_growth, self.running))
+        deferred: list[Request] = []
+        while self.waiting and len(deferred) < len(self._seats) and step.rows < self.capacity.rows:
+            request = self.waiting[0]
+            match = self.tree.match(request.tokens, len(request.tokens) - 1)  # the last token gives the logits
+            if match.partial and match.extra > step.unfinished.get(match.partial, PAGE):
+                # A whole page can be shared in the step that writes it, but a copy has to wait for it.
+                deferred.append(self.waiting.popleft())
+                continue
+            needed = _expected_growth(request) - sum(page.users > 0 for page in match.pages)
+            if self.running and promised + needed > self.tree.available:
+                break
+            self._admit(step, self.waiting.popleft(), match)
+            promised += _expected_growth(request)
+        self.waiting.extendleft(reversed(deferred))
+
+    def _admit(self, step: Step, request: Request, match: Match) -> None:
+        self.tree.share(match.pages)
+        self.running.append(request)
+        request.seat, request.pages, request.scheduled = self._seats.pop(), match.pages[:], match.length
+        self.page_table[request.seat, : len(match.pages)] = [page.number for page in match.pages]
+        self._extend(step, request)
+        if match.partial:
+            step.copies.append((match.partial.number, request.pages[len(match.pages)].number))
+        if request.cached is None:
+            request.cached = min(match.length, request.prompt_length)
+            self.stats.prompt_tokens += request.prompt_length
+            self.stats.cached_tokens += request.cached
+
+    def _add_drafts(self, step: Step) -> None:
+        """A small step waits on memory, so rows for guessed tokens come almost free."""
+        for index, span in enumerate(step.spans):
+            request = span.request
+            most = min(self._draft_rows - step.rows, request.reply.room - 1)
+            if span.picks and most > 0 and self.tree.available:
+                draft = tuple(request.drafter.guess(request.tokens, most))
+                request.scheduled += len(draft)
+                self._make_room(request, request.scheduled)
+                step.spans[index] = span._replace(count=span.count + len(draft), picks=1 + len(draft), draft=draft)
+                step.rows += len(draft)
+
+
+def _pages(tokens: int) -> int:
+    return -(-tokens // PAGE)
+
+
+def _expected_growth(request: Request) -> int:
+    """Pages still to come, counting half of the reply's budget: requests end early, and at different times."""
+    return max(_pages((len(request.tokens) + request.reply.limit) // 2) - len(request.pages), 0)

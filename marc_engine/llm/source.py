@@ -1,0 +1,59 @@
+"""Where a model's files come from: a folder, or the Hugging Face hub."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from huggingface_hub import hf_hub_download, snapshot_download
+from huggingface_hub.errors import EntryNotFoundError, HFValidationError
+
+from marc_engine.errors import ModelError, first_line
+
+_FILES = ["*config.json", "tokenizer*", "vocab.json", "merges.txt", "*tokens*.json", "*.jinja", "model*.safetensors*"]
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    folder: Path
+    revision: str | None
+    """The hub's commit. None for a folder."""
+
+    def download(self) -> None:
+        """Fetches the weights and the tokenizer, unless they are here already."""
+        if self.revision is not None:
+            with _fetching(self.name):
+                snapshot_download(self.name, revision=self.revision, allow_patterns=_FILES, ignore_patterns="*/*")
+
+    def weight_files(self) -> list[Path]:
+        index = self.folder / "model.safetensors.index.json"
+        if index.exists():
+            return sorted({self.folder / name for name in json.loads(index.read_bytes())["weight_map"].values()})
+        return [self.folder / "model.safetensors"]
+
+
+def locate(model: str | os.PathLike[str]) -> Source:
+    """Finds a model, and fetches only its config."""
+    folder = Path(model).expanduser()
+    if folder.is_dir():
+        if not (folder / "config.json").is_file():
+            raise ModelError(f"the folder {str(folder)!r} holds no model: it has no config.json")
+        return Source(str(folder.resolve()), folder, None)
+    name = os.fspath(model)
+    with _fetching(name):
+        folder = Path(hf_hub_download(name, "config.json")).parent
+    return Source(name, folder, folder.name)
+
+
+@contextmanager
+def _fetching(name: str) -> Iterator[None]:
+    try:
+        yield
+    except HFValidationError:
+        raise ModelError(f"the model {name!r} is neither a folder nor a Hugging Face name") from None
+    except (OSError, EntryNotFoundError) as error:
+        cause = first_line(error.__cause__ or error)
+        raise ModelError(f"the model {name!r} is no folder, and Hugging Face did not supply it: {cause}") from None
