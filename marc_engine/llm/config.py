@@ -54,7 +54,9 @@ class ModelConfig:
             layer["self_attn.o_proj.bias"] = (self.width,)
         if self.head_norm:
             layer["self_attn.q_norm.weight"] = layer["self_attn.k_norm.weight"] = (self.heads.size,)
-        shapes = {f"model.layers.{i}.{name}": size for i in range(self.layers) for name, size in layer.items()}
+        shapes = {
+            f"model.layers.{i}.{name}": size for i in range(self.layers) for name, size in layer.items()
+        }
         shapes["model.embed_tokens.weight"] = (self.vocabulary, self.width)
         shapes["model.norm.weight"] = (self.width,)
         if not self.tied_head:
@@ -116,7 +118,9 @@ def _check_architecture(name: str, saved: dict[str, Any]) -> None:
     expected = ARCHITECTURES.get(saved.get("model_type", ""))
     found = (saved.get("architectures") or [expected or saved.get("model_type")])[0]
     if expected is None or found != expected:
-        raise ModelError(f"{name} has the unsupported architecture {found}: use a Qwen2, Qwen3 or Llama model")
+        raise ModelError(
+            f"{name} has the unsupported architecture {found}: use a Qwen2, Qwen3 or Llama model"
+        )
 
 
 def _check_features(name: str, config: Any, head_size: int) -> None:

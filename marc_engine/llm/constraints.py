@@ -64,7 +64,9 @@ class Constraints:
             mask = self._mask(list(node.following))
             if node.value is not None:
                 mask |= self._word_ends
-            node.constraint = Constraint(mask, penalized=False, watched=tuple(node.following) if watch else ())
+            node.constraint = Constraint(
+                mask, penalized=False, watched=tuple(node.following) if watch else ()
+            )
         return node.constraint
 
     def _spellings(self, part: Choice | Number) -> tuple[Spelling, int]:

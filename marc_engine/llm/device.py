@@ -32,7 +32,12 @@ def resolve(device: str = "auto", dtype: str = "auto") -> tuple[str, str]:
 
 
 def make_kernels(
-    device: str, dtype: str, name: str | None, threads: int | None, quantize: str | None, without: Collection[str]
+    device: str,
+    dtype: str,
+    name: str | None,
+    threads: int | None,
+    quantize: str | None,
+    without: Collection[str],
 ) -> Kernels[Any, Any]:
     """Each back end is imported only when chosen: a GPU needs no compiled C++, and a CPU no Triton."""
     if quantize not in (None, "int8"):
@@ -45,7 +50,9 @@ def make_kernels(
         from marc_kernels.gpu import TritonKernels
 
         flash = name == "flash_attn"
-        return TritonKernels(torch.device(device), precision, graphs=replay, shared_attention=shared, flash_attn=flash)
+        return TritonKernels(
+            torch.device(device), precision, graphs=replay, shared_attention=shared, flash_attn=flash
+        )
 
     from marc_kernels.cpu import CpuKernels, instruction_sets
 
@@ -53,4 +60,6 @@ def make_kernels(
         raise InputError(f"this CPU runs the kernels {', '.join(instruction_sets())}, not {name!r}")
     if dtype == "float16":
         raise InputError("float16 needs a GPU: on a CPU, use bfloat16 or float32")
-    return CpuKernels(precision, name, threads=threads, int8=bool(quantize), replay=replay, shared_attention=shared)
+    return CpuKernels(
+        precision, name, threads=threads, int8=bool(quantize), replay=replay, shared_attention=shared
+    )

@@ -72,7 +72,9 @@ class Engine:
         random_weights: bool = False,
         without: Collection[str] = (),
     ) -> None:
-        _check_sizes(threads=threads, kv_tokens=kv_tokens, max_sequences=max_sequences, max_step_tokens=max_step_tokens)
+        _check_sizes(
+            threads=threads, kv_tokens=kv_tokens, max_sequences=max_sequences, max_step_tokens=max_step_tokens
+        )
         if unknown := set(without) - set(OPTIMISATIONS):
             raise InputError(f"{min(unknown)!r} is none of the optimisations {', '.join(OPTIMISATIONS)}")
         triton = kernels in ("triton", "flash_attn")
@@ -157,7 +159,9 @@ class Engine:
         try:
             self.loop.submit(requests)
             return [
-                entry.future.result() if isinstance(entry, Request) else Completion(None, [], "error", error=str(entry))
+                entry.future.result()
+                if isinstance(entry, Request)
+                else Completion(None, [], "error", error=str(entry))
                 for entry in entries
             ]
         finally:
@@ -180,7 +184,9 @@ class Engine:
         self.loop.submit([request])
         return request.future
 
-    async def complete(self, prompt: Prompt, sampling: Sampling | None = None, reply: Format | None = None) -> Completion:
+    async def complete(
+        self, prompt: Prompt, sampling: Sampling | None = None, reply: Format | None = None
+    ) -> Completion:
         return await asyncio.wrap_future(self.submit(prompt, sampling, reply))
 
     async def chat(
@@ -202,7 +208,9 @@ class Engine:
             decode = self.tokenizer.stream() if self._tokenizer or sampling.stop else lambda _: ""
             reply = PlainReply(tokens, sampling, self._end_tokens, decode)
         if reply.limit > self.info.context:
-            raise self._too_long(f"{len(tokens):,} tokens, and up to {reply.limit - len(tokens):,} for the reply,")
+            raise self._too_long(
+                f"{len(tokens):,} tokens, and up to {reply.limit - len(tokens):,} for the reply,"
+            )
         return Request(reply, len(tokens), sampling, on_token)
 
     def _token_ids(self, prompt: Prompt) -> list[int]:
@@ -226,7 +234,9 @@ class Engine:
 
     def _too_long(self, size: str) -> PromptTooLongError:
         room = "the model's context" if self.info.context == self.config.context else "the KV pool"
-        return PromptTooLongError(f"the prompt is too long: {size} exceed {room} of {self.info.context:,} tokens")
+        return PromptTooLongError(
+            f"the prompt is too long: {size} exceed {room} of {self.info.context:,} tokens"
+        )
 
 
 def _check_sizes(**sizes: int | None) -> None:

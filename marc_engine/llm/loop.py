@@ -44,7 +44,9 @@ class Loop:
     def _post_when_cancelled(self, request: Request) -> None:
         # The list is emptied at the end, or the future would keep its request in a cycle.
         held = [request]
-        request.future.add_done_callback(lambda future: self._post([held.pop()]) if future.cancelled() else held.pop())
+        request.future.add_done_callback(
+            lambda future: self._post([held.pop()]) if future.cancelled() else held.pop()
+        )
 
     def _post(self, requests: list[Request]) -> None:
         with self._lock:
@@ -104,14 +106,21 @@ class Loop:
             pick += span.picks
         if self.records is not None:
             times = started, launch.time, finished, time.perf_counter()
-            self.records.append(StepRecord(*times, step.rows, launch.picks, len(step.spans), launch.attended_tokens))
+            self.records.append(
+                StepRecord(*times, step.rows, launch.picks, len(step.spans), launch.attended_tokens)
+            )
 
     def _take(self, span: Span, results: Results, first_pick: int) -> None:
         """Gives a request its drawn token, and the next ones for as long as its draft was right."""
         request, reply, tokens = span.request, span.request.reply, span.request.tokens
         self.stats.drafted_tokens += len(span.draft)
         for offset in range(span.picks):
-            pick, position, constraint, shown = first_pick + offset, len(tokens), reply.constraint, len(reply.text)
+            pick, position, constraint, shown = (
+                first_pick + offset,
+                len(tokens),
+                reply.constraint,
+                len(reply.text),
+            )
             token = results.drawn[pick]
             reply.accept(token, results.watched.get(pick, ()))
             self.stats.output_tokens += 1
@@ -119,7 +128,12 @@ class Loop:
             if pick in results.logprobs:
                 request.logprobs.append(results.logprobs[pick])
             wrong_guess = offset < len(span.draft) and span.draft[offset] != token
-            if wrong_guess or tokens[position:] != [token] or reply.constraint is not constraint or reply.finish_reason:
+            if (
+                wrong_guess
+                or tokens[position:] != [token]
+                or reply.constraint is not constraint
+                or reply.finish_reason
+            ):
                 request.rewind(position)
             if request.on_token:
                 try:

@@ -39,7 +39,9 @@ def free_bytes(device: torch.device) -> int:
         index = torch.cuda.current_device() if device.index is None else device.index
         torch.cuda.empty_cache()
         free, total = torch.cuda.mem_get_info(index)
-        allowed = total * torch.cuda.get_per_process_memory_fraction(index) - torch.cuda.memory_reserved(index)
+        allowed = total * torch.cuda.get_per_process_memory_fraction(index) - torch.cuda.memory_reserved(
+            index
+        )
         return int(min(free, allowed))
     free = psutil.virtual_memory().available
     limit = Path("/sys/fs/cgroup/memory.max")  # a container's, which psutil does not see
@@ -79,7 +81,9 @@ def pool_tokens(
     return max(share, SMALLEST_POOL_TOKENS)
 
 
-def capacity(config: ModelConfig, device: torch.device, tokens: int, seats: int | None, rows: int | None) -> Capacity:
+def capacity(
+    config: ModelConfig, device: torch.device, tokens: int, seats: int | None, rows: int | None
+) -> Capacity:
     most_seats, usual_rows = (2048, 8192) if device.type == "cuda" else (256, 512)
     pages = -(-tokens // PAGE)
     seats = seats or min(max(tokens // 512, 16), most_seats)

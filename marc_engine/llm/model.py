@@ -49,7 +49,9 @@ def load_layer(kernels: Kernels[Any, Any], config: ModelConfig, weights: Weights
 
 
 class Model:
-    def __init__(self, kernels: Kernels[Any, Any], config: ModelConfig, weights: Weights, capacity: Capacity) -> None:
+    def __init__(
+        self, kernels: Kernels[Any, Any], config: ModelConfig, weights: Weights, capacity: Capacity
+    ) -> None:
         self.kernels, self.config = kernels, config
         self.embedding = kernels.pack(weights("model.embed_tokens.weight"))
         self.head = self.embedding if config.tied_head else kernels.pack(weights("lm_head.weight"))

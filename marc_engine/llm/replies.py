@@ -56,14 +56,20 @@ def partial_stop(text: str, stops: Sequence[str]) -> int:
 
 class PlainReply(Reply):
     def __init__(
-        self, prompt: Sequence[int], sampling: Sampling, end_tokens: Collection[int], decode: Callable[[int], str]
+        self,
+        prompt: Sequence[int],
+        sampling: Sampling,
+        end_tokens: Collection[int],
+        decode: Callable[[int], str],
     ) -> None:
         super().__init__(prompt)
         self.limit += sampling.max_tokens
         self.room = sampling.max_tokens
         self._start(self._read(sampling.stop, () if sampling.ignore_eos else end_tokens, decode))
 
-    def _read(self, stops: Sequence[str], end_tokens: Collection[int], decode: Callable[[int], str]) -> Reading:
+    def _read(
+        self, stops: Sequence[str], end_tokens: Collection[int], decode: Callable[[int], str]
+    ) -> Reading:
         written = ""
         while self.room:
             token, _ = yield
@@ -97,14 +103,18 @@ class FormattedReply(Reply):
         if not fields or not all(labels[1:-1]) or len({part.name for part in fields}) < len(fields):
             raise InputError("a reply format needs fields with distinct names, and a label between each two")
         self.limit += sum(len(constraints.label(label)) for label in labels)
-        self.limit += sum(p.max_tokens + SEAM if isinstance(p, Text) else constraints.spellings(p)[1] for p in fields)
+        self.limit += sum(
+            p.max_tokens + SEAM if isinstance(p, Text) else constraints.spellings(p)[1] for p in fields
+        )
         self._start(self._read(labels, fields))
 
     def _read(self, labels: Sequence[str], fields: Sequence[Text | Choice | Number]) -> Reading:
         self.tokens += self._constraints.label(labels[0])
         self.text = labels[0]
         for part, label in zip(fields, labels[1:], strict=True):
-            yield from self._read_text(part, label) if isinstance(part, Text) else self._read_value(part, label)
+            yield from (
+                self._read_text(part, label) if isinstance(part, Text) else self._read_value(part, label)
+            )
         self.finish_reason = "stop"
 
     def _read_text(self, part: Text, label: str) -> Reading:

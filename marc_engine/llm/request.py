@@ -14,8 +14,15 @@ OnToken = Callable[[int, str], None]
 
 
 class Request:
-    def __init__(self, reply: Reply, prompt_length: int, sampling: Sampling, on_token: OnToken | None = None) -> None:
-        self.reply, self.prompt_length, self.sampling, self.on_token = reply, prompt_length, sampling, on_token
+    def __init__(
+        self, reply: Reply, prompt_length: int, sampling: Sampling, on_token: OnToken | None = None
+    ) -> None:
+        self.reply, self.prompt_length, self.sampling, self.on_token = (
+            reply,
+            prompt_length,
+            sampling,
+            on_token,
+        )
         self.tokens = reply.tokens
         self.future: Future[Completion] = Future()
         self.logprobs: list[TokenLogprobs] = []

@@ -85,7 +85,9 @@ class Runner:
 
         launched = time.perf_counter()
         self._recording(len(seat), len(picked))()
-        return Launch(step, launched, len(picked), sum(positions) + len(positions), self._fetch(len(picked), askers))
+        return Launch(
+            step, launched, len(picked), sum(positions) + len(positions), self._fetch(len(picked), askers)
+        )
 
     def _refresh(self, span: Span) -> None:
         """Brings a seat's tokens, mask and settings up to date."""
@@ -130,8 +132,12 @@ class Runner:
 
     def _fetch(self, picks: int, askers: dict[int, Request]) -> Callable[[], Results]:
         """Starts copying a step's results to the host, before the next step overwrites them."""
-        watching = {pick: ids for pick, request in askers.items() if (ids := request.reply.constraint.watched)}
-        ranking = {pick: n for pick, request in askers.items() if (n := request.sampling.logprobs) is not None}
+        watching = {
+            pick: ids for pick, request in askers.items() if (ids := request.reply.constraint.watched)
+        }
+        ranking = {
+            pick: n for pick, request in askers.items() if (n := request.sampling.logprobs) is not None
+        }
         logits, wanted = self.model.logits, {"drawn": self._drawn[:picks]}
         if watching:
             at = self._indices([pick for pick, ids in watching.items() for _ in ids])
@@ -155,7 +161,9 @@ class Runner:
                 values["drawn"],
                 {pick: list(islice(flat, len(ids))) for pick, ids in watching.items()},
                 {
-                    pick: TokenLogprobs(ids[0], scores[0], dict(zip(ids[1 : n + 1], scores[1:], strict=False)))
+                    pick: TokenLogprobs(
+                        ids[0], scores[0], dict(zip(ids[1 : n + 1], scores[1:], strict=False))
+                    )
                     for (pick, n), ids, scores in ranked
                 },
             )

@@ -41,7 +41,9 @@ class Scheduler:
     step then gets a row all the same, since the token will be on the device by then.
     """
 
-    def __init__(self, capacity: Capacity, stats: Stats, *, share_prefixes: bool = True, draft_rows: int = 0) -> None:
+    def __init__(
+        self, capacity: Capacity, stats: Stats, *, share_prefixes: bool = True, draft_rows: int = 0
+    ) -> None:
         self.capacity, self.stats = capacity, stats
         self.tree = PrefixTree(capacity.pages)
         self.waiting: deque[Request] = deque()
@@ -114,7 +116,9 @@ class Scheduler:
         deferred: list[Request] = []
         while self.waiting and len(deferred) < len(self._seats) and step.rows < self.capacity.rows:
             request = self.waiting[0]
-            match = self.tree.match(request.tokens, len(request.tokens) - 1)  # the last token gives the logits
+            match = self.tree.match(
+                request.tokens, len(request.tokens) - 1
+            )  # the last token gives the logits
             if match.partial and match.extra > step.unfinished.get(match.partial, PAGE):
                 # A whole page can be shared in the step that writes it, but a copy has to wait for it.
                 deferred.append(self.waiting.popleft())
@@ -148,7 +152,9 @@ class Scheduler:
                 draft = tuple(request.drafter.guess(request.tokens, most))
                 request.scheduled += len(draft)
                 self._make_room(request, request.scheduled)
-                step.spans[index] = span._replace(count=span.count + len(draft), picks=1 + len(draft), draft=draft)
+                step.spans[index] = span._replace(
+                    count=span.count + len(draft), picks=1 + len(draft), draft=draft
+                )
                 step.rows += len(draft)
 
 

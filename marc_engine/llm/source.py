@@ -12,7 +12,15 @@ from huggingface_hub.errors import EntryNotFoundError, HFValidationError
 
 from marc_engine.errors import ModelError, first_line
 
-_FILES = ["*config.json", "tokenizer*", "vocab.json", "merges.txt", "*tokens*.json", "*.jinja", "model*.safetensors*"]
+_FILES = [
+    "*config.json",
+    "tokenizer*",
+    "vocab.json",
+    "merges.txt",
+    "*tokens*.json",
+    "*.jinja",
+    "model*.safetensors*",
+]
 
 
 @dataclass(frozen=True)
@@ -26,12 +34,16 @@ class Source:
         """Fetches the weights and the tokenizer, unless they are here already."""
         if self.revision is not None:
             with _fetching(self.name):
-                snapshot_download(self.name, revision=self.revision, allow_patterns=_FILES, ignore_patterns="*/*")
+                snapshot_download(
+                    self.name, revision=self.revision, allow_patterns=_FILES, ignore_patterns="*/*"
+                )
 
     def weight_files(self) -> list[Path]:
         index = self.folder / "model.safetensors.index.json"
         if index.exists():
-            return sorted({self.folder / name for name in json.loads(index.read_bytes())["weight_map"].values()})
+            return sorted(
+                {self.folder / name for name in json.loads(index.read_bytes())["weight_map"].values()}
+            )
         return [self.folder / "model.safetensors"]
 
 
@@ -56,4 +68,6 @@ def _fetching(name: str) -> Iterator[None]:
         raise ModelError(f"the model {name!r} is neither a folder nor a Hugging Face name") from None
     except (OSError, EntryNotFoundError) as error:
         cause = first_line(error.__cause__ or error)
-        raise ModelError(f"the model {name!r} is no folder, and Hugging Face did not supply it: {cause}") from None
+        raise ModelError(
+            f"the model {name!r} is no folder, and Hugging Face did not supply it: {cause}"
+        ) from None

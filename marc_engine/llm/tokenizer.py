@@ -36,7 +36,9 @@ class Tokenizer:
         # The same, but blind to control tokens: what users and models write goes through this one.
         self._plain = tokenizers.Tokenizer(self._full.model)
         self._plain.normalizer, self._plain.pre_tokenizer = self._full.normalizer, self._full.pre_tokenizer
-        self.controls = {token.content: index for index, token in self._full.get_added_tokens_decoder().items()}
+        self.controls = {
+            token.content: index for index, token in self._full.get_added_tokens_decoder().items()
+        }
         names = sorted(self.controls, key=len, reverse=True)
         self._control = re.compile("|".join(map(re.escape, names)) or "(?!)")
         self._escape = uuid.uuid4().hex
@@ -61,7 +63,9 @@ class Tokenizer:
                 turns, tokenize=False, add_generation_prompt=True, **_TEMPLATE_SETTINGS
             )
         except TemplateError as error:
-            raise InputError(f"the model's chat template refuses these messages: {first_line(error)}") from None
+            raise InputError(
+                f"the model's chat template refuses these messages: {first_line(error)}"
+            ) from None
         # No token spans a control token, so the text between two of them is encoded once and kept.
         starts = [0, *(match.start() for match in self._control.finditer(text))]
         ids: list[int] = []
@@ -73,7 +77,9 @@ class Tokenizer:
         if self._escape not in text:
             return list(self._full.encode_batch_fast([text], add_special_tokens=False)[0].ids)
         control = self._control.match(text)
-        rest = self._escaped.sub(lambda m: bytes.fromhex(m[1]).decode(), text[control.end() if control else 0 :])
+        rest = self._escaped.sub(
+            lambda m: bytes.fromhex(m[1]).decode(), text[control.end() if control else 0 :]
+        )
         return [*([self.controls[control[0]]] if control else []), *self._plain.encode(rest).ids]
 
     def encode_continuation(self, text: str) -> list[int]:
@@ -100,7 +106,9 @@ class Tokenizer:
     def pieces(self) -> list[str]:
         """Each token's text. It is empty for control tokens and unused ids."""
         size = self._full.get_vocab_size()
-        pieces = [text[1:] for text in self._full.decode_batch([[*self._anchor, token] for token in range(size)])]
+        pieces = [
+            text[1:] for text in self._full.decode_batch([[*self._anchor, token] for token in range(size)])
+        ]
         controls = set(self.controls.values())
         return ["" if token in controls else piece for token, piece in enumerate(pieces)]
 
@@ -115,5 +123,7 @@ def _checked(text: str) -> str:
 
 def load_tokenizer(source: Source) -> Tokenizer | None:
     """None for a folder with no tokenizer, whose model then takes and gives only token ids."""
-    present = any((source.folder / name).exists() for name in ("tokenizer.json", "vocab.json", "tokenizer.model"))
+    present = any(
+        (source.folder / name).exists() for name in ("tokenizer.json", "vocab.json", "tokenizer.model")
+    )
     return Tokenizer(source) if present else None

@@ -21,11 +21,15 @@ def saved_weights(source: Source, config: ModelConfig) -> Weights:
                 for name in file.offset_keys():
                     files[name], shapes[name] = path, tuple(file.get_slice(name).get_shape())
     except (OSError, SafetensorError, ValueError, KeyError) as error:
-        raise ModelError(f"cannot read the safetensors weights of {source.name}: {first_line(error)}") from None
+        raise ModelError(
+            f"cannot read the safetensors weights of {source.name}: {first_line(error)}"
+        ) from None
     for name, shape in config.shapes().items():
         if shapes.get(name) != shape:
             found = shapes.get(name, "missing")
-            raise ModelError(f"the weights of {source.name} do not fit its config: {name} is {found}, not {shape}")
+            raise ModelError(
+                f"the weights of {source.name} do not fit its config: {name} is {found}, not {shape}"
+            )
 
     def read(name: str) -> Tensor:
         with safe_open(files[name], "pt") as file:  # anew each time, or every page read stays resident

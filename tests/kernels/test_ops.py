@@ -81,7 +81,12 @@ def test_rope_and_attention_over_nested_prefixes(kernels, heads, normed):
     forest = Forest(kernels, heads, NESTED, HeadNorm(*scales, 1e-3) if normed else None)
     steps = [
         [(0, 0, 41), (1, PAGE, PAGE + 3), (4, 0, 1)],  # a child in the same step as its parent
-        [(1, PAGE + 3, 2 * PAGE - 1), (0, 41, 3 * PAGE + 4), (2, 3 * PAGE, 4 * PAGE), (3, 4 * PAGE, 5 * PAGE - 2)],
+        [
+            (1, PAGE + 3, 2 * PAGE - 1),
+            (0, 41, 3 * PAGE + 4),
+            (2, 3 * PAGE, 4 * PAGE),
+            (3, 4 * PAGE, 5 * PAGE - 2),
+        ],
         [(seat, NESTED[seat][2] - 1, NESTED[seat][2]) for seat in (3, 4, 1, 0, 2)],  # decode, on page edges
     ]
     for spans in steps:
@@ -137,7 +142,9 @@ def test_sample(kernels, vocabulary):
     tokens = logits.topk(6).indices.repeat(1, 2).int()  # the likeliest tokens, each seen twice
     position = [rng.randrange(11) for _ in range(picks)]
     choices = [(0, 0.2, 1, 2), (1, 0.9, 0.31, 1e-9), (0, 0, 1, 20, 9999), (1, 1.3, 0.7), (0, 1), (1,)]
-    settings = [[*map(rng.choice, choices), rng.choice([0, rng.random(), rng.random()])] for _ in range(picks)]
+    settings = [
+        [*map(rng.choice, choices), rng.choice([0, rng.random(), rng.random()])] for _ in range(picks)
+    ]
 
     drawn, normalizer, table = draw(kernels, logits, allowed, tokens, position, settings)
 
