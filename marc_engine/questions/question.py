@@ -1,5 +1,6 @@
 """The one type that every question file becomes."""
 
+import re
 from dataclasses import dataclass
 from string import ascii_uppercase as LETTERS
 
@@ -7,7 +8,14 @@ from marc_engine.errors import InputError
 
 MAX_OPTIONS = len(LETTERS)
 MAX_CHARACTERS = 1_000_000
-"""Of a question and its options together: more than any supported model's context holds."""
+"""Of a question and its options together."""
+
+
+def check_options(options: tuple[str, ...]) -> None:
+    if not 2 <= len(options) <= MAX_OPTIONS:
+        raise InputError(f"a question needs 2 to {MAX_OPTIONS} options, and this one has {len(options)}")
+    if not all(options):
+        raise InputError(f"option {LETTERS[options.index('')]} is empty")
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,17 +35,16 @@ class Question:
     subject: str | None = None
 
     def __post_init__(self) -> None:
-        count = len(self.options)
         if not self.question.strip():
             raise InputError("the question is empty")
-        if not 2 <= count <= MAX_OPTIONS:
-            raise InputError(f"a question needs 2 to {MAX_OPTIONS} options, and this one has {count}")
-        if not all(self.options):
-            raise InputError(f"option {LETTERS[self.options.index('')]} is empty")
-        if len(self.question) + sum(map(len, self.options)) > MAX_CHARACTERS:
+        check_options(self.options)
+        text = "".join((self.question, *self.options, self.id, self.subject or ""))
+        if len(text) > MAX_CHARACTERS:
             raise InputError(f"the question and its options are over {MAX_CHARACTERS:,} characters long")
+        if not text.isascii() and re.search("[\ud800-\udfff]", text):
+            raise InputError("the text holds half of a character (a lone surrogate)")
         if self.gold is not None and self.gold not in self.letters:
-            raise InputError(f"the answer is {self.gold}, but the options end at {LETTERS[count - 1]}")
+            raise InputError(f"the answer is {self.gold}, but the options end at {self.letters[-1]}")
 
     @property
     def letters(self) -> tuple[str, ...]:

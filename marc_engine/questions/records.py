@@ -1,14 +1,22 @@
 """What a file's rows become before they mean anything."""
 
+import re
+import unicodedata
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+from marc_engine.errors import InputError
+
+MAX_ROW = 4_000_000
+"""Characters in one row of a file, every column counted."""
 
 
 class Record(NamedTuple):
     line: int
-    """The line on which the row starts, from 1. In Excel, Parquet and a JSON array, the row's number."""
+    """The line on which the row starts, from 1. In Excel and Parquet, the row's number."""
     fields: dict[str, Any]
-    """By column name, in lower case with `_` between words. CSV cells are text; an empty cell is "" or None."""
+    """By `column_name`. An empty cell is "" or None. CSV cells, Excel numbers and JSON decimals are text."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,3 +29,26 @@ class BrokenRow:
 
     def __str__(self) -> str:
         return f"{self.file}, line {self.line}: {self.cause}"
+
+
+def column_name(typed: object) -> str:
+    """One spelling for a column's name.
+
+    >>> column_name("Correct Answer: "), column_name("answerKey")
+    ('correct_answer', 'answer_key')
+    """
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", str(typed)[:100]))
+    return re.sub(r"[\W_]+", "_", words.casefold()).strip("_")
+
+
+def column_names(typed: Iterable[object], wanted: Collection[str]) -> list[str]:
+    """A header's names. Two columns may share a name only if it is not wanted."""
+    names = [column_name(name) for name in typed]
+    found = [name for name in names if name in wanted]
+    if len(set(found)) < len(found):
+        raise InputError(f"two columns are named {max(found, key=found.count)!r}; rename one")
+    return names
+
+
+def too_long(line: int) -> InputError:
+    return InputError(f"the row at line {line} is over the limit of {MAX_ROW:,} characters")

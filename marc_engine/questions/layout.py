@@ -1,0 +1,119 @@
+"""Which columns of a question file play which role."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from string import ascii_lowercase
+from typing import Any
+
+from marc_engine.errors import InputError
+from marc_engine.questions.records import column_name
+
+# For each role, its usual names, the likeliest first.
+_NAMES = {
+    "id": "id question_id qid realidx pubid uid uuid",
+    "question": "question question_text questions_text stem qtext sent1 prompt query "
+    "pregunta pergunta frage domanda вопрос 问题 题目",
+    "context": "context contexts passage vignette",
+    "options": "options choices answer_choices answer_options option answers endings "
+    "opciones alternativas optionen opzioni варианты 选项",
+    "answer": "answer answer_idx answer_index answer_letter answer_key answer_text cop correct_answer "
+    "correct_answers correct_option correct_choice correct_index correct_letter right_answer final_decision "
+    "ra respuesta resposta antwort réponse risposta ответ 答案",
+    "subject": "subject subject_name category specialty topic meta_info",
+}
+NAMES = {role: names.split() for role, names in _NAMES.items()}
+# These can mean other things, so they give the answer only where no plainer name does.
+_VAGUE_ANSWERS = ("correct", "label", "target", "key", "ans", "solution")
+
+# Options in columns of their own: a prefix and a letter or a number. The value is (prefix, position).
+_PREFIXES = ("op", "option", "opt", "choice", "ending", "answer", "opción", "opcion", "")
+OPTION_COLUMNS = {
+    f"{prefix}{joint}{label}": (prefix, position)
+    for prefix in _PREFIXES
+    for joint in ("", "_")
+    for position, label in [*enumerate(ascii_lowercase), *((number - 1, number) for number in range(28))]
+    if f"{prefix}{joint}{label}" not in _PREFIXES + ("answers", "options", "choices", "endings")
+}
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The columns for each role. A role that the file lacks has none."""
+
+    id: tuple[str, ...]
+    question: tuple[str, ...]
+    context: tuple[str, ...]
+    options: tuple[str, ...]
+    answer: tuple[str, ...]
+    subject: tuple[str, ...]
+
+
+def chosen_columns(columns: Mapping[str, str]) -> dict[str, tuple[str, ...]]:
+    """The user's choice of columns, checked and spelled as records spell them."""
+    chosen = {}
+    for typed, names in columns.items():
+        role = "answer" if typed == "gold" else typed
+        if role not in NAMES:
+            raise InputError(f"{typed!r} is not a column's role; the roles are {', '.join(NAMES)}")
+        chosen[role] = tuple(column_name(name) for name in names.split(",") if name.strip())
+    return chosen
+
+
+def header_names(chosen: Mapping[str, tuple[str, ...]]) -> set[str]:
+    """The names by which a header, or a row in JSON, is known."""
+    usual = {*NAMES["question"], *NAMES["options"], *NAMES["answer"], "gold", *_VAGUE_ANSWERS, *OPTION_COLUMNS}
+    return {name for name in usual if not name.isdigit()}.union(*chosen.values())
+
+
+def find_layout(names: Sequence[str], chosen: Mapping[str, tuple[str, ...]]) -> Layout:
+    free = set(names).difference(*chosen.values())
+    found = {role: tuple(name for name in usual if name in free) for role, usual in NAMES.items()}
+    # Every answer column is read, so that they check each other. Beside `gold`, `answer` is a model's.
+    answers = ("gold",) if "gold" in free else found["answer"]
+    roles = {role: columns[:1] for role, columns in found.items()}
+    roles["answer"] = answers or tuple(name for name in _VAGUE_ANSWERS if name in free)[:1]
+    roles["options"] = option_columns(sorted(free)) or roles["options"]
+    if "answers" in free and not roles["answer"] and roles["options"] != ("answers",):
+        roles["answer"] = ("answers",)
+    return Layout(**roles | dict(chosen))
+
+
+def option_columns(names: Sequence[str]) -> tuple[str, ...]:
+    """Those of `names` that hold one option each, in order. One that is missing keeps its place.
+
+    >>> option_columns(["opd", "question", "opa", "opb"])
+    ('opa', 'opb', '?', 'opd')
+    """
+    families: dict[str, dict[int, str]] = {}
+    for name in names:
+        if name in OPTION_COLUMNS:
+            prefix, position = OPTION_COLUMNS[name]
+            families.setdefault(prefix, {})[position] = name
+    for prefix in _PREFIXES:
+        family = families.get(prefix, {})
+        if not prefix:  # A column `n` or `y` far from A, B, C, D is no option.
+            family = {at: name for at, name in family.items() if at < 5 or at - 1 in family or at - 2 in family}
+        if len(family) > 1:
+            first = -1 if -1 in family or prefix == "ending" else 0
+            return tuple(family.get(position, "?") for position in range(first, max(family) + 1))
+    return ()
+
+
+def mmlu_header(rows: list[list[Any]]) -> list[str] | None:
+    """Names for MMLU's layout, which has no header: the question, its options, the answer's letter."""
+    rows = [[str(cell).strip() for cell in row] for row in rows]
+    rows = [row[: max(at for at, cell in enumerate(row, 1) if cell)] for row in rows]
+    rows = [row for row in rows if len(row) >= 4]
+    if not rows or any(column_name(cell) in NAMES["question"] for cell in rows[0]):
+        return None
+    width = len(rows[0])
+    lettered = [row for row in rows if len(row) == width and re.fullmatch("[A-Za-z]", row[-1])]
+    if rows[0] not in lettered or 2 * len(lettered) < len(rows) or width > 28:
+        return None
+    # An id or a subject in front would turn the question into option A, and move every answer by one.
+    lengths = [sum(len(row[at]) for row in lettered) for at in range(width)]
+    asks = [sum(row[at].endswith(("?", ":", "\uff1f")) for row in lettered) for at in range(width)]
+    if (asks[0], lengths[0]) < max(zip(asks, lengths, strict=True)):
+        return None
+    return ["question", *ascii_lowercase[: width - 2], "answer"]

@@ -1,0 +1,139 @@
+"""A question's options, from columns, a list, a mapping or one lettered string."""
+
+import ast
+import re
+import warnings
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from marc_engine.errors import InputError
+from marc_engine.questions.json_rows import DECODER
+from marc_engine.questions.layout import option_columns
+from marc_engine.questions.question import LETTERS
+from marc_engine.questions.records import column_name
+
+# "A. ", "(a) ", "A: ", "1) " and their full-width forms. "1.5" and "1:2" are numbers.
+LABEL = re.compile(
+    r"([(\[\uff08]?)([A-Za-z]|\d\d?(?![.:]\d))([)\]:\uff09\uff1a\uff0e\u3001]|\.| -(?= ))\s*(?=\S)", re.ASCII
+)
+_QUOTED = re.compile(r"'(?:[^'\\]|\\.)*'" + r'|"(?:[^"\\]|\\.)*"')
+_LABEL_KEYS = ("label", "key", "letter", "aid", "id")
+_TEXT_KEYS = ("text", "value", "atext", "content", "option")
+
+
+class Options(NamedTuple):
+    texts: tuple[str, ...]
+    """As typed."""
+    bare: tuple[str, ...]
+    """The same without their letters, if each starts with its own; otherwise empty."""
+    labels: tuple[str, ...] = ()
+    """What the file calls them, if not A, B, C."""
+
+
+def as_text(value: Any) -> str:
+    if type(value) is str:
+        return value.strip()
+    if value is None or value != value:  # NaN is a missing value.
+        return ""
+    if isinstance(value, int | float) or type(value).__name__ == "Decimal":
+        return str(value)
+    if hasattr(value, "isoformat"):
+        raise InputError(f"a cell holds the date or time {value}: Excel does that to 1/2 unless it is text")
+    raise InputError(f"text was expected, not {value!s:.60}")
+
+
+def from_list(values: Sequence[Any], labels: tuple[str, ...] = ()) -> Options:
+    texts = tuple([value.strip() if type(value) is str else as_text(value) for value in values])
+    while texts and not texts[-1]:
+        texts = texts[:-1]
+    if len(texts) < 2 or not LABEL.match(texts[0]):
+        return Options(texts, (), labels)
+    marks = [mark for text in texts if (mark := LABEL.match(text))]
+    found = [mark[2].upper() for mark in marks]
+    letters, numbers = list(LETTERS[: len(texts)]), [str(number + 1) for number in range(len(texts))]
+    if found not in (letters, numbers):
+        if sorted(found) in (letters, numbers):
+            raise InputError(f"the options are labelled out of order ({', '.join(found)})")
+        return Options(texts, (), labels)
+    bare = tuple(mark.string[mark.end() :] for mark in marks)
+    return Options(texts, bare, tuple(found) if found == numbers else labels)
+
+
+def from_cell(value: Any) -> Options:
+    """All the options in one value, which in a CSV file may be a list or a mapping written out."""
+    if isinstance(value, str):
+        value = value.strip()
+        if not value.startswith(("[", "{")) or LABEL.match(value):
+            return _from_string(value)
+        value = written_out(value)
+    if isinstance(value, dict) and isinstance(value.get("text"), list):
+        return _from_pairs(list(zip(value.get("label") or LETTERS, value["text"], strict=False)))
+    if isinstance(value, dict):
+        return _from_pairs(list(value.items()))
+    if not isinstance(value, list) or not value:
+        raise InputError("the row has no options")
+    if all(isinstance(item, tuple) and len(item) == 2 for item in value):  # A Parquet map.
+        return _from_pairs(value)
+    if all(isinstance(item, dict) for item in value):
+        labels = [next((item[key] for key in _LABEL_KEYS if key in item), None) for item in value]
+        texts = [next((item[key] for key in _TEXT_KEYS if key in item), item) for item in value]
+        return from_list(texts) if None in labels else _from_pairs(list(zip(labels, texts, strict=True)))
+    return from_list(value)
+
+
+def from_question(text: str) -> tuple[str, Options]:
+    """Split off the lettered lines that end a question."""
+    starts = [line.end() for line in re.finditer(r"\n[ \t]*(?=[(\[\uff08]?[Aa]\W)", text)]
+    starts = [start for start in starts if LABEL.match(text, start)]
+    if not starts:
+        raise InputError("the row has no options; name their columns with --column options=NAME,NAME")
+    return text[: starts[-1]].strip(), _from_string(text[starts[-1] :])
+
+
+def written_out(text: str) -> Any:
+    """A list or a mapping as JSON, Python or NumPy prints it."""
+    try:
+        try:
+            return DECODER.decode(text)
+        except ValueError:
+            with warnings.catch_warnings(action="ignore"):
+                if not _QUOTED.sub("", text).strip("[] \n"):  # NumPy writes no commas.
+                    return [ast.literal_eval(item) for item in _QUOTED.findall(text)]
+                return ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        raise InputError(f"{text!r:.60} is not a complete list or mapping") from None
+
+
+def _from_pairs(pairs: list[tuple[Any, Any]]) -> Options:
+    """Keys that are letters or numbers give the order. Others, such as 甲 and 乙, keep the file's."""
+    texts = {column_name(key): text for key, text in pairs}
+    if len(texts) < len(pairs):
+        raise InputError("two options have the same label")
+    order = option_columns(list(texts))
+    if not texts.keys() <= set(order):
+        return from_list(list(texts.values()), tuple(texts))
+    return from_list([texts.get(key) for key in order], order if order and order[0].isdigit() else ())
+
+
+def _from_string(text: str) -> Options:
+    """Cut at each next label in the first one's style: at the starts of lines, if the second stands at one."""
+    first = LABEL.match(text)
+    if not first or first[2] not in "Aa1":
+        raise InputError(f"the options {text!r:.60} are not lettered, as in '(A) ... (B) ...'")
+    labels = {"A": LETTERS, "a": LETTERS.lower(), "1": [str(number) for number in range(1, 28)]}[first[2]]
+    styled = [re.escape(first[1] + label + first[3]) + r"(?!\d)" * label.isdigit() for label in labels]
+    before = r"\n[ \t]*" if re.search(rf"\n[ \t]*{styled[1]}", text) else r"(?:[,;|] ?|\s)"
+    cuts = [(0, first.end())]
+    for label, pattern in zip(labels[1:], styled[1:], strict=True):
+        found = list(re.compile(before + pattern).finditer(text, cuts[-1][1]))
+        if len(found) > 1:
+            raise InputError(f"option {label} could start in {len(found)} places; put each on its own line")
+        if not found:
+            break
+        cuts.append(found[0].span())
+    cuts.append((len(text), len(text)))
+    texts = tuple(text[start:end].strip().rstrip(",;|").strip() for (_, start), (end, _) in pairwise(cuts))
+    if len(texts) + 1 < len(styled) and re.search(before + styled[len(texts) + 1], texts[-1]):
+        raise InputError(f"option {labels[len(texts)]} is missing")
+    return Options(texts, (), tuple(labels[: len(texts)]) if first[2] == "1" else ())
