@@ -1,5 +1,6 @@
 """Writing to a terminal. Text from a user, a file or a model is shown, and never obeyed."""
 
+import json
 import sys
 
 NOTICE = "The confidence is uncalibrated. This is decision support, not a medical device."
@@ -11,6 +12,12 @@ _SPELLED = {code: ascii(chr(code))[1:-1] for code in _CONTROLS if not chr(code).
 def plain(text: str) -> str:
     """One line, with control characters spelled out. For Rich, wrap it in `Text` so it is not markup."""
     return " ".join(text.translate(_SPELLED).split())
+
+
+def json_line(data: object) -> str:
+    """JSON that reads in any language on a terminal, and is plain ASCII in a pipe."""
+    readable = json.dumps(data, ensure_ascii=not sys.stdout.isatty())
+    return readable if readable.isprintable() else json.dumps(data)
 
 
 def say(message: str) -> None:

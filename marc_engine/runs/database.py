@@ -90,7 +90,7 @@ def read(folder: Path) -> sqlite3.Connection:
 
 def write(folder: Path) -> sqlite3.Connection:
     """A connection for the holder of the run's lock. It makes the tables of a new run."""
-    connection = sqlite3.connect(folder / DATABASE, isolation_level=None, timeout=60)
+    connection = sqlite3.connect(folder / DATABASE, isolation_level=None, timeout=60, check_same_thread=False)
     try:
         started = _is_started(connection, folder)
         connection.execute("PRAGMA journal_mode = WAL")

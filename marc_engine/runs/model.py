@@ -29,4 +29,8 @@ class Model:
         from marc_engine.llm.source import locate
 
         source = locate(self.name)
-        return {"model": source.name, "revision": source.revision}
+        return {"model": source.name, "revision": source.revision} | self.precision()
+
+    def precision(self) -> dict[str, str]:
+        """Empty for "auto", which means the run's own dtype, or in a new run, the first engine's."""
+        return {} if self.dtype == "auto" else {"dtype": self.dtype}

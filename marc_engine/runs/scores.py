@@ -52,8 +52,8 @@ class Scores:
 
 
 COLUMNS = (
-    "id name hash subject gold accepted n_options error deferred votes answer confidence configs".split()
-)  # noqa: SIM905
+    ["id", "name", "hash", "subject", "gold", "accepted", "n_options", "error", "deferred", "votes", "answer", "confidence", "configs"]
+)
 
 
 def to_columns(rows: Iterable[Sequence[Any]]) -> Scores:

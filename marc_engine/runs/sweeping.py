@@ -1,13 +1,26 @@
 """Answers a selection of questions into a run, or resumes doing so."""
 
-from collections.abc import Callable
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from os import PathLike
+from pathlib import Path
+from typing import Any
 
-from marc_engine.panel.settings import Settings
+from marc_engine.errors import InputError
+from marc_engine.panel import Settings
+from marc_engine.panel.tasks import run_blocking
+from marc_engine.runs.cluster import ray_workers
+from marc_engine.runs.dispatch import Dispatcher, Start
 from marc_engine.runs.model import Model
 from marc_engine.runs.progress import Tally, Watcher
 from marc_engine.runs.reader import Result
+from marc_engine.runs.rows import Outcome
 from marc_engine.runs.selection import Selection
+from marc_engine.runs.worker import PanelWorker, Worker
+from marc_engine.runs.writer import Job, Writer, open_writer
 
 
 def sweep(
@@ -19,6 +32,7 @@ def sweep(
     workers: int | None = None,
     ray: str | None = None,
     max_hours: float | None = None,
+    retry_failed: bool = False,
     until: Callable[[Result], bool] | None = None,
     watcher: Watcher | None = None,
 ) -> Tally:
@@ -27,4 +41,61 @@ def sweep(
     `until` sees the finished questions in input order, those of earlier sittings too, and stops the sweep
     by returning True. What it sees is the same for any batch size; the run may also hold later questions.
     """
-    raise NotImplementedError
+    if max_hours is not None and not 0 < max_hours < math.inf:
+        raise InputError(f"--max-hours must be above 0, not {max_hours}")
+    deadline = None if max_hours is None else time.monotonic() + 3600 * max_hours
+    panel, watcher = settings or Settings(), watcher or Watcher()
+    with open_writer(Path(out)) as writer:
+        writer.begin(selection, lambda: model.identity() | panel.to_json(), watcher.notify, retry_failed)
+        watcher.update(writer.tally)
+        results = writer.follow()
+
+        def is_enough() -> bool:
+            return until is not None and any(map(until, iter(lambda: next(results, None), None)))
+
+        if not is_enough() and writer.tally.pending:
+            model = replace(model, dtype=writer.recipe.get("dtype", model.dtype))
+            with engines(model, panel, workers, ray) as starts:
+                answer(writer, writer.jobs(), starts, watcher, is_enough, deadline)
+        return writer.tally
+
+
+@contextmanager
+def engines(model: Model, settings: Settings, workers: int | None, ray: str | None) -> Iterator[list[Start]]:
+    if ray is not None or workers not in (None, 1):
+        with ray_workers(model, settings, workers, ray) as starts:
+            yield starts
+        return
+    worker = PanelWorker(model, settings)
+
+    async def start() -> Worker:
+        return worker
+
+    yield [start]
+
+
+def answer(
+    writer: Writer,
+    jobs: Iterator[Job],
+    starts: list[Start],
+    watcher: Watcher,
+    is_enough: Callable[[], bool] = lambda: False,
+    deadline: float | None = None,
+) -> None:
+    began = math.inf
+
+    def admit(engine: Mapping[str, Any]) -> None:
+        nonlocal began
+        began = min(began, time.monotonic())
+        writer.admit(engine)
+
+    def store(job: Job, outcome: Outcome) -> bool:
+        writer.add(job, outcome)
+        writer.tally.seconds = time.monotonic() - began
+        if outcome.error is not None:
+            watcher.notify(f"question {job.id}: {outcome.error}")
+        watcher.update(writer.tally)
+        return is_enough()
+
+    dispatcher = Dispatcher(jobs, writer.tally.pending, admit, store, watcher.notify)
+    run_blocking(dispatcher.run(starts, None if deadline is None else deadline - time.monotonic()))

@@ -1,0 +1,85 @@
+"""`marc ask`"""
+
+import json
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from marc_engine.cli import options as opt
+from marc_engine.cli.terminal import NOTICE, plain, say
+
+if TYPE_CHECKING:
+    from marc_engine.panel import Verdict
+
+
+def ask(
+    question: Annotated[str, Argument(metavar="QUESTION", help="The question's text.")],
+    options: Annotated[
+        list[str] | None, Option("--option", "-o", metavar="TEXT", help="An option. Give two or more.")
+    ] = None,
+    as_json: opt.Json = False,
+    model: opt.ModelName = opt.DEFAULT_MODEL,
+    device: opt.Device = "auto",
+    dtype: opt.Dtype = "auto",
+    threads: opt.Threads = None,
+    kv_tokens: opt.KvTokens = None,
+    mode: opt.Mode = "full",
+    prompts: opt.Prompts = None,
+    seed: opt.Seed = 0,
+    formula: opt.Formula = None,
+    threshold: opt.Threshold = None,
+) -> None:
+    """Put one multiple-choice question before the panel."""
+    from marc_engine.panel import Panel, verdict_to_json
+    from marc_engine.panel.options import check_question
+    from marc_engine.runs import Model
+
+    checked = check_question(question, options or [])
+    settings = opt.panel_settings(mode=mode, prompts=prompts, seed=seed, formula=formula, threshold=threshold)
+    engine = Model(model, device, dtype, threads, kv_tokens=kv_tokens).load()
+    verdict = Panel(engine, **vars(settings)).ask(question, checked)
+    if as_json:
+        print(json.dumps({**verdict_to_json(verdict), "calibrated": False}))
+        say(NOTICE)
+    else:
+        _show(verdict, settings.threshold)
+
+
+def _show(verdict: "Verdict", threshold: float) -> None:
+    from rich.console import Console
+    from rich.table import Table
+
+    console = Console(markup=False, emoji=False, highlight=False)
+    if verdict.answer is None:
+        console.print("No answer: the panel gave none that it could score.", style="bold")
+    else:
+        text = verdict.options[ord(verdict.answer) - ord("A")]
+        console.print(f"Answer: {verdict.answer}. {plain(text)}", style="bold")
+        console.print(f"Confidence: {_number(verdict.confidence)} (uncalibrated)")
+    if verdict.deferred:
+        why = "" if verdict.confidence is None else f" (the threshold is {threshold:g})"
+        console.print(f"Deferred: a person should decide{why}.", style="yellow")
+
+    panel = verdict.specialists
+    columns = {
+        "Specialist": [plain(each.specialty) for each in panel],
+        "Answer": [each.answer or "-" for each in panel],
+    }
+    if verdict.mode == "fast":
+        columns["Probability"] = [
+            _number((each.letters_before or {}).get(each.answer or "")) for each in panel
+        ]
+    else:
+        columns["Stated"] = [_number(each.confidence) for each in panel]
+        if verdict.mode == "full":
+            columns["S-score"] = [_number(each.s_score) for each in panel]
+        columns["Explanation"] = [plain(each.explanation or "-") for each in panel]
+    table = Table(*columns, box=None, pad_edge=False)
+    for row in zip(*columns.values(), strict=True):
+        table.add_row(*row)
+    console.print("", table, "", sep="\n")
+    console.print(NOTICE, style="dim", soft_wrap=True)
+
+
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2f}"

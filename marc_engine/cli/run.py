@@ -1,0 +1,84 @@
+"""`marc run`"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option
+
+from marc_engine.cli import options as opt
+from marc_engine.cli.terminal import NOTICE, plain, say
+from marc_engine.errors import InputError
+
+RESUME = "Finished verdicts are kept; run the same command again to resume."
+
+
+def run(
+    files: opt.Files,
+    out: Annotated[Path | None, Option(metavar="RUN", help="The run's folder; made if it is new.")] = None,
+    limit: opt.Limit = None,
+    subjects: opt.Subjects = None,
+    sample: opt.Sample = None,
+    sample_seed: opt.SampleSeed = 0,
+    columns: opt.Columns = None,
+    label_base: opt.LabelBase = None,
+    model: opt.ModelName = opt.DEFAULT_MODEL,
+    device: opt.Device = "auto",
+    dtype: opt.Dtype = "auto",
+    threads: opt.Threads = None,
+    batch_size: opt.BatchSize = None,
+    kv_tokens: opt.KvTokens = None,
+    mode: opt.Mode = "full",
+    prompts: opt.Prompts = None,
+    seed: opt.Seed = 0,
+    formula: opt.Formula = None,
+    threshold: opt.Threshold = None,
+    workers: opt.Workers = None,
+    ray: opt.RayAddress = None,
+    max_hours: opt.MaxHours = None,
+    retry_failed: Annotated[bool, Option("--retry-failed", help="Try the failed questions again.")] = False,
+    estimate: Annotated[
+        bool, Option("--estimate", help="Predict time and disk from a sample, and store nothing.")
+    ] = False,
+) -> None:
+    """Answer question files into a run; run again to resume."""
+    from rich.filesize import decimal
+
+    from marc_engine import runs
+    from marc_engine.cli.progress import Display, duration, rate, summary
+
+    selection = runs.Selection(
+        files, opt.column_map(columns), label_base, subjects or (), sample, sample_seed, limit
+    )
+    settings = opt.panel_settings(mode=mode, prompts=prompts, seed=seed, formula=formula, threshold=threshold)
+    source = runs.Model(model, device, dtype, threads, batch_size, kv_tokens)
+    if estimate:
+        with Display() as display:
+            found = runs.estimate(selection, source, settings, workers=workers, ray=ray, watcher=display)
+        print(
+            f"{found.questions:,} questions would take about {duration(found.seconds)} and {decimal(found.bytes)} "
+            f"of disk, from a sample of {found.sampled:,} at {rate(found.questions / found.seconds)} questions/s."
+        )
+        return
+    if out is None:
+        raise InputError("name the run's folder with --out RUN")
+    try:
+        with Display() as display:
+            tally = runs.sweep(
+                out,
+                selection,
+                source,
+                settings,
+                workers=workers,
+                ray=ray,
+                max_hours=max_hours,
+                retry_failed=retry_failed,
+                watcher=display,
+            )
+    except KeyboardInterrupt:
+        say(f"Interrupted. {RESUME}")
+        raise
+    print(plain(f"{out}: {summary(tally)}."), NOTICE, sep="\n", flush=True)
+    if tally.pending:
+        say(f"Stopped at --max-hours. {RESUME}")
+    if tally.failed_now or (tally.finished_now and tally.broken_rows):
+        raise Exit(1)

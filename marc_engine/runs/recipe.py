@@ -1,0 +1,37 @@
+"""A run's recipe: everything that decides its verdicts, and so must not change when it resumes."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from marc_engine.errors import InputError
+
+Recipe = dict[str, Any]
+
+
+def require_same(stored: Mapping[str, Any], given: Mapping[str, Any], run: Path) -> None:
+    """Refuses a `given` recipe, or part of one, that differs from the stored."""
+    if given.get("revision") is not None and given["revision"] == stored.get("revision"):
+        given = {name: value for name, value in given.items() if name != "model"}  # A folder may move.
+    found = [each for name in given for each in _differences(name, stored.get(name), given[name])]
+    if not found:
+        return
+    advice = "resume with what made it, or choose another --out"
+    if all(each.startswith(("formula", "threshold")) for each in found):
+        advice = "resume as it was, and give the new value to `marc export`, which needs no model"
+    more = f" and {len(found) - 3} more differences" if len(found) > 3 else ""
+    raise InputError(f"{run} was made with {'; '.join(found[:3])}{more}: {advice}")
+
+
+def _differences(name: str, old: Any, new: Any) -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from _differences(f"{name}.{key}", old.get(key), new.get(key))
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        for index, pair in enumerate(zip(old, new, strict=True)):
+            yield from _differences(f"{name}[{index}]", *pair)
+    elif old != new:
+        before, after = (json.dumps(each, ensure_ascii=False) for each in (old, new))
+        is_wording = name.startswith("prompts") and len(before + after) > 60
+        yield f"another {name}" if is_wording else f"{name} {before}, not {after}"

@@ -1,0 +1,41 @@
+"""One engine that answers questions. The same class runs in the sweep's process and as a Ray actor."""
+
+import platform
+from dataclasses import asdict
+from typing import Any, Protocol
+
+from marc_engine.errors import InputError, ModelError
+from marc_engine.panel import Panel, Settings
+from marc_engine.runs.model import Model
+from marc_engine.runs.rows import Outcome, pack
+
+
+class WorkerLostError(ModelError):
+    """A worker's process or machine is gone, and the questions that it held are unanswered."""
+
+
+class Worker(Protocol):
+    async def describe(self) -> dict[str, Any]:
+        """The engine's settings, among them `revision`, `dtype`, and `concurrency` in questions."""
+
+    async def answer(self, question: str, options: tuple[str, ...]) -> Outcome:
+        """A fault of this question alone is an outcome; one of the model is raised."""
+
+
+class PanelWorker:
+    def __init__(self, model: Model, settings: Settings) -> None:
+        self.engine = model.load()
+        self._panel = Panel(self.engine, **vars(settings))
+
+    async def describe(self) -> dict[str, Any]:
+        return {
+            **asdict(self.engine.info),
+            "machine": platform.machine(),
+            "concurrency": self._panel.concurrency,
+        }
+
+    async def answer(self, question: str, options: tuple[str, ...]) -> Outcome:
+        try:
+            return pack(await self._panel.consult(question, options))
+        except InputError as error:
+            return Outcome(error=str(error))

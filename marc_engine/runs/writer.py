@@ -1,0 +1,169 @@
+"""Writing a run. Every change is one transaction, so a process that dies leaves a run that resumes."""
+
+import json
+import shutil
+import sqlite3
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from filelock import FileLock, Timeout
+
+from marc_engine.errors import InputError
+from marc_engine.runs import database
+from marc_engine.runs.enrolment import enrol
+from marc_engine.runs.progress import Tally
+from marc_engine.runs.reader import Result, select_results
+from marc_engine.runs.recipe import Recipe, require_same
+from marc_engine.runs.rows import Outcome, unpack_question
+from marc_engine.runs.selection import Selection
+
+LOCK = "writer.lock"
+PAGE = 256
+
+
+class Job(NamedTuple):
+    """A pending question."""
+
+    key: int
+    id: str
+    question: str
+    options: tuple[str, ...]
+    accepted: str | None
+
+
+@contextmanager
+def open_writer(folder: Path) -> Iterator["Writer"]:
+    """The run's only writer. A new run that never got a question leaves nothing behind."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file, and a run is a folder: choose another --out")
+    is_new = not folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(folder / LOCK, blocking=False))
+        except Timeout:
+            raise database.StorageError(f"another process is writing {folder}; stop it first") from None
+        stack.enter_context(database.explained(folder, "write"))
+        writer = Writer(folder, stack.enter_context(closing(database.write(folder))))
+        try:
+            yield writer
+        except InputError:
+            if is_new and not writer.tally.total:
+                shutil.rmtree(folder)
+            raise
+
+
+class Writer:
+    def __init__(self, folder: Path, db: sqlite3.Connection) -> None:
+        self.folder = folder
+        self.tally = Tally()
+        self.recipe: Recipe = database.fact(db, "recipe") or {}
+        self._db = db
+        self._sitting: int | None = None
+        self._sitting_facts: dict[str, Any] = {}
+
+    def begin(
+        self,
+        selection: Selection,
+        recipe: Callable[[], Recipe],
+        notify: Callable[[str], None],
+        retry_failed: bool = False,
+    ) -> None:
+        """Takes in the questions and the recipe, or refuses them and changes nothing.
+
+        A run with no verdict yet takes any recipe. `recipe` is called last, since it may ask the hub.
+        """
+        db = self._db
+        with self._transaction():
+            has_verdicts = db.execute("SELECT 1 FROM scores WHERE error IS NULL").fetchone()
+            broken = enrol(db, selection, notify)
+            given = recipe()
+            if has_verdicts:
+                require_same(self.recipe, given, self.folder)
+            elif not given.items() <= self.recipe.items():
+                self.recipe, retry_failed = given, True
+                database.set_fact(db, "recipe", given)
+            if retry_failed:
+                db.execute("DELETE FROM scores WHERE error IS NOT NULL")
+        counts = db.execute(
+            """SELECT (SELECT count(*) FROM questions), count(*), count(error), total(deferred), count(accepted),
+                total(instr(accepted, answer) > 0), total(1.0 * length(accepted) / n_options)
+            FROM scores JOIN questions USING (key)"""
+        ).fetchone()
+        self.tally = Tally(*map(int, counts[:-1]), right_by_chance=counts[-1], broken_rows=broken)
+        self._sitting_facts = {
+            "started": datetime.now(UTC).isoformat(timespec="seconds"),
+            "version": version("marc-engine"),
+            "selection": {**vars(selection), "files": selection.names},
+            "engines": [],
+        }
+
+    def admit(self, engine: Mapping[str, Any]) -> None:
+        """Records an engine that is about to answer. The first one settles what the dtype "auto" means."""
+        self.recipe.setdefault("dtype", engine["dtype"])
+        require_same(self.recipe, {name: engine[name] for name in ("revision", "dtype")}, self.folder)
+        self._sitting_facts["engines"].append(engine)
+        with self._transaction():
+            database.set_fact(self._db, "recipe", self.recipe)
+            self._sitting = self._db.execute(
+                "INSERT INTO sittings VALUES (?, ?) ON CONFLICT DO UPDATE SET facts = excluded.facts RETURNING key",
+                (self._sitting, json.dumps(self._sitting_facts, default=dict)),
+            ).fetchall()[0][0]
+
+    def add(self, job: Job, outcome: Outcome) -> None:
+        with self._transaction():
+            self._db.execute(
+                "INSERT INTO scores VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                (job.key, self._sitting, *outcome[:-1]),
+            )
+            if outcome.texts is not None:
+                self._db.execute("INSERT INTO replies VALUES (?, ?)", (job.key, outcome.texts))
+        tally, failed = self.tally, outcome.error is not None
+        tally.finished += 1
+        tally.finished_now += 1
+        tally.failed += failed
+        tally.failed_now += failed
+        tally.deferred += outcome.deferred
+        if job.accepted:
+            tally.labelled += 1
+            tally.right += outcome.answer in set(job.accepted)
+            tally.right_by_chance += len(job.accepted) / len(job.options)
+
+    def jobs(self, *, shuffled: bool = False) -> Iterator[Job]:
+        """The pending questions, in input order or in that of their hashes."""
+        for key in self._keys("NOT EXISTS (SELECT 1 FROM scores WHERE scores.key = questions.key)", shuffled):
+            id, body, accepted = self._db.execute(
+                "SELECT id, body, accepted FROM questions WHERE key = ?", (key,)
+            ).fetchone()
+            yield Job(key, id, *unpack_question(body), accepted)
+
+    def follow(self) -> Iterator[Result | None]:
+        """Every question's result in input order, with a None whenever the next is still pending."""
+        for key in self._keys("TRUE", shuffled=False):
+            while not (found := list(select_results(self._db, "WHERE scores.key = ?", (key,), replies=True))):
+                yield None
+            yield found[0]
+
+    def size(self) -> int:
+        """In bytes, once the log is merged."""
+        sql = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        return self._db.execute(sql).fetchone()[0]
+
+    def _keys(self, condition: str, shuffled: bool) -> Iterator[int]:
+        """A page at a time: a cursor held open would keep the log from being merged."""
+        order = "hash, key" if shuffled else "file, position"
+        sql = f"SELECT key, {order} FROM questions WHERE ({order}) > (?, ?) AND {condition} ORDER BY {order}"
+        last = [0, 0]
+        while page := self._db.execute(f"{sql} LIMIT {PAGE}", last).fetchall():
+            yield from (row[0] for row in page)
+            last = page[-1][1:]
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        with self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            yield
