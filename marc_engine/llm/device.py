@@ -9,9 +9,10 @@ from marc_engine.errors import InputError
 from marc_kernels.ops import Kernels
 
 DTYPES = ("float32", "bfloat16", "float16")
+GPU_KERNELS = ("triton", "flash_attn")
 
 
-def resolve(device: str = "auto", dtype: str = "auto") -> tuple[str, str]:
+def resolve(device: str = "auto", dtype: str = "auto", kernels: str | None = None) -> tuple[str, str]:
     """What `auto` means here: a GPU if there is one, and bfloat16 where there are instructions for it."""
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -22,6 +23,10 @@ def resolve(device: str = "auto", dtype: str = "auto") -> tuple[str, str]:
         raise InputError(f"there is no device {device}: torch sees {torch.cuda.device_count()} NVIDIA GPUs")
     if dtype == "auto" and kind == "cuda":
         dtype = "bfloat16" if torch.cuda.get_device_capability(device) >= (8, 0) else "float16"
+    elif kind == "cpu" and kernels in GPU_KERNELS:
+        if dtype == "bfloat16":
+            raise InputError("Triton's interpreter computes bfloat16 wrongly: use float32 or float16")
+        dtype = "float32" if dtype == "auto" else dtype
     elif dtype == "auto":
         from marc_kernels.cpu import instruction_sets
 
@@ -44,8 +49,8 @@ def make_kernels(
         raise InputError(f"the only quantization is int8, not {quantize!r}")
     precision = getattr(torch, dtype)
     replay, shared = "replay" not in without, "shared_attention" not in without
-    if device != "cpu" or name in ("triton", "flash_attn"):
-        if quantize or name not in (None, "triton", "flash_attn"):
+    if device != "cpu" or name in GPU_KERNELS:
+        if quantize or name not in (None, *GPU_KERNELS):
             raise InputError(f"{quantize or name} runs only in the CPU's C++ kernels")
         from marc_kernels.gpu import TritonKernels
 

@@ -12,7 +12,7 @@ from marc_engine.errors import InputError, PromptTooLongError
 from marc_engine.llm import DEFAULT_MODEL, memory
 from marc_engine.llm.config import read_config, read_end_tokens
 from marc_engine.llm.constraints import Constraints
-from marc_engine.llm.device import make_kernels, resolve
+from marc_engine.llm.device import GPU_KERNELS, make_kernels, resolve
 from marc_engine.llm.formats import Format
 from marc_engine.llm.generator import Completion, Message
 from marc_engine.llm.loop import Loop
@@ -61,6 +61,7 @@ class Engine:
         self,
         model: str | os.PathLike[str] = DEFAULT_MODEL,
         *,
+        revision: str | None = None,
         device: str = "auto",
         dtype: str = "auto",
         quantize: str | None = None,
@@ -77,14 +78,11 @@ class Engine:
         )
         if unknown := set(without) - set(OPTIMISATIONS):
             raise InputError(f"{min(unknown)!r} is none of the optimisations {', '.join(OPTIMISATIONS)}")
-        triton = kernels in ("triton", "flash_attn")
-        device, dtype = resolve(device, dtype)
-        if triton and device == "cpu" and dtype == "bfloat16":
-            dtype = "float32"  # Triton's interpreter computes bfloat16 wrongly
+        device, dtype = resolve(device, dtype, kernels)
         self.kernels = make_kernels(device, dtype, kernels, threads, quantize, without)
         where, precision = self.kernels.device, self.kernels.dtype
 
-        source = locate(model)
+        source = locate(model, revision)
         self.config = config = read_config(source)
         weight_bytes = memory.weight_bytes(config, where, precision, int8=bool(quantize))
         token_bytes = config.kv_bytes_per_token(precision)
@@ -110,7 +108,7 @@ class Engine:
         self._tokenizer, self._end_tokens = load_tokenizer(source), read_end_tokens(source)
         self._constraints: Constraints | None = None
         self.stats = Stats()
-        ahead = triton or device != "cpu"
+        ahead = kernels in GPU_KERNELS or device != "cpu"
         scheduler = Scheduler(
             capacity,
             self.stats,

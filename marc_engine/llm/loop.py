@@ -115,12 +115,8 @@ class Loop:
         request, reply, tokens = span.request, span.request.reply, span.request.tokens
         self.stats.drafted_tokens += len(span.draft)
         for offset in range(span.picks):
-            pick, position, constraint, shown = (
-                first_pick + offset,
-                len(tokens),
-                reply.constraint,
-                len(reply.text),
-            )
+            pick, position = first_pick + offset, len(tokens)
+            constraint, shown = reply.constraint, len(reply.text)
             token = results.drawn[pick]
             reply.accept(token, results.watched.get(pick, ()))
             self.stats.output_tokens += 1

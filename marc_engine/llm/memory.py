@@ -39,10 +39,8 @@ def free_bytes(device: torch.device) -> int:
         index = torch.cuda.current_device() if device.index is None else device.index
         torch.cuda.empty_cache()
         free, total = torch.cuda.mem_get_info(index)
-        allowed = total * torch.cuda.get_per_process_memory_fraction(index) - torch.cuda.memory_reserved(
-            index
-        )
-        return int(min(free, allowed))
+        allowed = total * torch.cuda.get_per_process_memory_fraction(index)
+        return int(min(free, allowed - torch.cuda.memory_reserved(index)))
     free = psutil.virtual_memory().available
     limit = Path("/sys/fs/cgroup/memory.max")  # a container's, which psutil does not see
     if limit.exists() and (text := limit.read_text().strip()).isdigit():

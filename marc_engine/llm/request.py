@@ -17,12 +17,8 @@ class Request:
     def __init__(
         self, reply: Reply, prompt_length: int, sampling: Sampling, on_token: OnToken | None = None
     ) -> None:
-        self.reply, self.prompt_length, self.sampling, self.on_token = (
-            reply,
-            prompt_length,
-            sampling,
-            on_token,
-        )
+        self.reply, self.prompt_length = reply, prompt_length
+        self.sampling, self.on_token = sampling, on_token
         self.tokens = reply.tokens
         self.future: Future[Completion] = Future()
         self.logprobs: list[TokenLogprobs] = []

@@ -116,9 +116,8 @@ class Scheduler:
         deferred: list[Request] = []
         while self.waiting and len(deferred) < len(self._seats) and step.rows < self.capacity.rows:
             request = self.waiting[0]
-            match = self.tree.match(
-                request.tokens, len(request.tokens) - 1
-            )  # the last token gives the logits
+            # The last token is always computed, since it gives the logits.
+            match = self.tree.match(request.tokens, len(request.tokens) - 1)
             if match.partial and match.extra > step.unfinished.get(match.partial, PAGE):
                 # A whole page can be shared in the step that writes it, but a copy has to wait for it.
                 deferred.append(self.waiting.popleft())
@@ -163,5 +162,5 @@ def _pages(tokens: int) -> int:
 
 
 def _expected_growth(request: Request) -> int:
-    """Pages still to come, counting half of the reply's budget: requests end early, and at different times."""
+    """Pages still to come, counting half of the reply's budget, since most end early."""
     return max(_pages((len(request.tokens) + request.reply.limit) // 2) - len(request.pages), 0)

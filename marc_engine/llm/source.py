@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import hf_hub_download, snapshot_download
 from huggingface_hub.errors import EntryNotFoundError, HFValidationError
+from huggingface_hub.utils import tqdm
 
 from marc_engine.errors import ModelError, first_line
 
@@ -23,6 +25,13 @@ _FILES = [
 ]
 
 
+class _LateBar(tqdm):
+    """Shows nothing for files that are here already."""
+
+    def __init__(self, *args: Any, **settings: Any) -> None:
+        super().__init__(*args, **settings, delay=1)
+
+
 @dataclass(frozen=True)
 class Source:
     name: str
@@ -35,7 +44,11 @@ class Source:
         if self.revision is not None:
             with _fetching(self.name):
                 snapshot_download(
-                    self.name, revision=self.revision, allow_patterns=_FILES, ignore_patterns="*/*"
+                    self.name,
+                    revision=self.revision,
+                    allow_patterns=_FILES,
+                    ignore_patterns="*/*",
+                    tqdm_class=_LateBar,
                 )
 
     def weight_files(self) -> list[Path]:
@@ -47,8 +60,8 @@ class Source:
         return [self.folder / "model.safetensors"]
 
 
-def locate(model: str | os.PathLike[str]) -> Source:
-    """Finds a model, and fetches only its config."""
+def locate(model: str | os.PathLike[str], revision: str | None = None) -> Source:
+    """Finds a model, and fetches only its config. `revision` is a branch, tag or commit on the hub."""
     folder = Path(model).expanduser()
     if folder.is_dir():
         if not (folder / "config.json").is_file():
@@ -56,7 +69,7 @@ def locate(model: str | os.PathLike[str]) -> Source:
         return Source(str(folder.resolve()), folder, None)
     name = os.fspath(model)
     with _fetching(name):
-        folder = Path(hf_hub_download(name, "config.json")).parent
+        folder = Path(hf_hub_download(name, "config.json", revision=revision)).parent
     return Source(name, folder, folder.name)
 
 
