@@ -1,0 +1,147 @@
+"""Paged attention over the planner's work list, for decode and prefill rows alike.
+
+The last axis of the cache is [PAGE, head size], for keys and values both.
+"""
+
+import math
+
+import numpy as np
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from marc_kernels.gpu.planner import NARROW, WIDE, Integers, Planner, ceil_div
+from marc_kernels.gpu.transfer import upload
+from marc_kernels.ops import PAGE, Heads
+
+MERGED_HEADS = 32
+"""The most heads that one program merges."""
+
+
+class PagedAttention:
+    """A work list at fixed addresses, the room for its partial results, and the launches that read it."""
+
+    def __init__(
+        self, planner: Planner, heads: Heads, table_size: int, device: torch.device, dtype: torch.dtype
+    ) -> None:
+        self.planner = planner
+        self.heads = heads
+        self._bounds, self._count, self._items, self._rows, self._pages = (
+            torch.zeros(shape, dtype=torch.int32, device=device)
+            for shape in [(3,), (1,), (planner.max_items, 6), (planner.max_rows, 4), (table_size,)]
+        )
+        # A piece's result is a weighted mean of values, so it needs no more range than they have.
+        self._means = torch.empty(planner.max_pieces, heads.query, heads.size, dtype=dtype, device=device)
+        self._log_weights = torch.empty(planner.max_pieces, heads.query, dtype=torch.float32, device=device)
+
+    def plan(self, page_table: Integers, seat: Integers, position: Integers, index: Integers) -> None:
+        """Prepares the rows `index` of a step. They must be whole sequences."""
+        work = self.planner.plan(page_table, seat[index], position[index])
+        work.rows[:, 0] = index[work.rows[:, 0]]
+        upload(work.bounds, self._bounds)
+        upload(np.array([len(index)]), self._count)
+        upload(work.items, self._items)
+        upload(work.rows, self._rows)
+        upload(work.pages, self._pages)
+
+    def attend(self, query: Tensor, cache: Tensor, out: Tensor) -> None:
+        heads, group = self.heads, self.planner.group
+        for lanes, bounds in (WIDE, self._bounds[:2]), (NARROW, self._bounds[1:]):
+            # A recording fixes the grid. This is about a usual step's items; programs loop over any more.
+            programs = 2 * ceil_div(len(query) * group, lanes) + self.planner.enough_items
+            _attend[(programs * heads.kv,)](
+                query, cache, out, self._means, self._log_weights,
+                bounds, self._items, self._rows, self._pages,
+                SCALE=math.log2(math.e) / math.sqrt(heads.size),
+                KV_HEADS=heads.kv, GROUP=group, SIZE=heads.size, PAGE=PAGE,
+                LANES=lanes, TOKENS=64 if cache.itemsize == 2 else 16,
+                num_warps=4, num_stages=3,
+            )  # fmt: skip
+        block = min(triton.next_power_of_2(heads.query), MERGED_HEADS)
+        _merge[(len(query), ceil_div(heads.query, block))](
+            self._means, self._log_weights, out, self._rows, self._count,
+            HEADS=heads.query, SIZE=heads.size, BLOCK=block,
+        )  # fmt: skip
+
+
+@triton.jit
+def _attend(
+    query: tl.tensor, cache: tl.tensor, out: tl.tensor, means: tl.tensor, log_weights: tl.tensor,
+    bounds: tl.tensor, items: tl.tensor, rows: tl.tensor, pages: tl.tensor,
+    SCALE: tl.constexpr, KV_HEADS: tl.constexpr, GROUP: tl.constexpr, SIZE: tl.constexpr, PAGE: tl.constexpr,
+    LANES: tl.constexpr, TOKENS: tl.constexpr,
+) -> None:  # fmt: skip
+    """Online softmax in base 2. A row in one piece goes straight to `out`, any other to `means`."""
+    kv_head = tl.program_id(0) % KV_HEADS
+    first_item = tl.load(bounds) + tl.program_id(0) // KV_HEADS
+    element = tl.arange(0, SIZE)[None, :]
+    for index in range(first_item, tl.load(bounds + 1), tl.num_programs(0) // KV_HEADS):
+        item = items + index * 6
+        lane = tl.load(item) + tl.arange(0, LANES)
+        live = lane < tl.load(item + 1)
+        own_pages = pages + tl.load(item + 2)
+        end = tl.load(item + 4)
+
+        entry = rows + lane // GROUP * 4
+        head = kv_head * GROUP + lane % GROUP
+        vector = tl.load(entry, live, 0).to(tl.int64) * (KV_HEADS * GROUP) + head
+        last = tl.minimum(tl.load(entry + 1, live, 0), end - 1)
+        q = tl.load(query + vector[:, None] * SIZE + element, live[:, None], 0.0)
+
+        # A finite start keeps a lane that sees none of these tokens free of inf - inf.
+        peak = tl.full([LANES], -1e30, tl.float32)
+        weight = tl.full([LANES], 0, tl.float32)
+        total = tl.full([LANES, SIZE], 0, tl.float32)
+        for start in range(tl.load(item + 3), end, TOKENS):
+            token = start + tl.arange(0, TOKENS)
+            page = tl.load(own_pages + token // PAGE, token < end, 0).to(tl.int64)
+            slot = (page * KV_HEADS + kv_head) * (2 * PAGE) + token % PAGE
+            key = cache + slot[:, None] * SIZE + element
+            k = tl.load(key, token[:, None] < end, 0.0)
+            v = tl.load(key + PAGE * SIZE, token[:, None] < end, 0.0)
+
+            score = tl.dot(q, tl.trans(k), input_precision="ieee") * SCALE
+            score = tl.where(token[None, :] <= last[:, None], score, -float("inf"))
+            new_peak = tl.maximum(peak, tl.max(score, 1))
+            decay = tl.exp2(peak - new_peak)
+            p = tl.exp2(score - new_peak[:, None])
+            weight = weight * decay + tl.sum(p, 1)
+            total = tl.dot(p.to(v.dtype), v, total * decay[:, None], input_precision="ieee")
+            peak = new_peak
+
+        weight = tl.maximum(weight, 1e-30)
+        piece = (tl.load(entry + 2, live, 0) + tl.load(item + 5)).to(tl.int64) * (KV_HEADS * GROUP) + head
+        whole = tl.load(entry + 3, live, 0) == 1
+        target = tl.where(whole, out + vector * SIZE, means + piece * SIZE)
+        mean = total * (1 / weight)[:, None]
+        tl.store(target[:, None] + element, mean.to(out.dtype.element_ty), live[:, None])
+        tl.store(log_weights + piece, peak + tl.log2(weight), live)
+
+
+@triton.jit
+def _merge(
+    means: tl.tensor, log_weights: tl.tensor, out: tl.tensor, rows: tl.tensor, count: tl.tensor,
+    HEADS: tl.constexpr, SIZE: tl.constexpr, BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
+    entry = rows + tl.program_id(0) * 4
+    pieces = tl.load(entry + 3, tl.program_id(0) < tl.load(count), 0)
+    if pieces > 1:
+        head = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)[:, None]
+        element = tl.arange(0, SIZE)[None, :]
+        first = tl.load(entry + 2).to(tl.int64)
+        peak = tl.full([BLOCK, 1], -1e30, tl.float32)
+        weight = tl.full([BLOCK, 1], 0, tl.float32)
+        total = tl.full([BLOCK, SIZE], 0, tl.float32)
+        for piece in range(pieces):
+            vector = (first + piece) * HEADS + head
+            log_weight = tl.load(log_weights + vector, head < HEADS, 0.0)
+            mean = tl.load(means + vector * SIZE + element, head < HEADS, 0.0)
+            new_peak = tl.maximum(peak, log_weight)
+            decay = tl.exp2(peak - new_peak)
+            share = tl.exp2(log_weight - new_peak)
+            weight = weight * decay + share
+            total = total * decay + mean.to(tl.float32) * share
+            peak = new_peak
+        target = out + (tl.load(entry).to(tl.int64) * HEADS + head) * SIZE + element
+        tl.store(target, (total / weight).to(out.dtype.element_ty), head < HEADS)

@@ -1,0 +1,175 @@
+"""`Kernels` for NVIDIA GPUs: torch's matrix products, and Triton for everything else."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import triton
+from numpy.typing import NDArray
+from torch import Tensor
+
+from marc_kernels.gpu import rowwise
+from marc_kernels.gpu.attention import PagedAttention
+from marc_kernels.gpu.flash import FlashPrefill, load_flash_attn
+from marc_kernels.gpu.graphs import Recorder
+from marc_kernels.gpu.planner import Planner, ceil_div
+from marc_kernels.gpu.sampling import Sampler
+from marc_kernels.ops import HeadNorm, Heads, Kernels, Picks, Rows
+
+HEAD_SIZES = (16, 32, 64, 128)
+BUCKETS = ((8, 8), (32, 16), (256, 32), (512, 64), (3072, 128), (2**31, 512))
+"""Up to each count, the multiple that it is padded to."""
+GATED_ROWS = 2048
+"""The most rows whose gate and up products are held at once."""
+
+
+@dataclass(frozen=True)
+class Matrix:
+    weight: Tensor  # [outputs, inputs]
+    bias: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class AttentionPlan:
+    paged: PagedAttention
+    flash: FlashPrefill | None
+
+
+class TritonKernels(Kernels[Matrix, AttentionPlan]):
+    """Operations are queued on the calling thread's current stream, whose device must be `device`.
+
+    Working memory is allocated once and never moves, because recordings hold its address.
+    """
+
+    name = "triton"
+
+    def __init__(
+        self,
+        device: torch.device,
+        dtype: torch.dtype,
+        *,
+        graphs: bool = True,
+        shared_attention: bool = True,
+        flash_attn: bool = False,
+    ) -> None:
+        on_gpu = device.type == "cuda"
+        if triton.knobs.runtime.interpret and dtype == torch.bfloat16:
+            raise ValueError("Triton's interpreter computes bfloat16 wrongly: use float32 or float16")
+        if device.type == "cpu" and not triton.knobs.runtime.interpret:
+            raise ValueError("Triton kernels run on a CPU only with TRITON_INTERPRET=1 set")
+        if flash_attn and dtype == torch.float32:
+            raise ValueError("flash-attn needs bfloat16 or float16, not float32")
+        self.device = device
+        self.dtype = self.activation_dtype = dtype
+        self.replays = graphs and on_gpu
+        """Whether `record` makes CUDA graphs."""
+        self._recorder = Recorder(device) if self.replays else None
+        self._shared_attention = shared_attention
+        self._flash_attn = load_flash_attn() if flash_attn else None
+        self._processors = torch.cuda.get_device_properties(device).multi_processor_count if on_gpu else 2
+        self._products: dict[int, Tensor] = {}
+        self._samplers: dict[int, Sampler] = {}
+
+    def pack(self, weight: Tensor, bias: Tensor | None = None) -> Matrix:
+        return Matrix(self._copy(weight), None if bias is None else self._copy(bias))
+
+    def pack_gated(self, gate: Tensor, up: Tensor) -> Matrix:
+        width = len(gate) + len(up)
+        if width not in self._products:
+            self._products[width] = torch.empty(GATED_ROWS, width, dtype=self.dtype, device=self.device)
+        return Matrix(self._copy(gate, up))
+
+    def _copy(self, *parts: Tensor) -> Tensor:
+        """Stacks host tensors on the device, with no second copy on either side."""
+        lengths = [len(part) for part in parts]
+        whole = torch.empty(sum(lengths), *parts[0].shape[1:], dtype=self.dtype, device=self.device)
+        for target, part in zip(whole.split(lengths), parts, strict=True):
+            target.copy_(part.detach())
+        return whole
+
+    def embed(self, tokens: Tensor, rows: Rows, weight: Matrix, out: Tensor) -> None:
+        rowwise.embed(tokens, rows, weight.weight, out)
+
+    def add_norm(
+        self, delta: Tensor | None, residual: Tensor, scale: Tensor, eps: float, out: Tensor, count: Tensor
+    ) -> None:
+        rowwise.add_norm(delta, residual, scale, eps, out, count)
+
+    def linear(self, x: Tensor, weight: Matrix, out: Tensor, count: Tensor) -> None:
+        matrix = weight.weight.T
+        if out.dtype == x.dtype and weight.bias is not None:
+            torch.addmm(weight.bias, x, matrix, out=out)
+            return
+        if out.dtype == x.dtype:
+            torch.mm(x, matrix, out=out)
+        elif x.is_cuda:
+            torch.mm(x, matrix, out_dtype=out.dtype, out=out)
+        else:  # torch has `out_dtype` on a GPU only.
+            torch.mm(x.float(), matrix.float(), out=out)
+        if weight.bias is not None:
+            out += weight.bias
+
+    def gated_linear(self, x: Tensor, weight: Matrix, out: Tensor, count: Tensor) -> None:
+        products = self._products[len(weight.weight)]
+        # Nearly equal parts, since a short last one would read all the weights for a few rows.
+        part = self.padded(ceil_div(len(x), ceil_div(len(x), GATED_ROWS)), GATED_ROWS)
+        for start in range(0, len(x), part):
+            some = x[start : start + part]
+            self.linear(some, weight, products[: len(some)], count)
+            rowwise.gate(products, out[start : start + part], count, start)
+
+    def rope_store(
+        self, qkv: Tensor, rotary: Tensor, norm: HeadNorm | None, rows: Rows, query: Tensor, cache: Tensor
+    ) -> None:
+        rowwise.rope_store(qkv, rotary, norm, rows, query, cache)
+
+    def empty_plan(self, heads: Heads, max_rows: int, seats: int, max_pages: int) -> AttentionPlan:
+        if heads.size not in HEAD_SIZES:
+            raise ValueError(f"the Triton kernels take head sizes {HEAD_SIZES}, not {heads.size}")
+        enough_items = ceil_div(4 * self._processors, heads.kv)
+        planner = Planner(heads.query // heads.kv, max_rows, enough_items, self._shared_attention)
+        paged = PagedAttention(planner, heads, seats * max_pages, self.device, self.dtype)
+        if self._flash_attn is None:
+            return AttentionPlan(paged, None)
+        return AttentionPlan(paged, FlashPrefill(self._flash_attn, heads, max_rows, self.device, self.dtype))
+
+    def plan_attention(
+        self,
+        plan: AttentionPlan,
+        page_table: NDArray[np.int32],
+        seat: NDArray[np.int32],
+        position: NDArray[np.int32],
+    ) -> None:
+        paged_rows = plan.flash.plan(page_table, seat, position) if plan.flash else np.arange(len(seat))
+        plan.paged.plan(page_table, seat, position, paged_rows)
+
+    def attention(self, query: Tensor, cache: Tensor, plan: AttentionPlan, out: Tensor) -> None:
+        plan.paged.attend(query, cache, out)
+        if plan.flash:
+            plan.flash.attend(query, cache, out)
+
+    def gather(self, x: Tensor, picks: Picks, out: Tensor) -> None:
+        rowwise.gather(x, picks.row, picks.count, out)
+
+    def sample(
+        self,
+        logits: Tensor,
+        rows: Rows,
+        picks: Picks,
+        masks: Tensor,
+        tokens: Tensor,
+        drawn: Tensor,
+        normalizer: Tensor,
+    ) -> None:
+        vocabulary = logits.shape[1]
+        if vocabulary not in self._samplers:
+            self._samplers[vocabulary] = Sampler(vocabulary, 2 * self._processors, self.device)
+        self._samplers[vocabulary].sample(logits, rows, picks, masks, tokens, drawn, normalizer)
+
+    def padded(self, count: int, capacity: int) -> int:
+        multiple = next(multiple for limit, multiple in BUCKETS if count <= limit)
+        return min(ceil_div(max(count, 1), multiple) * multiple, capacity)
+
+    def record(self, step: Callable[[], None]) -> Callable[[], None]:
+        return self._recorder.record(step) if self._recorder else step
