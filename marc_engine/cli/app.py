@@ -9,6 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from marc_engine.cli.ask import ask
+from marc_engine.cli.curate import curate
 from marc_engine.cli.export import export
 from marc_engine.cli.questions import questions
 from marc_engine.cli.report import report
@@ -20,7 +21,7 @@ from marc_engine.errors import MarcError
 app = typer.Typer(
     add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]}
 )
-for command in (ask, run, questions, export, report):
+for command in (ask, run, questions, export, report, curate):
     app.command()(command)
 
 

@@ -45,7 +45,7 @@ def read_answers(path: str, n_options: int | None = None) -> AnswerTable:
     """Scores on part of a table would pass for those of the whole, so any row that is unusable stops this."""
     columns = _Columns(path)
     gold = columns.labels("gold")
-    options = columns.read("options", lambda cell: tuple(map(str, cell)) if isinstance(cell, list) else ())
+    options = columns.read("options", cells.options)
     accepted = [_accepted(*row) for row in zip(gold, options, strict=True)]
 
     def decisions(prefix: str) -> Decisions:
@@ -138,7 +138,7 @@ class _Columns:
 
 
 def _flat(fields: dict[str, Any]) -> dict[str, Any]:
-    configs, specialists = fields.get("configs"), fields.get("specialists")
+    configs, specialists = cells.nested(fields.get("configs")), cells.nested(fields.get("specialists"))
     nested = dict(configs) if isinstance(configs, dict) else {}
     if isinstance(specialists, list):
         nested |= {each.get("specialty"): each for each in specialists if isinstance(each, dict)}

@@ -1,7 +1,9 @@
 """What one cell of a table of answers means. Each function raises ValueError for a cell that it cannot use."""
 
+import json
 import math
 import re
+from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache
 
@@ -57,6 +59,19 @@ def confidence(cell: object) -> float:
     if not 0 <= value <= 1:
         raise ValueError("must be from 0 to 1, a percentage with its % sign, or empty")
     return value
+
+
+def nested(cell: object) -> object:
+    """A list or an object, which in CSV and Parquet is JSON text. Any other cell comes back as it is."""
+    if isinstance(cell, str) and cell.startswith(("[", "{")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(cell)
+    return cell
+
+
+def options(cell: object) -> tuple[str, ...]:
+    listed = nested(cell)
+    return tuple(map(str, listed)) if isinstance(listed, list) else ()
 
 
 def truth(cell: object) -> bool | None:

@@ -117,7 +117,7 @@ def main_results(report: Report) -> Table:
     return Table("Table 1. Main results", head, rows, note, labels=2)
 
 
-def ablation(section: Section) -> Table:
+def ablation(section: Section, title: str = "What each part adds") -> Table:
     """The paper's Table 2."""
     names = ("accuracy", "ece", "ece_relative", "auroc")
     rows = [
@@ -125,7 +125,7 @@ def ablation(section: Section) -> Table:
         for (old, new), step in section.ablation.items()
     ]
     note = "Paired differences. One whose interval holds 0 is inconclusive."
-    return Table("What each part adds", ["", *(f"Δ {TITLES[name]}" for name in names)], rows, note)
+    return Table(title, ["", *(f"Δ {TITLES[name]}" for name in names)], rows, note)
 
 
 def breakdown(kind: str, parts: Breakdown, names: Sequence[str], config: str | None = None) -> Table:
