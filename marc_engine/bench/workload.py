@@ -14,7 +14,7 @@ import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from queue import SimpleQueue
 from statistics import NormalDist
 from typing import TYPE_CHECKING
@@ -58,6 +58,19 @@ class Call:
     top_p: float = TOP_P
 
 
+@dataclass(frozen=True)
+class Size:
+    """How much of the workload to run. None takes the machine's default."""
+
+    questions: int | None = None
+    shorten: int | None = None
+
+    def on(self, device: str, dtype: str) -> tuple[int, int]:
+        on_cpu = device == "cpu"
+        shorten = 4 if on_cpu and dtype == "float32" else 1
+        return self.questions or (16 if on_cpu else 256), self.shorten or shorten
+
+
 def panel_trace(questions: int, *, shorten: int = 1, seed: int = 0) -> list[Call]:
     """The calls of `questions` questions, with the output lengths divided by `shorten`."""
     rng = random.Random(seed)
@@ -98,6 +111,12 @@ def plain_trace(count: int, prompt_tokens: int, max_tokens: int, *, seed: int = 
         Call([first, *rng.choices(TOKEN_IDS, k=prompt_tokens - 1)], max_tokens, 0.0, "plain", index)
         for index, first in enumerate(rng.sample(TOKEN_IDS, count))
     ]
+
+
+def warm_up_trace() -> list[Call]:
+    """A few tokens of every kind of call, on prompts that no timed trace starts with."""
+    calls = panel_trace(1, shorten=100, seed=-(2**32))
+    return [replace(call, prompt=call.prompt[-ROLE:]) for call in calls]
 
 
 class Frontier:

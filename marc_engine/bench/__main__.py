@@ -1,0 +1,98 @@
+"""Measures the engine's latency, throughput and utilisation. docs/benchmarks.md has the method."""
+
+import json
+from argparse import Namespace
+from collections.abc import Sequence
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any
+
+from marc_engine.bench.command import Parser, one_line_errors, positive
+from marc_engine.bench.subject import LARGE, MEDIUM, QWEN_7B_SHAPES, SMALL, Subject
+from marc_engine.bench.workload import Size
+
+VERSION = 1
+
+
+def parse(arguments: Sequence[str] | None) -> Namespace:
+    parser = Parser(prog="python -m marc_engine.bench", description=__doc__)
+    number: dict[str, Any] = {"type": positive, "metavar": "N"}
+    add = parser.add_argument
+    add("--json", action="store_true", help="print JSON")
+    add("--questions", **number, help="default: 16 on a CPU, 256 on a GPU")
+    add("--shorten", **number, help="divides the output lengths; default: 4 on a CPU in float32, else 1")
+
+    add = parser.add_argument_group("the engine").add_argument
+    add("--model", metavar="NAME|DIR", help=f"default: {SMALL}")
+    add("--random-weights", action="store_true", help="download no weights; default shapes: Qwen2.5-7B's")
+    add("--device", default="auto", help="auto, cpu, cuda or cuda:N")
+    add("--dtype", default="auto", help="auto, float32, bfloat16 or float16")
+    add("--quantize", metavar="int8", help="8-bit weights, on a CPU")
+    add("--kernels", metavar="NAME", help="an instruction set, triton or flash_attn")
+    add("--threads", **number, help="CPU threads")
+    add("--kv-tokens", **number, help="the size of the KV pool")
+    add("--batch-size", dest="max_sequences", **number, help="the most sequences in a step")
+    add("--step-tokens", dest="max_step_tokens", **number, help="the most tokens in a step")
+    add("--without", action="append", default=[], metavar="NAME", help="switch an optimisation off")
+
+    add = parser.add_argument_group("the standard benchmark").add_argument
+    add("--bulk-only", action="store_true", help="skip the question that runs alone")
+    add("--profile", type=Path, metavar="DIR", help="say where the time goes; save a figure and a trace")
+    add("--baseline", action="append", default=[], choices=("loop", "batched"), help="time transformers too")
+
+    others = parser.add_argument_group("other benchmarks")
+    add = others.add_mutually_exclusive_group().add_argument
+    add("--worth", action="store_true", help="the workload with each optimisation off in turn")
+    add("--linear", action="store_true", help="our matrix product against oneDNN's")
+    add("--scores", action="store_true", help="our scores against scikit-learn's and torchmetrics'")
+    add("--speculation", metavar="FILE", help="speculation's gain on these questions, one at a time")
+    add("--changes", metavar="FILE", help="how many answers to these questions the batch and int8 change")
+    others.add_argument("--mode", default="full", help="the panel's mode for a FILE: full, vote or fast")
+
+    args = parser.parse_args(arguments)
+    other = args.worth or args.linear or args.scores or args.speculation or args.changes
+    if other and (args.bulk_only or args.profile or args.baseline):
+        parser.error("--bulk-only, --profile and --baseline belong to the standard benchmark")
+    return args
+
+
+def measure(args: Namespace) -> Any:
+    """A frozen dataclass that prints as text. Each benchmark is imported only when it is chosen."""
+    model = args.model or (QWEN_7B_SHAPES if args.random_weights else SMALL)
+    given = {field.name: getattr(args, field.name) for field in fields(Subject)}
+    subject = Subject(**given | {"model": model, "without": tuple(args.without)})
+    size = Size(args.questions, args.shorten)
+    if args.worth:
+        from marc_engine.bench.worth import worth
+
+        return worth(subject, size)
+    if args.linear:
+        from marc_engine.bench.linear import race_products
+
+        return race_products(subject, [args.model] if args.model else [SMALL, MEDIUM, LARGE, QWEN_7B_SHAPES])
+    if args.speculation or args.changes:
+        from marc_engine.bench import natural
+
+        study = natural.speculation if args.speculation else natural.changes
+        return study(subject, args.speculation or args.changes, args.questions, args.mode)
+    from marc_engine.bench.standard import benchmark
+
+    return benchmark(subject, size, alone=not args.bulk_only, profile=args.profile, against=args.baseline)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    args = parse(arguments)
+    with one_line_errors():
+        if args.scores:
+            from marc_engine.bench import scores
+
+            races = scores.measure()
+            data, text = {"races": [race.to_json() for race in races]}, scores.table(races)
+        else:
+            result = measure(args)
+            data, text = asdict(result), str(result)
+    print(json.dumps({"version": VERSION} | data) if args.json else text)
+
+
+if __name__ == "__main__":
+    main()

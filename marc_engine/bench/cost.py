@@ -1,0 +1,135 @@
+"""The least that a trace can cost: its arithmetic and its memory traffic, at the machine's best rates."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from os.path import commonprefix
+from typing import TYPE_CHECKING
+
+from marc_engine.bench.machine import Rates
+from marc_engine.bench.workload import Call
+
+if TYPE_CHECKING:
+    from marc_engine.llm.config import ModelConfig
+    from marc_engine.llm.engine import Engine
+
+
+def products(config: "ModelConfig") -> dict[str, tuple[int, int]]:
+    """The (outputs, inputs) of a layer's matrices, and of the output head."""
+    heads = config.heads
+    return {
+        "qkv": ((heads.query + 2 * heads.kv) * heads.size, config.width),
+        "output": (config.width, heads.query * heads.size),
+        "gate_up": (2 * config.mlp_width, config.width),
+        "down": (config.width, config.mlp_width),
+        "head": (config.vocabulary, config.width),
+    }
+
+
+@dataclass(frozen=True)
+class Prices:
+    """What one of each unit of `Work` costs on a model."""
+
+    row_flops: int
+    pick_flops: int
+    attended_flops: int
+    step_bytes: int
+    kv_bytes: int
+
+    @classmethod
+    def of(cls, engine: "Engine") -> "Prices":
+        config, info = engine.config, engine.info
+        sizes = {name: outputs * inputs for name, (outputs, inputs) in products(config).items()}
+        head = sizes.pop("head")
+        body = config.layers * sum(sizes.values())
+        return cls(
+            row_flops=2 * body,
+            pick_flops=2 * head,
+            attended_flops=4 * config.layers * config.heads.query * config.heads.size,
+            step_bytes=(body + head) * info.weight_bytes // config.parameters,
+            kv_bytes=info.kv_bytes // info.kv_tokens,
+        )
+
+    def flops(self, rows: int, picks: int, attended_tokens: int) -> int:
+        return rows * self.row_flops + picks * self.pick_flops + attended_tokens * self.attended_flops
+
+    def bytes(self, steps: int, kv_reads: int) -> int:
+        return steps * self.step_bytes + kv_reads * self.kv_bytes
+
+
+@dataclass(frozen=True)
+class Work:
+    """What an engine with perfect sharing and a batch of any size would do."""
+
+    rows: int
+    """Distinct prompt tokens, and sampled tokens that are fed back."""
+    picks: int
+    attended_tokens: int
+    steps: int
+    """The longest chain of tokens that wait for each other. Each step reads all the weights."""
+    kv_reads: int
+    """Cached tokens that decoding reads, with a shared token read once a step."""
+
+    @classmethod
+    def of(cls, calls: Sequence[Call]) -> "Work":
+        rows = attended = reads = 0
+        for start, end, under in prompt_nodes(calls):
+            rows += end - start
+            attended += sum(range(start + 1, end + 1))
+            reads += (end - start) * _longest_chain(calls, under, less=1)
+        for call in calls:
+            fed = call.max_tokens - 1
+            rows += fed
+            attended += fed * len(call.prompt) + sum(range(fed + 1))
+            reads += sum(range(fed))
+        picks = sum(call.max_tokens for call in calls)
+        return cls(rows, picks, attended, _longest_chain(calls, range(len(calls)), less=0), reads)
+
+
+def prompt_nodes(calls: Sequence[Call]) -> Iterator[tuple[int, int, list[int]]]:
+    """Each node of the prompts' tree: its start and end positions, and the calls under it."""
+    stack = [(0, list(range(len(calls))))]
+    while stack:
+        start, indices = stack.pop()
+        branches = defaultdict(list)
+        for index in indices:
+            if len(calls[index].prompt) > start:
+                branches[calls[index].prompt[start]].append(index)
+        for under in branches.values():
+            end = len(commonprefix([calls[index].prompt for index in under]))  # noqa: RUF071
+            yield start, end, under
+            stack.append((end, under))
+
+
+def _longest_chain(calls: Sequence[Call], among: Sequence[int], less: int) -> int:
+    """Output tokens, `less` for each call, on the longest line of parents. A parent precedes its children."""
+    lengths: dict[int | None, int] = {}
+    for index in among:
+        lengths[index] = lengths.get(calls[index].parent, 0) + calls[index].max_tokens - less
+    return max(lengths.values())
+
+
+@dataclass(frozen=True)
+class Limit:
+    """Arithmetic and traffic can overlap, so the limit is the longer of their two times."""
+
+    work: Work
+    prices: Prices
+    rates: Rates
+
+    @property
+    def flops(self) -> int:
+        return self.prices.flops(self.work.rows, self.work.picks, self.work.attended_tokens)
+
+    @property
+    def bytes(self) -> int:
+        return self.prices.bytes(self.work.steps, self.work.kv_reads)
+
+    @property
+    def seconds(self) -> float:
+        return max(self.flops / self.rates.flops, self.bytes / self.rates.bytes)
+
+    def __str__(self) -> str:
+        arithmetic = f"{self.flops / 1e12:.3g} TFLOP ÷ {self.rates.flops / 1e9:,.0f} GFLOP/s"
+        traffic = f"{self.bytes / 1e9:,.1f} GB ÷ {self.rates.bytes / 1e9:,.1f} GB/s"
+        return f"{f'max({arithmetic}, {traffic})' if self.bytes else arithmetic} = {self.seconds:.2f} s"

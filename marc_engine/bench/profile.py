@@ -1,0 +1,151 @@
+"""Where a lap's time went: by kernel, by stage of the panel and over time."""
+
+import json
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from marc_engine.bench import timeline
+from marc_engine.bench.cost import Prices
+from marc_engine.bench.laps import Lap
+from marc_engine.bench.machine import Rates
+from marc_engine.bench.tables import markdown
+from marc_engine.bench.workload import Call
+from marc_engine.errors import InputError
+from marc_engine.llm.engine import Engine
+
+NVML_INTERVAL = 0.1
+SHOWN_KERNELS = 15
+
+
+@dataclass(frozen=True)
+class Idle:
+    """The gaps between the spans in which the device worked."""
+
+    gaps: int
+    seconds: float
+    median_seconds: float | None
+    longest_seconds: float | None
+
+    @classmethod
+    def between(cls, spans: Iterable[tuple[float, float]]) -> "Idle":
+        starts, ends = np.array(sorted(spans)).T
+        gaps = starts[1:] - np.maximum.accumulate(ends)[:-1]
+        gaps = gaps[gaps > 0]
+        if not len(gaps):
+            return cls(0, 0.0, None, None)
+        return cls(len(gaps), float(gaps.sum()), float(np.median(gaps)), float(gaps.max()))
+
+
+@dataclass(frozen=True)
+class Profile:
+    folder: str
+    seconds: float
+    busy_share: float
+    idle: Idle
+    kernel_seconds: dict[str, float]
+    stage_seconds: dict[str, float]
+    host_seconds: dict[str, float]
+
+    def __str__(self) -> str:
+        def table(title: str, times: Mapping[str, float]) -> str:
+            longest = sorted(times.items(), key=lambda item: -item[1])[:SHOWN_KERNELS]
+            rows = ([name[:60], f"{spent:.3f}", f"{spent / self.seconds:.1%}"] for name, spent in longest)
+            return markdown([title, "Seconds", "Share"], rows)
+
+        idle = f"Busy {self.busy_share:.1%}; idle {self.idle.seconds:.3f} s in {self.idle.gaps:,} gaps"
+        if self.idle.longest_seconds is not None:
+            idle += f", the longest {self.idle.longest_seconds * 1e3:.1f} ms"
+        tables = {"Kernel": self.kernel_seconds, "Stage": self.stage_seconds, "Host": self.host_seconds}
+        parts = [table(title, times) for title, times in tables.items() if times]
+        return "\n\n".join([*parts, f"{idle}. The figure and the trace are in {self.folder}."])
+
+
+class Profiler:
+    """A CPU's kernels time themselves. A GPU's are timed by torch's profiler, and its use is NVML's."""
+
+    def __init__(self, engine: Engine, folder: Path) -> None:
+        self._engine, self._folder = engine, folder
+        self._on_gpu = engine.kernels.device.type == "cuda"
+        self._kernel_seconds: Counter[str] = Counter()
+        self._kernel_spans: list[tuple[float, float]] = []
+        self._utilisation: list[tuple[float, float]] = []
+        if self._on_gpu and not find_spec("pynvml"):
+            raise InputError("a GPU's profile needs NVML: pip install nvidia-ml-py")
+
+    def run(self, calls: Sequence[Call]) -> Lap:
+        with self._watch_gpu() if self._on_gpu else self._watch_cpu():
+            return Lap.run(self._engine, calls)
+
+    @contextmanager
+    def _watch_cpu(self) -> Iterator[None]:
+        timings: Any = getattr(self._engine.kernels, "timings", dict)  # Triton's interpreter has none
+        self._kernel_seconds.subtract(timings())
+        yield
+        self._kernel_seconds.update(timings())
+
+    @contextmanager
+    def _watch_gpu(self) -> Iterator[None]:
+        done, path = threading.Event(), self._folder / "kernels.json"
+
+        def sample() -> None:
+            while not done.wait(NVML_INTERVAL):
+                percent = torch.cuda.utilization(self._engine.kernels.device)
+                self._utilisation.append((time.perf_counter(), percent / 100))
+
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+            threading.Thread(target=sample, daemon=True).start()
+            try:
+                yield
+            finally:
+                done.set()
+        profiler.export_chrome_trace(str(path))
+        for event in json.loads(path.read_bytes())["traceEvents"]:
+            if event.get("cat") in ("kernel", "gpu_memcpy", "gpu_memset"):
+                self._kernel_seconds.update({event["name"]: event["dur"] / 1e6})
+                self._kernel_spans.append((event["ts"] / 1e6, (event["ts"] + event["dur"]) / 1e6))
+
+    def write(self, lap: Lap, prices: Prices, rates: Rates) -> Profile:
+        """Saves the figure and the trace, and returns the totals."""
+        timeline.draw(lap, prices, rates, self._utilisation).savefig(self._folder / "utilisation.png")
+        (self._folder / "trace.json").write_text(json.dumps({"traceEvents": timeline.events(lap)}))
+        spans = self._kernel_spans or [(step.launched, step.finished) for step in lap.steps]
+        idle = Idle.between(spans)
+        busy = max(end for _, end in spans) - min(spans)[0] - idle.seconds
+        return Profile(
+            folder=str(self._folder),
+            seconds=lap.played.seconds,
+            busy_share=busy / lap.played.seconds,
+            idle=idle,
+            kernel_seconds=dict(self._kernel_seconds.most_common()),
+            stage_seconds=stage_seconds(lap),
+            host_seconds={
+                "scheduling": sum(step.launched - step.started for step in lap.steps),
+                "taking tokens": sum(step.collected - step.finished for step in lap.steps),
+            },
+        )
+
+
+def stage_seconds(lap: Lap) -> dict[str, float]:
+    """Each moment is divided evenly among the calls that are under way."""
+    starts, ends = lap.played.starts, lap.played.ends
+    changes = [(at, 1, call.stage) for at, call in zip(starts, lap.calls, strict=True)]
+    changes += [(at, -1, call.stage) for at, call in zip(ends, lap.calls, strict=True)]
+    seconds = dict.fromkeys((call.stage for call in lap.calls), 0.0)
+    under_way: Counter[str] = Counter()
+    previous = min(starts)
+    for at, change, stage in sorted(changes):
+        for name, count in (+under_way).items():
+            seconds[name] += (at - previous) * count / under_way.total()
+        under_way[stage] += change
+        previous = at
+    return seconds

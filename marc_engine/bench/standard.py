@@ -1,0 +1,120 @@
+"""The standard benchmark: the workload in bulk, and one question alone."""
+
+import gc
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from marc_engine.bench import baselines, machine
+from marc_engine.bench.cost import Prices
+from marc_engine.bench.laps import Figures, Lap
+from marc_engine.bench.profile import Profile, Profiler
+from marc_engine.bench.subject import Subject
+from marc_engine.bench.tables import markdown
+from marc_engine.bench.workload import Size, panel_trace, warm_up_trace
+from marc_engine.llm.device import resolve
+from marc_engine.llm.engine import EngineInfo
+from marc_engine.llm.source import locate
+
+BASELINE_BATCH = 64
+
+
+@dataclass(frozen=True)
+class Baseline:
+    name: str
+    questions: int
+    seconds_per_question: float
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    machine: str
+    engine: EngineInfo
+    without: tuple[str, ...]
+    shorten: int
+    load_seconds: float
+    peak_memory: int
+    rates: machine.Rates
+    bulk: Figures
+    alone: Figures | None
+    profile: Profile | None
+    baselines: tuple[Baseline, ...] = ()
+
+    def __str__(self) -> str:
+        info = self.engine
+        laps = {f"{self.bulk.questions} in bulk": self.bulk} | (
+            {"One alone": self.alone} if self.alone else {}
+        )
+        columns = [figures.cells(self.rates) for figures in laps.values()]
+        notes = [
+            f"{info.model} in {info.quantize or info.dtype} ({info.kernels}), on {self.machine}.",
+            f"Without {', '.join(self.without)}. Output lengths divided by {self.shorten}.",
+            f"Loaded and warm in {self.load_seconds:.1f} s. Peak memory {self.peak_memory / 1e9:.2f} GB, for "
+            f"{info.weight_bytes / 1e9:.2f} GB of weights and a KV pool of {info.kv_bytes / 1e9:.2f} GB.",
+        ]
+        parts = [
+            "\n".join(notes),
+            markdown(["", *laps], ([name, *(column[name] for column in columns)] for name in columns[0])),
+            "\n".join(f"{name}: the limit is {figures.limit_arithmetic}" for name, figures in laps.items()),
+        ]
+        if self.baselines:
+            rows = ([b.name, str(b.questions), f"{b.seconds_per_question:.2f}"] for b in self.baselines)
+            parts.append(markdown(["transformers", "Questions", "Seconds a question"], rows))
+        return "\n\n".join([*parts, str(self.profile)] if self.profile else parts)
+
+
+def benchmark(
+    subject: Subject,
+    size: Size,
+    *,
+    alone: bool = True,
+    profile: Path | None = None,
+    against: Sequence[str] = (),
+) -> Benchmark:
+    """`against` names transformers baselines, `loop` or `batched`. They run once our engine is gone."""
+    if profile:
+        profile.mkdir(parents=True, exist_ok=True)
+    result = _ours(subject.lacking("speculation"), size, alone, profile)
+    return replace(result, baselines=_baselines(subject, result, against)) if against else result
+
+
+def _ours(subject: Subject, size: Size, alone: bool, folder: Path | None) -> Benchmark:
+    questions, shorten = size.on(*resolve(subject.device, subject.dtype))
+    start = time.perf_counter()
+    engine = subject.warmed_up(questions)
+    load_seconds = time.perf_counter() - start
+    calls = panel_trace(questions, shorten=shorten)
+    profiler = Profiler(engine, folder) if folder else None
+    bulk = profiler.run(calls) if profiler else Lap.run(engine, calls)
+    single = Lap.run(engine, panel_trace(1, shorten=shorten, seed=1)) if alone else None
+    peak_memory = machine.peak_memory(engine)  # before the rates are measured, on a large array
+    prices, rates = Prices.of(engine), machine.measure_rates(engine)
+    return Benchmark(
+        machine=machine.describe(engine),
+        engine=engine.info,
+        without=subject.without,
+        shorten=shorten,
+        load_seconds=load_seconds,
+        peak_memory=peak_memory,
+        rates=rates,
+        bulk=Figures.of(bulk, prices, rates),
+        alone=Figures.of(single, prices, rates) if single else None,
+        profile=profiler.write(bulk, prices, rates) if profiler else None,
+    )
+
+
+def _baselines(subject: Subject, ours: Benchmark, names: Sequence[str]) -> tuple[Baseline, ...]:
+    gc.collect()
+    folder, info = str(locate(subject.model).folder), ours.engine
+    model = baselines.load(folder, info.device, info.dtype, subject.threads, subject.random_weights)
+
+    def timed(name: str) -> Baseline:
+        batch = 1 if name == "loop" else BASELINE_BATCH
+        questions = 1 if name == "loop" else min(ours.bulk.questions, BASELINE_BATCH // 4)
+        calls = panel_trace(questions, shorten=ours.shorten)
+        baselines.padded(model, warm_up_trace()[:2], batch)
+        seconds = machine.best_seconds(lambda: baselines.padded(model, calls, batch), repeats=1)
+        return Baseline(name, questions, seconds / questions)
+
+    return tuple(map(timed, names))

@@ -1,0 +1,50 @@
+"""The engine under test."""
+
+import gc
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from marc_engine.bench.workload import panel_trace, play, warm_up_trace
+
+if TYPE_CHECKING:
+    from marc_engine.llm.engine import Engine
+
+SMALL, MEDIUM, LARGE = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B"))
+QWEN_7B_SHAPES = str(Path(__file__).with_name("qwen2.5-7b"))
+"""A folder with nothing but Qwen2.5-7B-Instruct's dimensions, for random weights."""
+REHEARSAL_SEED = 2**32
+
+
+@dataclass(frozen=True)
+class Subject:
+    """`Engine`'s arguments."""
+
+    model: str
+    device: str = "auto"
+    dtype: str = "auto"
+    quantize: str | None = None
+    kernels: str | None = None
+    threads: int | None = None
+    kv_tokens: int | None = None
+    max_sequences: int | None = None
+    max_step_tokens: int | None = None
+    random_weights: bool = False
+    without: tuple[str, ...] = ()
+
+    def lacking(self, optimisation: str) -> "Subject":
+        return replace(self, without=(*self.without, optimisation))
+
+    def load(self) -> "Engine":
+        from marc_engine.llm.engine import Engine
+
+        gc.collect()  # an earlier engine's pool must be free before this one's is sized
+        return Engine(**vars(self))
+
+    def warmed_up(self, questions: int = 1) -> "Engine":
+        """A GPU compiles kernels and captures graphs at first use, so it rehearses a batch of this size."""
+        engine = self.load()
+        play(engine, warm_up_trace())
+        if engine.info.device != "cpu":
+            play(engine, panel_trace(questions, shorten=8, seed=REHEARSAL_SEED))
+        return engine

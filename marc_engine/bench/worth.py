@@ -1,0 +1,42 @@
+"""What each optimisation is worth: the workload's time with that one switched off."""
+
+from dataclasses import dataclass
+
+from marc_engine.bench.subject import Subject
+from marc_engine.bench.tables import markdown
+from marc_engine.bench.workload import Size, panel_trace, play
+from marc_engine.llm.device import resolve
+from marc_engine.llm.engine import OPTIMISATIONS
+
+
+@dataclass(frozen=True)
+class Worth:
+    model: str
+    dtype: str
+    questions: int
+    shorten: int
+    seconds: float
+    seconds_without: dict[str, float]
+
+    def __str__(self) -> str:
+        times = {"nothing": self.seconds} | self.seconds_without
+        rows = ([name, f"{s / self.questions:.3f}", f"{s / self.seconds:.2f}"] for name, s in times.items())
+        table = markdown(["Switched off", "Seconds a question", "Times as long"], rows)
+        lengths = f"output lengths divided by {self.shorten}"
+        return f"{self.model} in {self.dtype}, {self.questions} questions, {lengths}.\n\n{table}"
+
+
+def worth(subject: Subject, size: Size) -> Worth:
+    """Speculation stays off, since random prompts give it nothing true to copy."""
+    subject = subject.lacking("speculation")
+    device, dtype = resolve(subject.device, subject.dtype)
+    questions, shorten = size.on(device, dtype)
+    calls = panel_trace(questions, shorten=shorten)
+    skipped = {*subject.without, *(["overlap"] if device == "cpu" else [])}
+
+    def seconds(variant: Subject) -> float:
+        return play(variant.warmed_up(questions), calls).seconds
+
+    baseline = seconds(subject)
+    without = {name: seconds(subject.lacking(name)) for name in OPTIMISATIONS if name not in skipped}
+    return Worth(subject.model, dtype, questions, shorten, baseline, without)
