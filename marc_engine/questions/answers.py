@@ -8,7 +8,7 @@ from end to end, and its unambiguous cells decide how the others are read.
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, Literal
 
@@ -19,11 +19,19 @@ from marc_engine.questions.question import LETTERS
 from marc_engine.questions.records import column_name
 
 _Kind = Literal["letter", "number", "none", "several", "text"]
-_NONE = {"-1", "-", "?", "na", "n/a", "nan", "none", "null"}
-_LETTER = re.compile(r"(?:(?:the )?(?:correct )?(?:answer|ans)(?: is)?\b[:. ]*)?[(\[]?([a-z])[)\]:]?")
+Reading = tuple[str, _Kind, int, tuple[int, ...]]
+"""A cell, its kind and value as a code, and the options that it names as text."""
+Meaning = tuple[set[int | None], str]
+"""Every option that a cell can mean, None for no answer, and the complaint if that is not exactly one."""
+
+_BASES = ("0", "1")
+_NONE = {"-1", "-", "?", "na", "n/a", "#n/a", "<na>", "nan", "none", "null", "[]"}
+_LETTER = re.compile(
+    r"(?:(?:the )?(?:correct )?(?:answer|ans)(?: is)?\b[:. ]*)?[(\[]?['\"]?([a-z])['\"]?[)\]:]?"
+)
 _NUMBER = re.compile(r"[(\[]?(-?\d{1,9})[)\]]?")
 _BETWEEN = re.compile(r"\band\b|\bor\b|[\s,;/|&+()\[\]'\"\u3001]+")
-_CODE_COLUMN = re.compile(r"cop|gold|.*_(idx|index|letter)")
+_CODE_COLUMN = re.compile(r"cop|.*_(idx|index|letter)")
 
 
 def _fold(text: str) -> str:
@@ -51,135 +59,164 @@ def _code(cell: str) -> tuple[_Kind, int]:
     return "text", 0
 
 
-def _with_text(cell: str, options: Options) -> set[int]:
+@lru_cache(1024)
+def _as_label(cell: str) -> str:
+    """Spelled as a column's name or a mapping's key is, if nothing but brackets is lost by that."""
+    return column_name(cell) if re.fullmatch(r"[(\[]?\w[\w ]*[.)\]]?", cell) else ""
+
+
+def _with_text(cell: str, options: Options) -> tuple[int, ...]:
     """The options that read as `cell` does: exactly, or else but for case, spacing and a full stop."""
     for texts in (options.texts, options.bare):
         if cell in texts:
-            return {texts.index(cell)}
-    if len(cell) < 3 and min(map(len, options.bare or options.texts), default=0) > 5:
-        return set()  # The usual case, a code among long options, needs no folding.
+            return tuple([at for at, text in enumerate(texts) if text == cell])
+    if len(cell) < 3 and min(map(len, options.bare or options.texts)) > 4:
+        return ()  # The usual case, a code among long options, needs no folding.
     folded = _fold(cell)
     for texts in (options.texts, options.bare):
-        if found := {at for at, text in enumerate(texts) if _fold(text) == folded}:
-            return found
+        if found := [at for at, text in enumerate(texts) if _fold(text) == folded]:
+            return tuple(found)
     if (label := LABEL.match(cell)) and label[2].isalpha():  # "B. Heparin", where both parts must agree.
         at, texts = LETTERS.index(label[2].upper()), options.bare or options.texts
         if at < len(texts) and _fold(texts[at]) == _fold(cell[label.end() :]):
-            return {at}
-    return set()
+            return (at,)
+    return ()
 
 
 class AnswerColumn:
-    """One column of answers. `observe` every row, `settle`, then `read` every row."""
+    """One column of answers. `observe` every row, `settle`, then `read` what was observed."""
 
     def __init__(self, name: str, label_base: int | None) -> None:
         self.name = name
         self._base = label_base
         self._told = label_base is not None
         self._holds_codes = bool(_CODE_COLUMN.fullmatch(name))
-        self._seen: Counter[_Kind] = Counter()  # Of the cells that have one reading only.
+        self._holds_texts = name.endswith("_text")
+        self._seen: Counter[str] = Counter()  # The kinds of the cells that have one reading only.
+        self._numbers: Counter[int] = Counter()
         self._proof: dict[int, str] = {}  # For each base, a row that shows it.
-        self._widest = 0
-        self._last_options: list[tuple[int, int]] = []  # (number, line) where it equals the count of options.
+        self._widths: Counter[int] = Counter()
+        self._last_options: dict[int, int] = {}  # By count of options, a line whose answer is that count.
 
-    def _readings(self, value: Any, options: Options) -> tuple[str, _Kind, int, set[int]]:
-        """The cell, its kind and value as a code, and the options that it names as text."""
+    def observe(self, line: int, value: Any, options: Options) -> Reading:
+        cell, kind, code, named = reading = self._reading(value, options)
+        count = len(options.texts)
+        self._widths[count] += 1
+        if not cell or bool(named) != (kind == "text"):
+            return reading
+        if kind == "number" and not 0 <= code <= count:
+            self._seen["quantity"] += 1
+            return reading
+        self._seen[kind] += 1
+        if kind == "number":
+            self._numbers[code] += 1
+            if code == 0 and 0 not in self._proof:
+                self._proof[0] = f"line {line} has the answer 0"
+            if code == count:
+                self._last_options.setdefault(count, line)
+            if options.labels and options.labels[0] in _BASES:
+                first = int(options.labels[0])
+                self._proof.setdefault(first, f"line {line} numbers its options from {first}")
+        return reading
+
+    def _reading(self, value: Any, options: Options) -> Reading:
         if isinstance(value, list):
             if len(value) > 1:
-                raise InputError(f"several right answers ({value!s:.60}); a question must have one")
+                raise _several(f"{value!s:.60}")
             value = value[0] if value else None
         cell = as_text(value)
         if not cell:
-            return cell, "none", 0, set()
+            return cell, "none", 0, ()
         kind, code = _code(cell) if len(cell) < 80 else ("text", 0)
-        if options.labels and (label := column_name(cell)) in options.labels and not _numbered(options):
-            kind, code = "letter", options.labels.index(label)
+        labels = options.labels
+        if labels and labels[0] not in _BASES and len(cell) < 80:
+            if (label := _as_label(cell)) and label in labels:
+                kind, code = "letter", labels.index(label)
+            elif kind == "letter" and len(labels[0]) == 1 and not labels[0].isascii():
+                kind = "text"  # A Latin B may stand for the Cyrillic letter like it, which comes third.
         if kind != "text" and self._holds_codes:
-            return cell, kind, code, set()
+            return cell, kind, code, ()
         named = _with_text(cell, options)
         in_range = 0 <= code < len(options.texts) + (kind == "number")
-        if self.name.endswith("_text") or (not in_range and (named or kind == "several")):
+        if (self._holds_texts and kind != "none") or (not in_range and (named or kind == "several")):
             kind = "text"
         return cell, kind, code, named
 
-    def observe(self, line: int, value: Any, options: Options) -> None:
-        try:
-            cell, kind, code, named = self._readings(value, options)
-        except InputError:
-            return  # It is reported when the row is read.
-        count = len(options.texts)
-        self._widest = max(self._widest, count)
-        if not cell or bool(named) != (kind == "text"):
-            return
-        self._seen[kind] += 1
-        if kind != "number":
-            return
-        if code == 0 and 0 not in self._proof:
-            self._proof[0] = f"line {line} has the answer 0"
-        if code == count and len(self._last_options) < 2:
-            self._last_options.append((code, line))
-        if options.labels and _numbered(options):
-            first = int(options.labels[0])
-            self._proof.setdefault(first, f"line {line} numbers its options from {first}")
-
     def settle(self, *, alone: bool) -> None:
         """Decide from where the numbers count. `alone`: no other column gives the answers."""
-        # One short question that is answered by its count may have lost an option; it proves nothing.
-        for number, line in self._last_options:
-            if number == self._widest or len(self._last_options) > 1:
-                self._proof.setdefault(1, f"line {line} has the answer {number} for {number} options")
+        # A question shorter than most proves nothing: it may have lost an option, as "None" is in pandas.
+        usual = max(self._widths, key=lambda width: (self._widths[width], width), default=0)
+        for count, line in self._last_options.items():
+            if count >= usual:
+                self._proof.setdefault(1, f"line {line} has the answer {count} for {count} options")
+        seen = self._seen
         if self._base is not None:
-            if self._proof.keys() == {1 - self._base}:
+            # A rare slip costs its own row. More than that are two files joined, each with its own base.
+            against = self._numbers[0 if self._base else usual]
+            if self._proof.keys() == {1 - self._base} or (
+                len(self._proof) == 2 and 50 * against > seen["number"]
+            ):
                 raise InputError(f"--label-base is {self._base}, but {self._proof[1 - self._base]}")
-        elif self._seen["number"] <= self._seen["text"]:
-            return  # A stray number among texts may be a text with its unit left out.
+        elif seen["number"] <= seen["text"] + seen["quantity"]:
+            return  # A small number among texts or large numbers may be a text with its unit left out.
+        elif self.name == "correct" and self._numbers.keys() <= {0, 1}:
+            raise InputError(
+                "'correct' holds only 0 and 1, as marks do; if they name options, give --label-base"
+            )
         elif len(self._proof) == 2:
-            raise InputError(f"{self.name!r} counts from both 0 and 1: {self._proof[0]}, and {self._proof[1]}")
+            raise InputError(
+                f"{self.name!r} counts from both 0 and 1: {self._proof[0]}, and {self._proof[1]}"
+            )
         elif self._proof:
             (self._base,) = self._proof
-        elif alone and self._seen["number"] > self._seen["letter"]:
-            raise InputError(f"the numbers in {self.name!r} could count from 0 or 1; say which with --label-base")
+        elif alone and seen["number"] > seen["letter"]:
+            raise InputError(
+                f"the numbers in {self.name!r} could count from 0 or 1; say which with --label-base"
+            )
 
-    def read(self, value: Any, options: Options) -> tuple[set[int | None], str]:
-        """Every option that the cell can mean, None for no answer, and the complaint if that is not one."""
-        cell, kind, code, named = self._readings(value, options)
-        seen = self._seen
+    def read(self, reading: Reading, count: int) -> Meaning:
+        cell, kind, code, named = reading
         if named and kind != "text":
-            # "None" or "AB" is an option's text, unless the column is one of codes.
-            single = kind in ("letter", "number")
+            # "None", "2" or "AB" is an option's text, unless the column is one of codes.
+            seen, single = self._seen, kind in ("letter", "number")
             codes = seen["letter"] + seen["number"] + seen[kind] + (kind == "number" and self._told)
-            if not codes and (seen["text"] or not single):
+            if not codes and (seen["text"] or not (single or cell == "-1")):
                 kind = "text"
-            elif codes and not seen["text"] and single:
-                named = set()
-            elif cell == "-1" and not seen["text"]:
-                named = set()
+            elif not seen["text"] and (cell == "-1" or (single and (codes or self.name == "gold"))):
+                named = ()
         if kind == "text":
             return {*named}, f"the answer {cell!r:.60} matches {'several options' if named else 'no option'}"
         if kind == "several":
-            raise InputError(f"several right answers ({cell}); a question must have one")
-        if kind == "number" and self._base is None:
-            return {code, code - 1, *named}, f"the answer {cell} could count from 0 or 1; give --label-base"
-        at = None if kind == "none" else code - (self._base or 0) * (kind == "number")
-        if at is not None and not 0 <= at < len(options.texts):
-            raise InputError(f"the answer {cell} names none of the {len(options.texts)} options")
+            raise _several(cell)
+        base = self._base if kind == "number" else 0
+        if kind != "none" and not 0 <= code - (base or 0) < count + (base is None):
+            raise InputError(f"the answer {cell} names none of the {count} options")
+        if base is None:  # With None among them, only another column can settle it.
+            either = {at for at in (code, code - 1) if 0 <= at < count}
+            return {None, *either, *named}, f"the answer {cell} could count from 0 or 1; give --label-base"
+        at = None if kind == "none" else code - base
         return {at, *named}, f"the answer {cell} could be a label or an option's text" if named else ""
 
 
-def _numbered(options: Options) -> bool:
-    return options.labels[0] in ("0", "1")
+def _several(cell: str) -> InputError:
+    return InputError(f"several right answers ({cell}); a question must have one")
 
 
-def gold_letter(readings: Sequence[tuple[set[int | None], str]]) -> str | None:
+def gold_letter(meanings: Mapping[str, Meaning], options: tuple[str, ...]) -> str | None:
     """The one option on which a row's answer columns agree. Empty cells, and prose beside a code, abstain."""
-    naming = [possible for possible, _ in readings if possible and possible != {None}]
+    if len(meanings) == 1:  # The usual case, by a shorter way.
+        ((possible, _),) = meanings.values()
+        if len(possible) == 1:
+            (at,) = possible
+            return None if at is None else LETTERS[at]
+    naming = [possible for possible, _ in meanings.values() if possible and possible != {None}]
     agreed = set.intersection(*naming) if naming else set()
-    if len(agreed) == 1:
-        (at,) = agreed
-        return None if at is None else LETTERS[at]
-    if naming and not agreed:
-        raise InputError("the answer columns name different options")
-    for possible, complaint in readings:
+    places = [at for at in agreed if at is not None]
+    if len(places) == len(agreed) and len({options[at] for at in places}) == 1:  # Equal options count as one.
+        return LETTERS[min(places)]
+    if naming and not places:
+        raise InputError(f"{' and '.join(meanings)} name different options; choose with --column answer=NAME")
+    for possible, complaint in meanings.values():
         if len(possible) != 1:
             raise InputError(complaint)
     return None

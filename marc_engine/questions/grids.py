@@ -51,13 +51,16 @@ def _records(rows: Iterable[_Row], header: _Header, wanted: frozenset[str], *, c
     if not header.matches:
         raise InputError(f"no header row names the columns needed; the first row is {header.cells!s:.200}")
     names = column_names(header.cells, wanted)
+    heading = {*header.cells}
     named = max(index for index, name in enumerate(names, 1) if name)
     widest = max(len(names), header.usual_width)
     for line, cells in rows:
-        if line <= header.line or cells == header.cells:
+        if line <= header.line:
             continue
         if isinstance(cells, str):
             yield line, cells
+        elif cells[-1] in heading and {*map(column_name, cells)} == {*names}:
+            names = column_names(cells, wanted)  # Files joined end to end, perhaps in another column order.
         elif counted and (not named <= len(cells) <= widest or any(cells[len(names) :])):
             yield line, f"{len(cells)} cells where the table has {named} columns"
         else:
@@ -116,7 +119,9 @@ def _csv_rows(file: IO[str], separator: str) -> Iterator[_Row]:
         taken.clear()
 
 
-def excel_records(file: IO[bytes], sheet: str, wanted: frozenset[str], headerless: Headerless | None) -> _Records:
+def excel_records(
+    file: IO[bytes], sheet: str, wanted: frozenset[str], headerless: Headerless | None
+) -> _Records:
     """The rows of `sheet`, or of the one visible sheet that has the header."""
     import openpyxl
 
@@ -125,7 +130,9 @@ def excel_records(file: IO[bytes], sheet: str, wanted: frozenset[str], headerles
     with warnings.catch_warnings(action="ignore"):  # About styles and extensions, which are not used.
         book = openpyxl.load_workbook(file, read_only=True, data_only=True)
     with closing(book):
-        titles = [sheet] if sheet else [each.title for each in book.worksheets if each.sheet_state == "visible"]
+        titles = (
+            [sheet] if sheet else [each.title for each in book.worksheets if each.sheet_state == "visible"]
+        )
         headers = {title: _find_header(_sheet_rows(book[title]), wanted, headerless) for title in titles}
         title = _only_sheet(headers)
         yield from _records(_sheet_rows(book[title]), headers[title], wanted, counted=False)
@@ -147,7 +154,7 @@ def _sheet_rows(sheet: Any) -> Iterator[_Row]:
 
 
 def _shown(cell: Any) -> Any:
-    """A number as it was typed: Excel stores 25% as 0.25, 1.50 as 1.5 and 007 as 7. No digit is rounded away."""
+    """A number as typed, and never rounded: Excel stores 25% as 0.25, 1.50 as 1.5 and 007 as 7."""
     value = cell.value
     if type(value) not in (int, float):
         return "" if value is None else value

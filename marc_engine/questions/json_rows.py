@@ -3,21 +3,35 @@
 import io
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
 from marc_engine.errors import InputError
 from marc_engine.questions.records import MAX_ROW, column_name, column_names, too_long
 
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A key with two values gets an error in their place, for whoever uses that key to raise."""
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        fields |= {
+            key: InputError(f"{key!r:.60} is given twice") for key, value in pairs if value != fields[key]
+        }
+    return fields
+
+
 # Decimals stay as typed (1.50). NaN is how pandas writes a missing value.
-DECODER = json.JSONDecoder(parse_float=str, parse_constant=lambda _: None, strict=False)
+DECODER = json.JSONDecoder(
+    object_pairs_hook=_object, parse_float=str, parse_constant=lambda _: None, strict=False
+)
 _GAP = re.compile(r'(?:[\s,]+|//.*|```.*)*(?:("(?:[^"\\]|\\.){0,1000}")\s*:\s*)?')
-_NOT_A_ROW = "not a JSON object"
 
 
-def json_records(file: io.TextIOWrapper, wanted: frozenset[str]) -> Iterator[tuple[int, dict[str, Any] | str]]:
-    """JSON Lines, an array, or an object that holds the rows by id or in an array. The name does not decide."""
+def json_records(
+    file: io.TextIOWrapper, wanted: frozenset[str]
+) -> Iterator[tuple[int, dict[str, Any] | str]]:
+    """JSON Lines, an array, or an object that holds the rows by id or in an array, whatever its name."""
 
     def is_row(value: Any) -> bool:
         return isinstance(value, dict) and not wanted.isdisjoint(map(column_name, value))
@@ -30,11 +44,23 @@ def json_records(file: io.TextIOWrapper, wanted: frozenset[str]) -> Iterator[tup
     names_of = lru_cache(256)(lambda keys: column_names(keys, wanted))
     for line, value in _lines(file) if one_a_line else _document(file, is_row):
         if isinstance(value, dict):
-            yield line, dict(zip(names_of(tuple(value)), value.values(), strict=False))
+            names = names_of(tuple(value))
+            for cells in _rows_of(list(value.values())):
+                yield line, dict(zip(names, cells, strict=False))
         elif isinstance(value, json.JSONDecodeError):
             yield line, f"not valid JSON: {value.msg.removesuffix(' at')} at character {value.pos + 1}"
         else:
-            yield line, _NOT_A_ROW
+            yield line, "not a JSON object"
+
+
+def _rows_of(values: list[Any]) -> Iterable[Sequence[Any]]:
+    """An object is one row, unless each value is a whole column, as pandas and `datasets` write them."""
+    first = values[0] if len(values) > 1 else None
+    if type(first) is dict and all(type(each) is dict and each.keys() == first.keys() for each in values):
+        return ([column[key] for column in values] for key in first)
+    if type(first) is list and all(type(each) is list and len(each) == len(first) for each in values):
+        return zip(*values, strict=True)
+    return (values,)
 
 
 def _parse(text: str) -> Any:
@@ -53,7 +79,7 @@ def _lines(file: io.TextIOWrapper) -> Iterator[tuple[int, Any]]:
 
 
 def _document(file: io.TextIOWrapper, is_row: Callable[[Any], bool]) -> Iterator[tuple[int, Any]]:
-    """Step over the brackets around the rows, and decode each row from a window that slides along the file."""
+    """Step over the brackets around the rows, and decode each from a window that slides along the file."""
     text, at, line, ended = "", 0, 1, False
     inside: list[str] = []
     while True:
@@ -82,7 +108,9 @@ def _document(file: io.TextIOWrapper, is_row: Callable[[Any], bool]) -> Iterator
                 ran_out = not ended and (error.pos > len(text) - 10 or error.msg.startswith("Unterminated"))
                 if not ran_out:
                     line += text.count("\n", start, error.pos)
-                    raise InputError(f"line {line} is not valid JSON: {error.msg.removesuffix(' at')}") from None
+                    raise InputError(
+                        f"line {line} is not valid JSON: {error.msg.removesuffix(' at')}"
+                    ) from None
                 if in_array or bracket != "{" or len(inside) > 2:
                     raise too_long(line) from None
                 value = {}  # Too large for a row, so it may hold the rows.

@@ -13,27 +13,31 @@ from marc_engine.questions.records import column_name
 _NAMES = {
     "id": "id question_id qid realidx pubid uid uuid",
     "question": "question question_text questions_text stem qtext sent1 prompt query "
-    "pregunta pergunta frage domanda вопрос 问题 题目",
+    "pregunta pergunta frage domanda вопрос 问题 题目 問題 질문",
     "context": "context contexts passage vignette",
     "options": "options choices answer_choices answer_options option answers endings "
-    "opciones alternativas optionen opzioni варианты 选项",
+    "opciones alternativas optionen opzioni варианты 选项 選択肢",
     "answer": "answer answer_idx answer_index answer_letter answer_key answer_text cop correct_answer "
     "correct_answers correct_option correct_choice correct_index correct_letter right_answer final_decision "
-    "ra respuesta resposta antwort réponse risposta ответ 答案",
+    "correct_ans ra respuesta respuesta_correcta resposta resposta_correta gabarito antwort richtige_antwort "
+    "lösung réponse bonne_réponse risposta risposta_corretta ответ правильный_ответ 答案 正确答案 正解 정답",
     "subject": "subject subject_name category specialty topic meta_info",
 }
 NAMES = {role: names.split() for role, names in _NAMES.items()}
+# Beside one of these, `answer` is a model's.
+_GOLD = ("gold", "gold_answer", "gold_label", "gold_index", "ground_truth", "true_answer", "true_label")
 # These can mean other things, so they give the answer only where no plainer name does.
 _VAGUE_ANSWERS = ("correct", "label", "target", "key", "ans", "solution")
+_LIKE_AN_ANSWER = re.compile(r"(answer|correct|gold|right|true)_.*")
 
 # Options in columns of their own: a prefix and a letter or a number. The value is (prefix, position).
-_PREFIXES = ("op", "option", "opt", "choice", "ending", "answer", "opción", "opcion", "")
+_PREFIXES = ("op", "option", "opt", "choice", "ending", "answer", "opción", "opcion", "选项", "")
 OPTION_COLUMNS = {
     f"{prefix}{joint}{label}": (prefix, position)
     for prefix in _PREFIXES
     for joint in ("", "_")
     for position, label in [*enumerate(ascii_lowercase), *((number - 1, number) for number in range(28))]
-    if f"{prefix}{joint}{label}" not in _PREFIXES + ("answers", "options", "choices", "endings")
+    if f"{prefix}{joint}{label}" not in (*_PREFIXES, "answers", "options", "choices", "endings")
 }
 
 
@@ -47,6 +51,8 @@ class Layout:
     options: tuple[str, ...]
     answer: tuple[str, ...]
     subject: tuple[str, ...]
+    options_again: tuple[str, ...] = ()
+    """A column of all the options beside those that hold one each. They must agree."""
 
 
 def chosen_columns(columns: Mapping[str, str]) -> dict[str, tuple[str, ...]]:
@@ -56,27 +62,52 @@ def chosen_columns(columns: Mapping[str, str]) -> dict[str, tuple[str, ...]]:
         role = "answer" if typed == "gold" else typed
         if role not in NAMES:
             raise InputError(f"{typed!r} is not a column's role; the roles are {', '.join(NAMES)}")
-        chosen[role] = tuple(column_name(name) for name in names.split(",") if name.strip())
+        chosen[role] = tuple(filter(None, map(column_name, names.split(","))))
     return chosen
 
 
 def header_names(chosen: Mapping[str, tuple[str, ...]]) -> set[str]:
     """The names by which a header, or a row in JSON, is known."""
-    usual = {*NAMES["question"], *NAMES["options"], *NAMES["answer"], "gold", *_VAGUE_ANSWERS, *OPTION_COLUMNS}
+    usual = {
+        *NAMES["question"],
+        *NAMES["options"],
+        *NAMES["answer"],
+        *_GOLD,
+        *_VAGUE_ANSWERS,
+        *OPTION_COLUMNS,
+    }
     return {name for name in usual if not name.isdigit()}.union(*chosen.values())
 
 
 def find_layout(names: Sequence[str], chosen: Mapping[str, tuple[str, ...]]) -> Layout:
     free = set(names).difference(*chosen.values())
     found = {role: tuple(name for name in usual if name in free) for role, usual in NAMES.items()}
-    # Every answer column is read, so that they check each other. Beside `gold`, `answer` is a model's.
-    answers = ("gold",) if "gold" in free else found["answer"]
     roles = {role: columns[:1] for role, columns in found.items()}
-    roles["answer"] = answers or tuple(name for name in _VAGUE_ANSWERS if name in free)[:1]
-    roles["options"] = option_columns(sorted(free)) or roles["options"]
-    if "answers" in free and not roles["answer"] and roles["options"] != ("answers",):
-        roles["answer"] = ("answers",)
-    return Layout(**roles | dict(chosen))
+    if "options" not in chosen and (each := option_columns(sorted(free))):
+        roles["options_again"] = tuple(name for name in roles["options"] if name not in ("answers", "option"))
+        roles["options"] = each
+    roles |= chosen
+    if "answer" not in chosen:
+        roles["answer"] = _answer_columns(
+            free.difference(*(roles[role] for role in NAMES if role != "answer"))
+        )
+    return Layout(**roles)
+
+
+def _answer_columns(free: set[str]) -> tuple[str, ...]:
+    """Every column that gives the answer is read, so that they check each other."""
+
+    def present(*names: str) -> tuple[str, ...]:
+        return tuple(name for name in names if name in free)
+
+    plain = present(*NAMES["answer"])
+    if answers := present(*_GOLD) or (plain and plain + present("label", "target")):
+        return answers
+    if answers := present(*_VAGUE_ANSWERS, "answers"):
+        return answers[:1]
+    for name in sorted(filter(_LIKE_AN_ANSWER.fullmatch, free)):
+        raise InputError(f"does {name!r} hold the answers? Give --column answer={name}, or answer=- for none")
+    return ()
 
 
 def option_columns(names: Sequence[str]) -> tuple[str, ...]:
@@ -93,7 +124,9 @@ def option_columns(names: Sequence[str]) -> tuple[str, ...]:
     for prefix in _PREFIXES:
         family = families.get(prefix, {})
         if not prefix:  # A column `n` or `y` far from A, B, C, D is no option.
-            family = {at: name for at, name in family.items() if at < 5 or at - 1 in family or at - 2 in family}
+            family = {
+                at: name for at, name in family.items() if at < 5 or at - 1 in family or at - 2 in family
+            }
         if len(family) > 1:
             first = -1 if -1 in family or prefix == "ending" else 0
             return tuple(family.get(position, "?") for position in range(first, max(family) + 1))
@@ -110,6 +143,9 @@ def mmlu_header(rows: list[list[Any]]) -> list[str] | None:
     width = len(rows[0])
     lettered = [row for row in rows if len(row) == width and re.fullmatch("[A-Za-z]", row[-1])]
     if rows[0] not in lettered or 2 * len(lettered) < len(rows) or width > 28:
+        return None
+    # In any width but MMLU's, a column may be a subject or a note, unless the last option is some answer.
+    if width != 6 and ascii_lowercase[width - 3] not in (row[-1].lower() for row in lettered):
         return None
     # An id or a subject in front would turn the question into option A, and move every answer by one.
     lengths = [sum(len(row[at]) for row in lettered) for at in range(width)]

@@ -17,7 +17,10 @@ from marc_engine.questions.records import column_name
 LABEL = re.compile(
     r"([(\[\uff08]?)([A-Za-z]|\d\d?(?![.:]\d))([)\]:\uff09\uff1a\uff0e\u3001]|\.| -(?= ))\s*(?=\S)", re.ASCII
 )
-_QUOTED = re.compile(r"'(?:[^'\\]|\\.)*'" + r'|"(?:[^"\\]|\\.)*"')
+_QUOTED = re.compile(r"'(?:[^'\\]|\\.)*+'" + r'|"(?:[^"\\]|\\.)*+"')
+_MAX_LITERAL = 100_000  # Characters. Python's parser takes hundreds of bytes for each.
+_ANSWER_LINE = re.compile(r"\n[ \t]*(?:correct )?ans(?:wer)? ?:(.*)\Z", re.IGNORECASE | re.DOTALL)
+_NUMBERS = [str(number) for number in range(1, 28)]
 _LABEL_KEYS = ("label", "key", "letter", "aid", "id")
 _TEXT_KEYS = ("text", "value", "atext", "content", "option")
 
@@ -29,6 +32,8 @@ class Options(NamedTuple):
     """The same without their letters, if each starts with its own; otherwise empty."""
     labels: tuple[str, ...] = ()
     """What the file calls them, if not A, B, C."""
+    disorder: str = ""
+    """Their own letters, if those skip one or are out of order."""
 
 
 def as_text(value: Any) -> str:
@@ -38,6 +43,8 @@ def as_text(value: Any) -> str:
         return ""
     if isinstance(value, int | float) or type(value).__name__ == "Decimal":
         return str(value)
+    if isinstance(value, InputError):
+        raise value
     if hasattr(value, "isoformat"):
         raise InputError(f"a cell holds the date or time {value}: Excel does that to 1/2 unless it is text")
     raise InputError(f"text was expected, not {value!s:.60}")
@@ -51,13 +58,12 @@ def from_list(values: Sequence[Any], labels: tuple[str, ...] = ()) -> Options:
         return Options(texts, (), labels)
     marks = [mark for text in texts if (mark := LABEL.match(text))]
     found = [mark[2].upper() for mark in marks]
-    letters, numbers = list(LETTERS[: len(texts)]), [str(number + 1) for number in range(len(texts))]
-    if found not in (letters, numbers):
-        if sorted(found) in (letters, numbers):
-            raise InputError(f"the options are labelled out of order ({', '.join(found)})")
-        return Options(texts, (), labels)
-    bare = tuple(mark.string[mark.end() :] for mark in marks)
-    return Options(texts, bare, tuple(found) if found == numbers else labels)
+    count = len(texts)
+    if found not in (list(LETTERS[:count]), _NUMBERS[:count]) or len(found) < count:
+        near = {*LETTERS[: count + 2], *_NUMBERS[: count + 2]}.intersection(found)
+        return Options(texts, (), labels, ", ".join(found) if len(near) == count else "")
+    bare = tuple([mark.string[mark.end() :] for mark in marks])
+    return Options(texts, bare, tuple(found) if found[0] == "1" else labels)
 
 
 def from_cell(value: Any) -> Options:
@@ -68,9 +74,15 @@ def from_cell(value: Any) -> Options:
             return _from_string(value)
         value = written_out(value)
     if isinstance(value, dict) and isinstance(value.get("text"), list):
-        return _from_pairs(list(zip(value.get("label") or LETTERS, value["text"], strict=False)))
+        if not isinstance(value.get("label"), list):
+            return from_list(value["text"])
+        if len(value["label"]) != len(value["text"]):
+            raise InputError("the options and their labels differ in number")
+        return _from_pairs(list(zip(value["label"], value["text"], strict=True)))
     if isinstance(value, dict):
         return _from_pairs(list(value.items()))
+    if isinstance(value, InputError):
+        raise value
     if not isinstance(value, list) or not value:
         raise InputError("the row has no options")
     if all(isinstance(item, tuple) and len(item) == 2 for item in value):  # A Parquet map.
@@ -88,7 +100,12 @@ def from_question(text: str) -> tuple[str, Options]:
     starts = [start for start in starts if LABEL.match(text, start)]
     if not starts:
         raise InputError("the row has no options; name their columns with --column options=NAME,NAME")
-    return text[: starts[-1]].strip(), _from_string(text[starts[-1] :])
+    options = text[starts[-1] :]
+    if cue := _ANSWER_LINE.search(options):
+        if cue[1].strip():
+            raise InputError("the answer is written into the question; give it a column of its own")
+        options = options[: cue.start()]
+    return text[: starts[-1]].strip(), _from_string(options)
 
 
 def written_out(text: str) -> Any:
@@ -97,6 +114,8 @@ def written_out(text: str) -> Any:
         try:
             return DECODER.decode(text)
         except ValueError:
+            if len(text) > _MAX_LITERAL:
+                raise
             with warnings.catch_warnings(action="ignore"):
                 if not _QUOTED.sub("", text).strip("[] \n"):  # NumPy writes no commas.
                     return [ast.literal_eval(item) for item in _QUOTED.findall(text)]
@@ -117,13 +136,14 @@ def _from_pairs(pairs: list[tuple[Any, Any]]) -> Options:
 
 
 def _from_string(text: str) -> Options:
-    """Cut at each next label in the first one's style: at the starts of lines, if the second stands at one."""
+    """Cut at each label in the first one's style: at the starts of lines, if the second stands at one."""
     first = LABEL.match(text)
     if not first or first[2] not in "Aa1":
         raise InputError(f"the options {text!r:.60} are not lettered, as in '(A) ... (B) ...'")
-    labels = {"A": LETTERS, "a": LETTERS.lower(), "1": [str(number) for number in range(1, 28)]}[first[2]]
+    labels = {"A": LETTERS, "a": LETTERS.lower(), "1": _NUMBERS}[first[2]]
     styled = [re.escape(first[1] + label + first[3]) + r"(?!\d)" * label.isdigit() for label in labels]
-    before = r"\n[ \t]*" if re.search(rf"\n[ \t]*{styled[1]}", text) else r"(?:[,;|] ?|\s)"
+    on_lines = re.search(rf"\n[ \t]*{styled[1]}", text)
+    before = r"\n[ \t]*" if on_lines else r"(?:[,;|] ?|\s)"
     cuts = [(0, first.end())]
     for label, pattern in zip(labels[1:], styled[1:], strict=True):
         found = list(re.compile(before + pattern).finditer(text, cuts[-1][1]))
@@ -136,4 +156,10 @@ def _from_string(text: str) -> Options:
     texts = tuple(text[start:end].strip().rstrip(",;|").strip() for (_, start), (end, _) in pairwise(cuts))
     if len(texts) + 1 < len(styled) and re.search(before + styled[len(texts) + 1], texts[-1]):
         raise InputError(f"option {labels[len(texts)]} is missing")
+    lower = [bool(re.match("[a-z]{4}", each)) for each in texts]
+    if (
+        not on_lines and first[0].startswith("A.") and lower[-1] and not any(lower[:-1])
+    ):  # "... D. Due to E. coli"
+        name = f"{labels[len(texts) - 1]}. {texts[-1]:.30}"
+        raise InputError(f"{name!r} could be an option or a species; put each option on its own line")
     return Options(texts, (), tuple(labels[: len(texts)]) if first[2] == "1" else ())

@@ -1,6 +1,7 @@
 """Any table file as a stream of records. Every user's table is read through here."""
 
 import io
+import json
 import zipfile
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack
@@ -34,9 +35,11 @@ def read_table(
         raise InputError(f"{path}: not UTF-8 text; save it as UTF-8 (in Excel, as 'CSV UTF-8')") from error
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-    except Exception as error:  # Each codec, parser and hub client has errors of its own, with no common base.
+    except (
+        Exception
+    ) as error:  # Each codec, parser and hub client has errors of its own, with no common base.
         cause = getattr(error, "strerror", None) or " ".join(str(error).split()) or type(error).__name__
-        raise InputError(f"{path}: cannot be read: {cause}") from error
+        raise InputError(f"{path}: cannot be read: {cause:.400}") from error
 
 
 def _rows(
@@ -95,11 +98,25 @@ def _parquet_records(file: io.BufferedReader, wanted: frozenset[str]) -> Iterato
 
     table = ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
     names = column_names(table.schema_arrow.names, wanted)
+    classes = _class_labels(table.schema_arrow.metadata or {})
     line = 1
     for index in range(table.num_row_groups):
         group = table.metadata.row_group(index)
         if group.total_byte_size > MAX_ROW * max(group.num_rows, 1):
             raise too_long(line)
-        for batch in table.iter_batches(256, row_groups=[index], use_threads=False):
-            yield from enumerate(batch.rename_columns(names).to_pylist(), line)
-            line += batch.num_rows
+        for batch in table.iter_batches(128, row_groups=[index], use_threads=False):
+            for fields in batch.rename_columns(names).to_pylist():
+                for name in classes.keys() & fields.keys():
+                    fields[name] = classes[name].get(fields[name], fields[name])
+                yield line, fields
+                line += 1
+
+
+def _class_labels(metadata: dict[bytes, bytes]) -> dict[str, dict[int, str]]:
+    """The `datasets` library stores a ClassLabel as a number, and what each number means apart from it."""
+    features = json.loads(metadata.get(b"huggingface", b"{}")).get("info", {}).get("features", {})
+    return {
+        column_name(name): dict(enumerate(feature["names"]))
+        for name, feature in features.items()
+        if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+    }
