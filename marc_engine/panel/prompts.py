@@ -1,11 +1,12 @@
 """The panel's wording: its specialties, and each call's templates, reply format and sampling."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from marc_engine.llm.formats import Choice, Format, Number, Text
+from marc_engine.llm.formats import Choice, Field, Format, Number, Text
 from marc_engine.llm.generator import Message
 from marc_engine.llm.sampling import Sampling
 
@@ -28,6 +29,14 @@ class Slot:
     tokens: int | None = None
     """A free field's budget. The answer and the confidence have none."""
     stop: tuple[str, ...] = ("\n",)
+    start: str = ""
+    """The first words of a free field, which the model continues."""
+
+    def completed(self, field: Field) -> Field:
+        """The field with its first words. Where the model added no word, it stays as written."""
+        if not self.start or not re.search(r"\w", field.text):
+            return field
+        return replace(field, text=f"{self.start} {field.text}")
 
 
 @dataclass(frozen=True)
@@ -57,7 +66,7 @@ class Call:
         ]
         parts: list[str | Text | Choice | Number] = []
         for line, slot in enumerate(slots):
-            parts.append(labels[line])
+            parts.append(f"{labels[line]} {slot.start}".rstrip())
             if slot.tokens is not None:
                 stop = slot.stop if "\n" in slot.stop else (*slot.stop, *labels[line + 1 :])
                 parts.append(Text(slot.name, slot.tokens, stop))

@@ -63,8 +63,8 @@ def _read(path: Path) -> dict[str, Any]:
 def _prompts(data: dict[str, Any]) -> Prompts:
     if not data:
         raise InputError("it sets nothing")
-    if data.get("version", VERSION) != VERSION:
-        raise InputError(f"it has version {data['version']!r}, and this release reads version {VERSION}")
+    if isinstance(version := data.get("version"), int) and version != VERSION:
+        raise InputError(f"it has version {version}, and this release reads version {VERSION}")
     tables = dict.fromkeys(_PLACEHOLDERS, "a table")
     _check(data, (), version="a whole number", system="text", specialists="a list", **tables)
     default = _read(LAYOUTS[DEFAULT_PROMPTS])
@@ -97,14 +97,19 @@ def _call(name: str, data: dict[str, Any]) -> Call:
     required, optional = _PLACEHOLDERS[name]
     allowed = (*_ANYWHERE, *required, *optional)
     used = _placeholders(data["system"], allowed) | _placeholders(data["user"], allowed)
-    for placeholder in required:
-        if placeholder not in used:
-            raise InputError(f"its templates must hold {{{placeholder}}}")
-    slots = []
+    slots, in_labels = [], []
     for line, entry in enumerate(data["reply"], 1):
         with _inside(f"reply line {line}"):
             slots.append(_slot(line, entry, _FIELDS.get(name, ())))
-            _placeholders(slots[-1].label, (*allowed, "check") if "checks" in allowed else allowed)
+            in_labels.append(
+                _placeholders(slots[-1].label, (*allowed, "check") if "checks" in allowed else allowed)
+            )
+    if all("check" in label for label in in_labels):
+        used.add("checks")
+    for placeholder in required:
+        if placeholder not in used:
+            other_way = ", or each of its labels {check}" if placeholder == "checks" else ""
+            raise InputError(f"its templates must hold {{{placeholder}}}{other_way}")
     names = [slot.name for slot in slots]
     if not names or len(set(names)) < len(names):
         raise InputError("its reply needs at least one line, and no name twice")
@@ -117,15 +122,16 @@ def _call(name: str, data: dict[str, Any]) -> Call:
 
 
 def _slot(line: int, entry: Any, fields: Collection[str]) -> Slot:
-    data = _check(entry, ("label",), name="text", label="text", tokens="a whole number", stop="a list")
+    texts = dict.fromkeys(("name", "label", "start"), "text")
+    data = _check(entry, ("label",), **texts, tokens="a whole number", stop="a list")
     slot = Slot(**{"name": str(line), **data, "stop": tuple(data.get("stop", Slot.stop))})
     if not slot.label.strip():
         raise InputError("the label is empty")
     if not all(isinstance(stop, str) for stop in slot.stop):
         raise InputError("stop must be a list of texts")
     if slot.name in fields and slot.name != EXPLANATION:
-        if slot.tokens is not None:
-            raise InputError(f"the {slot.name} takes no tokens")
+        if slot.tokens is not None or slot.start:
+            raise InputError(f"the {slot.name} takes no tokens and no start")
     elif slot.tokens is None:
         raise InputError("tokens is missing")
     else:

@@ -100,7 +100,10 @@ class Consultation:
             call.format(values, tuple(self._options), checks),
             call.sampling(_seed(self._settings.seed, values["question"], self._role.specialty, name)),
         )
-        return completion.text, completion.fields
+        fields = completion.fields
+        return completion.text, {
+            slot.name: slot.completed(fields[slot.name]) for slot in call.reply if slot.name in fields
+        }
 
 
 def _seed(*parts: int | str) -> int:

@@ -30,10 +30,11 @@ class Scripted:
         self.requests = []
 
     async def chat(self, messages, reply=None, sampling=None):
+        labels = [part for part in reply if isinstance(part, str)]
         prompt = "\n".join(message.content for message in messages)
         slots = [part for part in reply if not isinstance(part, str)]
         # Verification prompts name no role, so the default explanation and checks carry it.
-        specialty = next(name for name in SPECIALTIES if name in prompt)
+        specialty = next(name for name in SPECIALTIES if name in prompt + "".join(labels))
         call = {0.3: "formulation", 0.4: "independent", 0.2: "reference"}.get(sampling.temperature)
         request = Request(
             call or ("diagnosis" if slots[1:] else "letters"), specialty, prompt, reply, sampling
@@ -59,4 +60,4 @@ def default(request, slot):
         return "0.8"
     if request.call == "diagnosis":
         return f"The {slot.name} of {request.specialty}."
-    return f"What is {request.specialty} fact {slot.name}?" if request.call == "formulation" else "Platelets."
+    return f"is {request.specialty} fact {slot.name}?" if request.call == "formulation" else "Platelets."

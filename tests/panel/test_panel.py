@@ -55,7 +55,7 @@ def test_a_verdict_keeps_its_evidence_through_json():
         neurology.letters_before == neurology.letters_at_answer == {"A": 0.7, "B": 0.01, "C": 0.01, "D": 0.01}
     )
     assert list(vars(neurology.checks[1]).values()) == [
-        "What is neurology fact 2?",
+        "How is neurology fact 2?",
         "Platelets.",
         cut.text,
         False,
@@ -90,12 +90,24 @@ def test_only_the_reference_answers_see_the_explanation(layout):
 
 def test_empty_and_repeated_checks_are_kept_but_neither_asked_nor_counted():
     checks = {"1": "?", "2": "Why cardiology?", "3": "why  Cardiology", "4": "How cardiology?"}
+    prompts = {
+        "formulation": {"reply": [{"label": "-", "tokens": 9}] * 4},
+        "independent": {"user": "{checks}"},
+    }
     generator = Scripted(cardiology={"formulation": checks, "reference": {"2": "No idea."}})
-    cardiology = Panel(generator).ask(QUESTION, OPTIONS).specialists[1]
+    cardiology = Panel(generator, prompts=prompts).ask(QUESTION, OPTIONS).specialists[1]
     assert [check.consistent for check in cardiology.checks] == [None, True, None, False]
     assert (cardiology.checks[3].reference, cardiology.inconsistency) == ("No idea.", 0.5)
     (request,) = generator.made("independent", "cardiology")
     assert "1. Why cardiology?\n2. How cardiology?" in request.prompt
+
+
+def test_a_check_begins_with_its_start_but_a_start_alone_is_no_check():
+    generator = Scripted(cardiology={"formulation": {"1": "is cardiology hard?", "2": "?", "3": ""}})
+    checks = Panel(generator).ask(QUESTION, OPTIONS).specialists[1].checks
+    assert generator.made("formulation", "cardiology")[0].reply[0].endswith("\n1. Why")
+    assert [check.question for check in checks[:3]] == ["Why is cardiology hard?", "?", ""]
+    assert [check.consistent for check in checks] == [True, None, None, True]
 
 
 def test_an_empty_answer_is_inconsistent_and_a_missing_one_is_not_counted():
@@ -192,7 +204,8 @@ def test_braces_in_a_question_or_a_reply_stay_text():
     prompts = {"specialists": [{"specialty": "cardiology"}]}
     Panel(generator, prompts=prompts).ask(text, ["{question}", "{"])
     assert "A. {question}\nB. {\n" in generator.made("diagnosis")[0].prompt
-    assert generator.made("reference")[0].prompt.count(text) == 3
+    (reference,) = generator.made("reference")
+    assert (reference.prompt.count(text), reference.reply[0].count(text)) == (2, 1)
 
 
 def test_seeds_follow_the_panel_s_seed_and_the_question_but_not_its_position():

@@ -96,10 +96,16 @@ def test_settings_survive_json_and_show_any_change(tmp_path):
         ("tokens = 9", 'tokens = "9"', "tokens must be a whole number"),
         ("tokens = 9, ", "", "tokens is missing"),
         ('"ANSWER:"', '"ANSWER:", tokens = 1', "takes no tokens"),
+        ('"ANSWER:"', '"ANSWER:", start = "It is"', "no start"),
+        (
+            "[formulation]",
+            '[independent]\nreply = [{ label = "1.", tokens = 5 }]\n[formulation]',
+            "must hold {checks}",
+        ),
         ('"explanation"', '"reasoning"', "line named 'explanation'"),
         ("[formulation]", "[formulation]\ntemperature = -1", "formulation: temperature"),
         ("[formulation]", '[independent]\nuser = "{checks} {explanation}"', "cannot fill {explanation}"),
-        ("[formulation]", "[reference]", "a reply line for every line of formulation"),
+        ("[formulation]", '[reference]\nsystem = "{checks}"', "a reply line for every line of formulation"),
     ],
 )
 def test_a_faulty_file_gets_one_line_that_names_the_cause(tmp_path, old, new, cause):
