@@ -1,0 +1,33 @@
+"""One driver for each engine. Each runs in a process of its own, in that engine's environment."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from marc_engine.bench.workload import Call
+
+Settings = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What every engine in a race is held to."""
+
+    dtype: str
+    cores: list[int]
+    kv_tokens: int
+    kv_bytes: int
+    quantized: bool
+    calls: int
+    """In the trace that is to be timed."""
+    context: int
+    """Tokens in its longest call."""
+
+
+class Driver(Protocol):
+    """Made as `Driver(weights, terms, settings)`, where `weights` is a path in the engine's own format."""
+
+    version: str
+
+    def run(self, calls: Sequence[Call]) -> list[list[int]]:
+        """The tokens sampled for each call."""

@@ -1,0 +1,23 @@
+"""Serves one driver to `bench.contender`: `python -m bench.drivers NAME DESCRIPTOR`."""
+
+import sys
+import time
+from importlib import import_module
+from multiprocessing.connection import Connection
+
+from bench.drivers import Driver
+
+
+def serve(name: str, connection: Connection) -> None:
+    """Answers each (method, arguments) with (result, seconds). A failure ends the process."""
+    driver: Driver = import_module(f"bench.drivers.{name}").Driver(*connection.recv())
+    connection.send((driver.version, None))
+    while True:
+        method, arguments = connection.recv()
+        start = time.perf_counter()
+        result = getattr(driver, method)(*arguments)
+        connection.send((result, time.perf_counter() - start))
+
+
+if __name__ == "__main__":
+    serve(sys.argv[1], Connection(int(sys.argv[2])))

@@ -1,0 +1,134 @@
+"""A native build of libllama, with continuous batching and prefixes shared among its sequences.
+
+llama-server reuses a prefix only within one slot. Here a new call takes its longest cached prefix from any
+slot. A unified cache then shares those cells; otherwise they are copied to the slot's own stream.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import llama_cpp as llama
+import numpy as np
+from numpy.typing import NDArray
+
+from bench.drivers import Settings, Terms
+from marc_engine.bench.workload import Call, Frontier
+
+MAX_SLOTS = 256  # LLAMA_MAX_SEQ
+CELL_PADDING = 256
+GGML_TYPES = {"float32": 0, "float16": 1, "bfloat16": 30}
+
+
+@dataclass
+class Slot:
+    """A sequence of the KV cache. It keeps its prompt after its call has ended."""
+
+    id: int
+    prompt: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    call: int | None = None
+    sampler: Any = None
+    output: list[int] = field(default_factory=list)
+
+    def match(self, prompt: NDArray[np.int64]) -> int:
+        """How many tokens of `prompt` need no computing. Its last always does."""
+        length = min(len(self.prompt), len(prompt) - 1)
+        return int(np.append(self.prompt[:length] != prompt[:length], True).argmax())
+
+
+class Driver:
+    def __init__(self, weights: str, terms: Terms, settings: Settings) -> None:
+        self.version = f"from llama-cpp-python {llama.__version__}"
+        self.settings = settings
+        llama.llama_backend_init()
+        self.model = llama.llama_model_load_from_file(weights.encode(), llama.llama_model_default_params())
+        if not self.model:
+            raise RuntimeError(f"cannot load {weights}")
+        self.batch = llama.llama_batch_init(settings["step_tokens"], 0, 1)
+        unified = settings["cache"].startswith("unified")
+        longest = terms.context + CELL_PADDING
+        self.slot_count = slots = min(
+            terms.calls, MAX_SLOTS, MAX_SLOTS if unified else terms.kv_tokens // longest
+        )
+        params = llama.llama_context_default_params()
+        params.n_ctx = min(terms.kv_tokens, slots * longest)
+        params.n_seq_max, params.kv_unified = slots, unified
+        params.n_batch = params.n_ubatch = self.settings["step_tokens"]
+        params.n_threads = params.n_threads_batch = len(terms.cores)
+        params.flash_attn_type = int(self.settings["cache"].endswith("flash"))
+        half = terms.dtype == "bfloat16" and self.settings["float16_kv"]
+        params.type_k = params.type_v = GGML_TYPES["float16" if half else terms.dtype]
+        self.context = llama.llama_init_from_model(self.model, params)
+        if not self.context:
+            raise RuntimeError("cannot make a context")
+        self.memory = llama.llama_get_memory(self.context)
+
+    def run(self, calls: Sequence[Call]) -> list[list[int]]:
+        llama.llama_memory_clear(self.memory, False)  # an earlier trace's cells would slow attention
+        self.slots = [Slot(id) for id in range(self.slot_count)]
+        frontier = Frontier(calls)
+        outputs: list[list[int]] = [[] for _ in calls]
+        waiting = deque(frontier.start())
+        while frontier.unfinished:
+            self._admit(calls, waiting)
+            for slot in self.slots:
+                while (index := slot.call) is not None and len(slot.output) == calls[index].max_tokens:
+                    outputs[index] = self._release(slot)
+                    # The child with the longest prompt goes first, and takes over its parent's slot.
+                    ready = frontier.finish(index, len(outputs[index]))
+                    waiting.extendleft(sorted(ready, key=lambda child: len(calls[child].prompt)))
+                    self._admit(calls, waiting)
+            live = [slot for slot in self.slots if slot.call is not None]
+            live = [slot for slot in live if len(slot.output) < calls[slot.call or 0].max_tokens]
+            if live:
+                self._decode([(s, s.output[-1], len(s.prompt) + len(s.output) - 1, True) for s in live])
+        return outputs
+
+    def _admit(self, calls: Sequence[Call], waiting: deque[int]) -> None:
+        """Each prompt is a batch of its own: attention then reads only that sequence's cells."""
+        while waiting and (idle := [slot for slot in self.slots if slot.call is None]):
+            index = waiting.popleft()
+            call, prompt = calls[index], np.array(calls[index].prompt)
+            donor = max(self.slots, key=lambda slot: (slot.match(prompt), slot.call is None))
+            cached = donor.match(prompt)
+            slot = donor if donor.call is None else idle[0]
+            if slot is not donor:
+                llama.llama_memory_seq_rm(self.memory, slot.id, -1, -1)
+                if cached:
+                    llama.llama_memory_seq_cp(self.memory, donor.id, slot.id, -1, -1)
+            llama.llama_memory_seq_rm(self.memory, slot.id, cached, -1)
+            slot.prompt, slot.call, slot.sampler, slot.output = prompt, index, _sampler(call, index), []
+            rows = [(slot, call.prompt[at], at, at == len(prompt) - 1) for at in range(cached, len(prompt))]
+            for start in range(0, len(rows), self.settings["step_tokens"]):
+                self._decode(rows[start : start + self.settings["step_tokens"]])
+
+    def _release(self, slot: Slot) -> list[int]:
+        llama.llama_memory_seq_rm(self.memory, slot.id, len(slot.prompt), -1)
+        llama.llama_sampler_free(slot.sampler)
+        slot.call = None
+        return slot.output
+
+    def _decode(self, rows: Sequence[tuple[Slot, int, int, bool]]) -> None:
+        """Runs rows of (slot, token, position, samples)."""
+        batch = self.batch
+        batch.n_tokens = len(rows)
+        for row, (slot, token, position, samples) in enumerate(rows):
+            batch.token[row], batch.pos[row], batch.logits[row] = token, position, samples
+            batch.n_seq_id[row], batch.seq_id[row][0] = 1, slot.id
+        if status := llama.llama_decode(self.context, batch):
+            raise RuntimeError(f"llama_decode returned {status}")
+        for row, (slot, _, _, samples) in enumerate(rows):
+            if samples:
+                slot.output.append(llama.llama_sampler_sample(slot.sampler, self.context, row))
+
+
+def _sampler(call: Call, seed: int) -> Any:
+    chain = llama.llama_sampler_chain_init(llama.llama_sampler_chain_default_params())
+    if call.temperature:
+        llama.llama_sampler_chain_add(chain, llama.llama_sampler_init_temp(call.temperature))
+        llama.llama_sampler_chain_add(chain, llama.llama_sampler_init_top_p(call.top_p, 1))
+        llama.llama_sampler_chain_add(chain, llama.llama_sampler_init_dist(seed))
+    else:
+        llama.llama_sampler_chain_add(chain, llama.llama_sampler_init_greedy())
+    return chain

@@ -1,0 +1,108 @@
+"""marc-engine: a trace through its scheduler, plain `generate`, or real questions as in `marc run`."""
+
+from collections.abc import Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from importlib.metadata import version
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from bench.drivers import Settings, Terms
+from marc_engine import runs
+from marc_engine.bench.cost import Prices
+from marc_engine.bench.machine import Rates, measure_rates
+from marc_engine.bench.subject import Subject
+from marc_engine.bench.workload import Call, play
+from marc_engine.llm import Completion, Format, Message, Sampling
+from marc_engine.llm.engine import Engine
+
+
+class Driver:
+    def __init__(self, weights: str, terms: Terms, settings: Settings) -> None:
+        self.engine = Subject(
+            weights,
+            device="cpu",
+            dtype=terms.dtype,
+            quantize="int8" if terms.quantized else None,
+            threads=len(terms.cores),
+            kv_tokens=terms.kv_tokens,
+            without=() if settings["speculation"] else ("speculation",),
+        ).load()
+        self.version = f"{version('marc-engine')}, {self.engine.info.kernels}"
+        self.recorder = Recorder(self.engine)
+
+    def run(self, calls: Sequence[Call]) -> list[list[int]]:
+        if calls[0].stage == "plain":
+            prompts = [call.prompt for call in calls]
+            completions = self.engine.generate(prompts, max_tokens=calls[0].max_tokens, ignore_eos=True)
+        else:
+            completions = play(self.engine, calls).completions
+        return [completion.token_ids for completion in completions]
+
+    def sweep(self, file: str, questions: int) -> int:
+        """The call behind `marc run`, from reading the file to the last commit. Returns the tokens drawn."""
+        recorder, info, before = self.recorder, self.engine.info, self.engine.stats.output_tokens
+
+        class Loaded(runs.Model):
+            def load(self) -> Any:
+                return recorder
+
+        with TemporaryDirectory() as folder:
+            tally = runs.sweep(
+                folder, runs.Selection([file], limit=questions), Loaded(info.model, "cpu", info.dtype)
+            )
+        if tally.finished_now != questions or tally.failed_now:
+            raise RuntimeError(
+                f"of {questions} questions, {tally.finished_now - tally.failed_now} were answered"
+            )
+        return self.engine.stats.output_tokens - before
+
+    def swept_calls(self) -> list[Call]:
+        return self.recorder.trace()
+
+    def facts(self) -> tuple[Prices, Rates, int]:
+        return Prices.of(self.engine), measure_rates(self.engine), self.engine.info.weight_bytes
+
+
+@dataclass(frozen=True)
+class Chat:
+    messages: Sequence[Message]
+    sampling: Sampling
+    reply_tokens: int
+    parent: int | None
+
+
+class Recorder:
+    """An engine that remembers its chats, and which of them waited for which."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._chats: list[Chat] = []
+        self._last: ContextVar[int | None] = ContextVar("last", default=None)  # new tasks inherit it
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._engine, name)
+
+    async def chat(
+        self, messages: Sequence[Message], reply: Format | None = None, sampling: Sampling | None = None
+    ) -> Completion:
+        completion = await self._engine.chat(messages, reply, sampling)
+        self._chats.append(
+            Chat(messages, sampling or Sampling(), len(completion.token_ids), self._last.get())
+        )
+        self._last.set(len(self._chats) - 1)
+        return completion
+
+    def trace(self) -> list[Call]:
+        return [
+            Call(
+                prompt=self._engine.tokenizer.encode_chat(chat.messages),
+                max_tokens=chat.reply_tokens,
+                temperature=chat.sampling.temperature,
+                stage="chat",
+                question=0,
+                parent=chat.parent,
+                top_p=chat.sampling.top_p,
+            )
+            for chat in self._chats
+        ]

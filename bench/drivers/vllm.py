@@ -1,0 +1,54 @@
+"""vLLM's CPU build, through its offline engine."""
+
+from collections.abc import Sequence
+
+import vllm
+from vllm.sampling_params import RequestOutputKind
+
+from bench.drivers import Settings, Terms
+from marc_engine.bench.workload import Call, Frontier
+
+
+class Driver:
+    def __init__(self, weights: str, terms: Terms, settings: Settings) -> None:
+        self.version = vllm.__version__
+        self.llm = vllm.LLM(
+            weights,
+            dtype=terms.dtype,
+            skip_tokenizer_init=True,
+            generation_config="vllm",
+            enable_prefix_caching=True,
+            kv_cache_memory_bytes=terms.kv_bytes,
+            max_num_seqs=256,
+            block_size=settings["block"],
+            max_num_batched_tokens=settings["step_tokens"],
+            enforce_eager=not settings["compile"],
+        )
+
+    def run(self, calls: Sequence[Call]) -> list[list[int]]:
+        engine, frontier = self.llm.llm_engine, Frontier(calls)
+        outputs: list[list[int]] = [[] for _ in calls]
+        ready = frontier.start()
+        while frontier.unfinished:
+            for index in ready:
+                engine.add_request(
+                    str(index), {"prompt_token_ids": calls[index].prompt}, _sampling(calls[index])
+                )
+            ready = []
+            for result in engine.step():
+                index = int(result.request_id)
+                outputs[index] = list(result.outputs[0].token_ids)
+                ready += frontier.finish(index, len(outputs[index]))
+        return outputs
+
+
+def _sampling(call: Call) -> vllm.SamplingParams:
+    """No seed and no text: either would cost vLLM time."""
+    return vllm.SamplingParams(
+        max_tokens=call.max_tokens,
+        temperature=call.temperature,
+        top_p=call.top_p,
+        ignore_eos=True,
+        detokenize=False,
+        output_kind=RequestOutputKind.FINAL_ONLY,
+    )

@@ -1,0 +1,74 @@
+"""Results as the Markdown of docs/speed.md."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from bench.peers import PEERS
+from bench.results import Entry, Result
+from bench.tune import Tuning
+from marc_engine.bench.tables import markdown
+
+MISSING = "n/a"
+
+
+def render(results: Sequence[Result], tuning: Tuning) -> str:
+    machines = dict.fromkeys("{cpu}, {cores} cores, {dtype}.".format(**result.machine) for result in results)
+    absent = [f"- {_name(r)}: {peer} did not run: {why}" for r in results for peer, why in r.absent.items()]
+    parts = [" ".join(machines), ratios(results), "\n".join(absent), limits(results), entries(results)]
+    return "\n\n".join(part for part in [*parts, search(tuning)] if part)
+
+
+def _name(result: Result) -> str:
+    return f"{result.title}, {Path(result.model).name.removesuffix('-Instruct')}"
+
+
+def ratios(results: Sequence[Result]) -> str:
+    def pace(result: Result, entry: Entry) -> str:
+        return f"{entry.seconds:.2f} s, {result.output_tokens / entry.seconds:,.0f} tokens/s"
+
+    def line(r: Result) -> list[str]:
+        peer = [f"{r.fastest.name}: {pace(r, r.fastest)}", f"{r.ratio:.2f}"] if r.fastest else [MISSING] * 2
+        goal = [f"{r.target or MISSING}", {True: "yes", False: "no", None: MISSING}[r.met]]
+        return [_name(r), pace(r, r.ours), *peer, f"{r.share_of_limit:.0%}", *goal]
+
+    header = ["Work", "Ours", "Fastest peer", "Ratio", "Our share of the limit", "Target", "Met"]
+    return markdown(header, map(line, results))
+
+
+def limits(results: Sequence[Result]) -> str:
+    rows = (
+        [_name(r), r.limit_arithmetic, f"{r.weight_bytes / 1e9:.2f}", f"{r.kv_bytes / 1e9:.2f}"]
+        for r in results
+    )
+    return markdown(["Work", "The limit", "Weights, GB", "KV pool, GB"], rows)
+
+
+def entries(results: Sequence[Result]) -> str:
+    rows = (
+        [
+            _name(result) if entry is result.ours else "",
+            entry.name,
+            ", ".join(f"{lap:.2f}" for lap in entry.laps),
+            f"{entry.start_up_seconds:.1f}",
+            f"{entry.peak_memory / 1e9:.2f}",
+            MISSING if entry.same_first_token is None else f"{entry.same_first_token:.0%}",
+        ]
+        for result in results
+        for entry in (result.ours, *result.peers)
+    )
+    return markdown(
+        ["Work", "Engine", "Laps, s", "Start-up, s", "Peak memory, GB", "First token as ours"], rows
+    )
+
+
+def search(tuning: Tuning) -> str:
+    """Each peer's best trial on the slice, or why it has none."""
+
+    def line(name: str) -> list[str]:
+        trials = str(len(tuning.trials.get(name, [])))
+        if best := tuning.best(name):
+            return [name, best["version"], trials, f"{best['seconds']:.1f} s", json.dumps(best["settings"])]
+        return [name, MISSING, trials, tuning.unranked()[name], MISSING]
+
+    return markdown(["Peer", "Version", "Trials", "Best on the slice", "Settings"], map(line, PEERS))

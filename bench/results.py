@@ -1,0 +1,86 @@
+"""A row's result, and its file."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from bench.drivers import Settings
+from marc_engine.errors import InputError
+
+VERSION = 1
+NEAR_THE_LIMIT = 0.85
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One engine's part in a row."""
+
+    name: str
+    version: str
+    settings: Settings
+    laps: list[float]
+    start_up_seconds: float
+    peak_memory: int
+    same_first_token: float | None
+    """The share of greedy calls whose first token is ours: a check that it runs the same model."""
+
+    @property
+    def seconds(self) -> float:
+        return median(self.laps)
+
+
+@dataclass(frozen=True)
+class Result:
+    row: str
+    title: str
+    model: str
+    machine: dict[str, Any]
+    target: float | None
+    output_tokens: int
+    weight_bytes: int
+    kv_bytes: int
+    limit_seconds: float
+    limit_arithmetic: str
+    ours: Entry
+    peers: list[Entry]
+    absent: dict[str, str]
+    """Why each peer that should have run did not."""
+
+    @property
+    def fastest(self) -> Entry | None:
+        return min(self.peers, key=lambda peer: peer.seconds, default=None)
+
+    @property
+    def ratio(self) -> float | None:
+        return self.fastest.seconds / self.ours.seconds if self.fastest else None
+
+    @property
+    def share_of_limit(self) -> float:
+        return self.limit_seconds / self.ours.seconds
+
+    @property
+    def met(self) -> bool | None:
+        if self.target is None or self.ratio is None:
+            return None
+        return self.ratio >= self.target or self.share_of_limit >= NEAR_THE_LIMIT
+
+    def to_json(self) -> dict[str, Any]:
+        return {"ratio": self.ratio, "share_of_limit": self.share_of_limit, "met": self.met} | asdict(self)
+
+    def save(self, folder: Path) -> None:
+        partial = folder / f"{self.row}.partial"
+        partial.write_text(json.dumps({"version": VERSION} | self.to_json(), indent=1) + "\n")
+        partial.replace(folder / f"{self.row}.json")
+
+    @classmethod
+    def load(cls, path: Path) -> "Result":
+        try:
+            data = json.loads(path.read_bytes())
+            if data["version"] != VERSION:
+                raise ValueError
+            entries = {"ours": Entry(**data["ours"]), "peers": [Entry(**peer) for peer in data["peers"]]}
+            return cls(**{name: data[name] for name in cls.__dataclass_fields__} | entries)
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{path} is not a result of this release") from None

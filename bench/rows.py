@@ -1,0 +1,72 @@
+"""The rows of the speed table: what each races, and the ratio that it aims at."""
+
+from dataclasses import dataclass
+
+from marc_engine.bench.subject import LARGE, MEDIUM, SMALL
+from marc_engine.bench.workload import Call, panel_trace, plain_trace
+
+
+@dataclass(frozen=True)
+class Workload:
+    questions: int
+
+    def calls(self, shorten: int, seed: int) -> list[Call]:
+        return panel_trace(self.questions, shorten=shorten, seed=seed)
+
+    def title(self, shorten: int) -> str:
+        size = "One question alone" if self.questions == 1 else f"The workload, {self.questions} questions"
+        return size if shorten == 1 else f"{size}, output lengths ÷ {shorten}"
+
+
+@dataclass(frozen=True)
+class Plain:
+    batch: int
+    prompt_tokens: int
+    output_tokens: int
+
+    def calls(self, shorten: int, seed: int) -> list[Call]:
+        return plain_trace(self.batch, self.prompt_tokens, self._outputs(shorten), seed=seed)
+
+    def title(self, shorten: int) -> str:
+        lengths = f"{self.prompt_tokens:,} tokens in, {self._outputs(shorten)} out"
+        return f"`generate`, batch {self.batch}, {lengths}"
+
+    def _outputs(self, shorten: int) -> int:
+        return max(1, self.output_tokens // shorten)
+
+
+@dataclass(frozen=True)
+class Real:
+    """Its calls are known only once our engine has answered the questions."""
+
+    questions: int
+
+    def title(self, shorten: int) -> str:
+        return f"`marc run`, {self.questions} real questions, formats on"
+
+
+@dataclass(frozen=True)
+class Row:
+    work: Workload | Plain | Real
+    target: float | None
+    model: str = SMALL
+    laps: int = 1
+    also: tuple[str, ...] = ()
+    """Peers that run one lap beside the fastest, since they may lead on such work."""
+    quantized: bool = False
+    """Raced against llama.cpp's Q8_0 only."""
+
+
+ROWS = {
+    "workload": Row(Workload(16), 2.0, laps=3, also=("vllm",)),
+    "workload-48": Row(Workload(48), 2.0),
+    "360m": Row(Workload(8), 2.0, MEDIUM),
+    "1.7b": Row(Workload(2), 1.5, LARGE),
+    "alone": Row(Workload(1), 2.0, also=("llamacpp",)),
+    "medmcqa": Row(Real(16), 2.0),
+    "batch-1": Row(Plain(1, 128, 256), 1.2, laps=3, also=("llamacpp",)),
+    "batch-64": Row(Plain(64, 128, 256), 1.2),
+    "long-prompt": Row(Plain(1, 4000, 32), 1.2, laps=3, also=("llamacpp",)),
+    "int8-alone": Row(Workload(1), None, quantized=True),
+    "int8-batch-1": Row(Plain(1, 128, 256), None, laps=3, quantized=True),
+}
