@@ -41,7 +41,7 @@ def distinct_answers(verdict: Verdict) -> int | None:
 def subset(pool: Sequence[tuple[T, int]], mix: Mix, seed: int) -> list[tuple[T, int]]:
     """From questions with their `distinct_answers`: the most disputed, and random agreeing ones, shuffled.
 
-    Of equally disputed questions the earlier is taken. With one pool and seed, a subset holds every smaller one.
+    A tie goes to the earlier question. With one pool and seed, a subset holds every smaller one.
     """
     dice = random.Random(seed)
     disagreeing = sorted((each for each in pool if each[1] > 1), key=lambda each: -each[1])

@@ -46,7 +46,8 @@ def read_answers(path: str, n_options: int | None = None) -> AnswerTable:
     columns = _Columns(path)
     gold = columns.labels("gold")
     options = columns.read("options", cells.options)
-    accepted = [_accepted(*row) for row in zip(gold, options, strict=True)]
+    same = list(map(_equal_options, options))
+    accepted = list(map(_accepted, gold, same))
 
     def decisions(prefix: str) -> Decisions:
         answers = columns.labels(f"{prefix}answer")
@@ -75,7 +76,7 @@ def read_answers(path: str, n_options: int | None = None) -> AnswerTable:
         n_options=counts,
         error=_objects(columns.read("error", cells.label)),
         deferred=np.array(columns.read("deferred", cells.truth), bool),
-        votes=_objects(_votes(panel.values(), len(gold))),
+        votes=_objects(map(_votes, same, *(each.answer for each in panel.values()))),
         verdict=verdict,
         configs=configs,
     )
@@ -146,21 +147,23 @@ def _flat(fields: dict[str, Any]) -> dict[str, Any]:
     return fields | {f"{name}_{part}": each.get(part) for name, each in pairs for part in _PAIR}
 
 
-def _accepted(gold: str | None, options: tuple[str, ...]) -> tuple[str, ...]:
+def _equal_options(options: tuple[str, ...]) -> dict[str, str]:
+    """Each letter's first letter with the same text. Empty where no two options are equal."""
+    same = first_letters(options) if 2 <= len(options) <= MAX_OPTIONS else {}
+    return same if len(set(same.values())) < len(same) else {}
+
+
+def _accepted(gold: str | None, same: dict[str, str]) -> tuple[str, ...]:
     """The gold label, and the letters of the options that equal it."""
     if gold is None:
         return ()
-    same = first_letters(options) if 2 <= len(options) <= MAX_OPTIONS else {}
     return tuple(letter for letter in same if same[letter] == same[gold]) if gold in same else (gold,)
 
 
-def _votes(panel: Iterable[Decisions], rows: int) -> list[str | None]:
+def _votes(same: dict[str, str], *answers: str | None) -> str | None:
     """As a run stores them: one character a specialist, the same for the same answer."""
-    ballots = list(zip(*(each.answer for each in panel), strict=True)) or [()] * rows
-    return [
-        "".join(NO_VOTE if vote is None else chr(ord("A") + ballot.index(vote)) for vote in ballot) or None
-        for ballot in ballots
-    ]
+    ballot = [answer and same.get(answer, answer) for answer in answers]
+    return "".join(NO_VOTE if vote is None else chr(ord("A") + ballot.index(vote)) for vote in ballot) or None
 
 
 def _check_alike(path: str, gold: set[str | None], answers: set[str | None]) -> None:

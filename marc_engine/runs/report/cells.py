@@ -1,4 +1,4 @@
-"""What one cell of a table of answers means. Each function raises ValueError for a cell that it cannot use."""
+"""What one cell of a table of answers means. A cell that cannot be used raises ValueError."""
 
 import json
 import math
@@ -43,7 +43,7 @@ def letter(spelled: str) -> str | None:
 
 
 def confidence(cell: object) -> float:
-    """NaN for a cell that is empty or says so. A cell that holds NaN is the result of a fault, and is refused.
+    """NaN for a cell that is empty or says so. A cell that holds NaN comes of a fault, and is refused.
 
     >>> [confidence(cell) for cell in (0.6, "0,6", "60 %", "6E-1")]
     [0.6, 0.6, 0.6, 0.6]

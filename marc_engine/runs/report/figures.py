@@ -62,7 +62,9 @@ PLOTS = (
         "Figure 6. What each part changes, with paired 95% intervals. A fall in ECE is a gain.",
     ),
     Plot(
-        "coverage", plots.coverage, "Accuracy on the most confident answers, against the share that is kept."
+        "coverage",
+        plots.coverage,
+        "Accuracy on the most confident answers, against their share of those that have a confidence.",
     ),
 )
 

@@ -21,8 +21,9 @@ from marc_engine.runs.report.tables import CONFIG_TITLES, HEADLINE, TITLES, best
 
 # The first seven are Okabe and Ito's, which stay apart under colour blindness.
 COLOURS = (
-    "#E69F00 #56B4E9 #D55E00 #0072B2 #009E73 #CC79A7 #F0E442 #555555 #882255 #999933 #332288 #BBBBBB".split()
-)  # noqa: SIM905
+    *("#E69F00", "#56B4E9", "#D55E00", "#0072B2", "#009E73", "#CC79A7", "#F0E442"),
+    *("#555555", "#882255", "#999933", "#332288", "#BBBBBB"),
+)
 MARKERS = "o^Dsv<>PX*ph"
 RIGHT, WRONG, BEST = "#0072B2", "#D55E00", "#00A000"
 REFERENCE = {"color": "#444444", "linestyle": "--", "linewidth": 1}
@@ -76,7 +77,8 @@ def scores(report: Report) -> Figure | None:
                 _bar(axes, centre, width, estimate, each.style, text, estimate.value == winner)
                 if (chance := {"accuracy": each.card.chance, "auroc": 0.5}.get(name)) is not None:
                     axes.hlines(chance, centre - width / 2, centre + width / 2, **REFERENCE)
-        _finish_bars(axes, [each.name for each in sets], TITLES[name], percent=name == "accuracy")
+        title = "ECE\n(a constant confidence can score 0)" if name == "ece" else TITLES[name]
+        _finish_bars(axes, [each.name for each in sets], title, percent=name == "accuracy")
     keys = {each.label: each.style for dataset in sets for each in dataset.series}
     extra = [Line2D([], [], label="Chance", **REFERENCE), Patch(fc="none", ec=BEST, lw=2, label="Best")]
     _legend(figure, [*_patches(keys), *extra])
@@ -130,6 +132,7 @@ def histograms(report: Report) -> Figure | None:
             top.set(title=f"{name}\n{each.label}".strip(), xlim=(0, 1), xticks=[])
             top.yaxis.set_major_locator(MaxNLocator(4, integer=True))
             bottom.stairs(accuracy, bins.edges, fill=True, color="#9DB4C4")
+            # The dots tell a bin with no right answer from an empty one.
             bottom.plot(
                 (bins.edges[1:] + bins.edges[:-1]) / 2, bins.accuracy, ".", color="#33485A", clip_on=False
             )

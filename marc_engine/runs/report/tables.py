@@ -50,8 +50,8 @@ def best(score: str, cards: Iterable[Scorecard]) -> float | None:
 def method_note(method: Method) -> str:
     return (
         f"Ranges are 95% bootstrap intervals ({method.draws:,} draws, seed {method.seed}). ECE has "
-        f"{method.bins} bins. AURC is the area under the risk-coverage curve. A failed or unanswered question "
-        "is a wrong one. This is decision support, not a medical device."
+        f"{method.bins} bins. AURC is the area under the risk-coverage curve. A failed or unanswered "
+        "question is a wrong one. This is decision support, not a medical device."
     )
 
 
@@ -113,7 +113,7 @@ def main_results(report: Report) -> Table:
                 row.append(_cell(change, step[change], signed=True) if step else Cell(""))
             rows.append([*row, _cell("mean_confidence", card.scores["mean_confidence"])])
     head = ["Dataset", "Configuration", "Accuracy", "Δ", "ECE", "Δ", "AUROC", "Δ", TITLES["mean_confidence"]]
-    note = "Each Δ is against C1, on the same questions. The best value is bold. A constant confidence has ECE 0."
+    note = "Each Δ is against C1, and paired. The best value is bold. A constant confidence has ECE 0."
     return Table("Table 1. Main results", head, rows, note, labels=2)
 
 
