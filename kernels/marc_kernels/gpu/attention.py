@@ -17,6 +17,9 @@ from marc_kernels.ops import PAGE, Heads
 
 MERGED_HEADS = 32
 """The most heads that one program merges."""
+STAGES = {2: 5, 4: 1}
+"""Pipeline depth by bytes a value. Looking up a page takes half the stages, so under 5 no page is fetched
+while another is multiplied. Float32 has no room for two pages in a small card's shared memory."""
 
 
 class PagedAttention:
@@ -54,9 +57,8 @@ class PagedAttention:
                 query, cache, out, self._means, self._log_weights,
                 bounds, self._items, self._rows, self._pages,
                 SCALE=math.log2(math.e) / math.sqrt(heads.size),
-                KV_HEADS=heads.kv, GROUP=group, SIZE=heads.size, PAGE=PAGE,
-                LANES=lanes, TOKENS=64 if cache.itemsize == 2 else 16,
-                num_warps=4, num_stages=3,
+                KV_HEADS=heads.kv, GROUP=group, SIZE=heads.size, PAGE=PAGE, LANES=lanes,
+                num_warps=4, num_stages=STAGES[cache.itemsize],
             )  # fmt: skip
         block = min(triton.next_power_of_2(heads.query), MERGED_HEADS)
         _merge[(len(query), ceil_div(heads.query, block))](
@@ -70,12 +72,12 @@ def _attend(
     query: tl.tensor, cache: tl.tensor, out: tl.tensor, means: tl.tensor, log_weights: tl.tensor,
     bounds: tl.tensor, items: tl.tensor, rows: tl.tensor, pages: tl.tensor,
     SCALE: tl.constexpr, KV_HEADS: tl.constexpr, GROUP: tl.constexpr, SIZE: tl.constexpr, PAGE: tl.constexpr,
-    LANES: tl.constexpr, TOKENS: tl.constexpr,
+    LANES: tl.constexpr,
 ) -> None:  # fmt: skip
     """Online softmax in base 2. A row in one piece goes straight to `out`, any other to `means`."""
     kv_head = tl.program_id(0) % KV_HEADS
     first_item = tl.load(bounds) + tl.program_id(0) // KV_HEADS
-    element = tl.arange(0, SIZE)[None, :]
+    slot, element = tl.arange(0, PAGE), tl.arange(0, SIZE)[None, :]
     for index in range(first_item, tl.load(bounds + 1), tl.num_programs(0) // KV_HEADS):
         item = items + index * 6
         lane = tl.load(item) + tl.arange(0, LANES)
@@ -93,11 +95,10 @@ def _attend(
         peak = tl.full([LANES], -1e30, tl.float32)
         weight = tl.full([LANES], 0, tl.float32)
         total = tl.full([LANES, SIZE], 0, tl.float32)
-        for start in range(tl.load(item + 3), end, TOKENS):
-            token = start + tl.arange(0, TOKENS)
-            page = tl.load(own_pages + token // PAGE, token < end, 0).to(tl.int64)
-            slot = (page * KV_HEADS + kv_head) * (2 * PAGE) + token % PAGE
-            key = cache + slot[:, None] * SIZE + element
+        for start in range(tl.load(item + 3), end, PAGE):
+            token = start + slot
+            page = tl.load(own_pages + start // PAGE).to(tl.int64)
+            key = cache + (page * KV_HEADS + kv_head) * (2 * PAGE * SIZE) + (slot[:, None] * SIZE + element)
             k = tl.load(key, token[:, None] < end, 0.0)
             v = tl.load(key + PAGE * SIZE, token[:, None] < end, 0.0)
 
@@ -113,9 +114,10 @@ def _attend(
         weight = tl.maximum(weight, 1e-30)
         piece = (tl.load(entry + 2, live, 0) + tl.load(item + 5)).to(tl.int64) * (KV_HEADS * GROUP) + head
         whole = tl.load(entry + 3, live, 0) == 1
-        target = tl.where(whole, out + vector * SIZE, means + piece * SIZE)
-        mean = total * (1 / weight)[:, None]
-        tl.store(target[:, None] + element, mean.to(out.dtype.element_ty), live[:, None])
+        mean = (total * (1 / weight)[:, None]).to(out.dtype.element_ty)
+        # Two stores, since a choice between pointers would hide their alignment from the compiler.
+        tl.store(out + vector[:, None] * SIZE + element, mean, (live & whole)[:, None])
+        tl.store(means + piece[:, None] * SIZE + element, mean, (live & ~whole)[:, None])
         tl.store(log_weights + piece, peak + tl.log2(weight), live)
 
 

@@ -42,7 +42,7 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
     Working memory is allocated once and never moves, because recordings hold its address.
     """
 
-    name = "triton"
+    head_sizes = HEAD_SIZES
 
     def __init__(
         self,
@@ -60,14 +60,15 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
             raise ValueError("Triton kernels run on a CPU only with TRITON_INTERPRET=1 set")
         if flash_attn and dtype == torch.float32:
             raise ValueError("flash-attn needs bfloat16 or float16, not float32")
+        triton.knobs.language.default_fp_fusion = True  # Triton warns where this is left to its default.
+        self.name = "flash_attn" if flash_attn else "triton"
         self.device = device
         self.dtype = self.activation_dtype = dtype
         self.replays = graphs and on_gpu
-        """Whether `record` makes CUDA graphs."""
         self._recorder = Recorder(device) if self.replays else None
         self._shared_attention = shared_attention
         self._flash_attn = load_flash_attn() if flash_attn else None
-        self._processors = torch.cuda.get_device_properties(device).multi_processor_count if on_gpu else 2
+        self.processors = torch.cuda.get_device_properties(device).multi_processor_count if on_gpu else 2
         self._products: dict[int, Tensor] = {}
         self._samplers: dict[int, Sampler] = {}
 
@@ -127,7 +128,7 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
     def empty_plan(self, heads: Heads, max_rows: int, seats: int, max_pages: int) -> AttentionPlan:
         if heads.size not in HEAD_SIZES:
             raise ValueError(f"the Triton kernels take head sizes {HEAD_SIZES}, not {heads.size}")
-        enough_items = ceil_div(4 * self._processors, heads.kv)
+        enough_items = ceil_div(4 * self.processors, heads.kv)
         planner = Planner(heads.query // heads.kv, max_rows, enough_items, self._shared_attention)
         paged = PagedAttention(planner, heads, seats * max_pages, self.device, self.dtype)
         if self._flash_attn is None:
@@ -164,7 +165,7 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
     ) -> None:
         vocabulary = logits.shape[1]
         if vocabulary not in self._samplers:
-            self._samplers[vocabulary] = Sampler(vocabulary, 2 * self._processors, self.device)
+            self._samplers[vocabulary] = Sampler(vocabulary, 2 * self.processors, self.device)
         self._samplers[vocabulary].sample(logits, rows, picks, masks, tokens, drawn, normalizer)
 
     def padded(self, count: int, capacity: int) -> int:

@@ -48,7 +48,7 @@ class Recorder:
         gc.disable()  # Collecting an old engine's graphs here would invalidate the capture.
         try:
             with torch.cuda.stream(self._stream):
-                # "thread_local" leaves other threads free to allocate and synchronise meanwhile.
+                # "thread_local" leaves other threads free to allocate, and to wait for their own streams.
                 graph.capture_begin(pool=self._pool, capture_error_mode="thread_local")
                 try:
                     step()

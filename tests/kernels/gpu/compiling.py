@@ -24,8 +24,8 @@ SHARED_MEMORY = {89: 101_376, 90: 232_448, 120: 101_376}
 class Compiled:
     name: str
     shared: int  # bytes a block
-    registers: int  # a thread
     stack: int  # bytes a thread; above 0 where registers spill
+    ttgir: str
     ptx: str
 
 
@@ -45,8 +45,8 @@ def _describe(kernel):
     with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
         Path(cubin.name).write_bytes(kernel.asm["cubin"])
         usage = subprocess.check_output([knobs.nvidia.cuobjdump.path, "-res-usage", cubin.name], text=True)
-    registers, stack = map(int, re.search(r"REG:(\d+) STACK:(\d+)", usage).groups())
-    return Compiled(kernel.name, kernel.metadata.shared, registers, stack, kernel.asm["ptx"])
+    stack = int(re.search(r"STACK:(\d+)", usage)[1])
+    return Compiled(kernel.name, kernel.metadata.shared, stack, kernel.asm["ttgir"], kernel.asm["ptx"])
 
 
 def _compile_here(launch, arch):

@@ -1,5 +1,6 @@
 """Every kernel compiles for each supported card, and fits it. No GPU is needed."""
 
+import re
 import sys
 from types import SimpleNamespace
 
@@ -9,7 +10,7 @@ from marc_kernels.ops import PAGE, HeadNorm, Heads, Picks, Rows, Setting
 
 from tests.kernels.gpu.compiling import SHARED_MEMORY, compile_launches
 
-pytest.importorskip("triton")
+pytestmark = pytest.mark.triton
 
 QWEN_7B = Heads(28, 4, 128)
 KERNELS = {"_embed", "_add_norm", "_rope_store", "_attend", "_merge", "_gate", "_gather", "_sample"}
@@ -35,9 +36,9 @@ def launch_attention(kernels, heads):
 
 
 def launch_step(dtype):
-    """Every operation, on Qwen2.5-7B's shapes."""
+    """Every operation, on Qwen2.5-7B's shapes. Only the kernels around flash-attn are ours to compile."""
     sys.modules["flash_attn"] = SimpleNamespace(flash_attn_varlen_func=lambda q, *args, **options: q)
-    kernels = backend(dtype, flash_attn=dtype != torch.float32)
+    kernels = backend(dtype, flash_attn=True)
     width, inner, vocabulary = 3584, 18944, 152064
     count, index = tensor(torch.int32, 1), tensor(torch.int32, ROWS)
     rows = Rows(count, index, index, index)
@@ -61,33 +62,40 @@ def launch_step(dtype):
     kernels.sample(logits, rows, picks, masks, tokens, index, tensor(torch.float32, ROWS))
 
 
-def launch_bfloat16(arch):
-    launch_step(torch.bfloat16)
-    for heads in Heads(4, 4, 16), Heads(71, 1, 32), Heads(9, 3, 64):
-        launch_attention(backend(torch.bfloat16), heads)
-
-
-def launch_other_precisions(arch):
-    for dtype in torch.float16, torch.float32:
-        launch_attention(backend(dtype), QWEN_7B)
-
-
-@pytest.mark.parametrize("arch", SHARED_MEMORY)
-def test_every_kernel_and_tile_compiles_in_bfloat16_and_fits_the_card(arch):
+def launch_everything(arch):
     from marc_kernels.gpu.backend import HEAD_SIZES
 
-    compiled = compile_launches(launch_bfloat16, arch)
+    launch_step(torch.bfloat16)
+    for size, (query, kv) in zip(HEAD_SIZES[:-1], [(4, 4), (71, 1), (9, 3)], strict=True):
+        launch_attention(backend(torch.bfloat16), Heads(query, kv, size))
+    if arch == 120:  # no card has less shared memory
+        for dtype in torch.float16, torch.float32:
+            launch_attention(backend(dtype), QWEN_7B)
+
+
+@pytest.fixture(scope="module", params=SHARED_MEMORY)
+def arch(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def compiled(arch):
+    return compile_launches(launch_everything, arch)
+
+
+def test_every_kernel_and_tile_compiles_and_fits_the_card(compiled, arch):
     assert {kernel.name for kernel in compiled} == KERNELS | FLASH_KERNELS
-    for kernel in compiled:
-        assert kernel.shared <= SHARED_MEMORY[arch], kernel.name
-    attention = [kernel for kernel in compiled if kernel.name == "_attend"]
+    assert [kernel.name for kernel in compiled if kernel.shared > SHARED_MEMORY[arch]] == []
+
+
+def test_attention_in_bfloat16_compiles_to_fast_code(compiled):
+    from marc_kernels.gpu.backend import HEAD_SIZES
+
+    attention = [kernel for kernel in compiled if kernel.name == "_attend" and "bf16" in kernel.ttgir]
     assert len(attention) == 2 * len(HEAD_SIZES)
     for kernel in attention:
         assert "mma" in kernel.ptx, "the products must run on tensor cores"
-        assert "cp.async.cg" in kernel.ptx, "keys and values must be fetched ahead, 16 bytes at a time"
-
-
-def test_attention_fits_the_smallest_card_in_the_other_precisions():
-    compiled = compile_launches(launch_other_precisions, 120)
-    assert len(compiled) == 6
-    assert max(kernel.shared for kernel in compiled) <= SHARED_MEMORY[120]
+        assert "cp.async.cg" in kernel.ptx, "keys and values must be fetched 16 bytes at a time"
+        assert re.search(rf"memdesc<[2-9]x{PAGE}x", kernel.ttgir), "the next page must be fetched ahead"
+        assert "st.global.b16" not in kernel.ptx, "results must be stored as vectors"
+        assert kernel.stack <= 128, "the accumulators must stay in registers"
