@@ -1,7 +1,8 @@
 // Paged attention. Each query folds its pages from left to right into a running softmax, whichever other
 // queries read a page with it, so its result is the same in prefill, in decode and in any batch.
 
-constexpr int kAttentionRows = 6;
+// How many pages ahead of its reading a thread fetches.
+constexpr int kLead = 2;
 
 // A query's running softmax, in base 2.
 struct Softmax {
@@ -14,14 +15,28 @@ struct Softmax {
 // maximum and a rescaling of the sums.
 constexpr float kHeadroom = 8;
 
-// Turns a page's scores into weights.
+template <class P, int R>
+NOINLINE PagePrefetch score(const typename P::Left* queries, const typename P::Right* keys, int size, float scale,
+                            float* scores, PagePrefetch next) {
+  constexpr int V = tile_vectors<P>(R, kPage);
+  for (int token = 0; token < kPage; token += V * kLanes) {
+    Vec tile[R][V] = {};
+    for (int k = 0; k < size; k += 16)
+      multiply<P>(tile, queries + k, size, keys + k * kPage + token * P::kDepth, kPage, 16, next);
+    UNROLL for (int r = 0; r < R; ++r) UNROLL for (int v = 0; v < V; ++v)
+      store(scores + r * kPage + token + v * kLanes, tile[r][v] * splat(scale));
+  }
+  return next;
+}
+
+// Turns one query's scores for a page into weights.
 template <class T>
-INLINE void weigh(const float* raw, float scale, int visible, Softmax& softmax, float* sums, int size, T* weights) {
-  Vec scores[kPage / kLanes], top = splat(-kInfinity);
+INLINE void weigh(const float* raw, int visible, Softmax& softmax, float* sums, int size, T* weights) {
+  Vec scores[kPage / kLanes], top;
   UNROLL for (int v = 0; v < kPage / kLanes; ++v) {
-    scores[v] = load(raw + v * kLanes) * splat(scale);
+    scores[v] = load(raw + v * kLanes);
     if (visible < kPage) scores[v] = lane_numbers() < splat(visible - v * kLanes) ? scores[v] : splat(-kInfinity);
-    top = larger(top, scores[v]);
+    top = v ? larger(top, scores[v]) : scores[v];
   }
   if (any_at_least(top, splat(softmax.reference + kHeadroom))) {
     const float reference = max_of(top);
@@ -30,48 +45,60 @@ INLINE void weigh(const float* raw, float scale, int visible, Softmax& softmax, 
     softmax.total *= shrink;
     for (int i = 0; i < size; i += kLanes) store(sums + i, load(sums + i) * shrink);
   }
+  const Vec reference = splat(softmax.reference);
+  Vec total = softmax.total;
   UNROLL for (int v = 0; v < kPage / kLanes; ++v) {
-    const Vec weight = exp2(scores[v] - splat(softmax.reference));
-    softmax.total += weight;
+    const Vec weight = std::is_same_v<T, bf16> ? rough_exp2(scores[v] - reference) : exp2(scores[v] - reference);
+    total += weight;
     store(weights + v * kLanes, weight);
   }
+  softmax.total = total;
 }
 
 // Adds weights * values to the sums, V vectors of columns at a time and then narrower, from `column` on.
 template <class P, int R, int V>
-INLINE void add_values(const typename P::Left* weights, const typename P::Right* values, int tokens, int size,
-                       int column, float* out, Prefetch& next) {
+NOINLINE PagePrefetch add_values(const typename P::Left* weights, const typename P::Right* values, int size,
+                                 int column, float* out, PagePrefetch next) {
   for (; column + V * kLanes <= size; column += V * kLanes) {
     Vec sums[R][V];
     UNROLL for (int r = 0; r < R; ++r) UNROLL for (int v = 0; v < V; ++v)
       sums[r][v] = load(out + r * size + column + v * kLanes);
-    multiply<P>(sums, weights, kPage, values + column * P::kDepth, size, tokens, next);
+    multiply<P>(sums, weights, kPage, values + column * P::kDepth, size, kPage, next);
     UNROLL for (int r = 0; r < R; ++r) UNROLL for (int v = 0; v < V; ++v)
       store(out + r * size + column + v * kLanes, sums[r][v]);
   }
-  if constexpr (V * kLanes > 16) add_values<P, R, V / 2>(weights, values, tokens, size, column, out, next);
+  if constexpr (V * kLanes > 16)
+    if (column < size) return add_values<P, R, V / 2>(weights, values, size, column, out, next);
+  return next;
 }
 
-template <class P, int R>
-__attribute__((noinline)) Prefetch fold_page(const typename P::Left* queries, const typename P::Right* keys, int size,
-                                             float scale, int position, Softmax* softmax, float* sums, Prefetch next) {
-  alignas(64) float scores[R][kPage];
-  alignas(64) typename P::Left weights[R * kPage];
-  constexpr int V = tile_vectors(R, kPage);
-  for (int token = 0; token < kPage; token += V * kLanes) {
-    Vec tile[R][V] = {};
-    multiply<P>(tile, queries, size, keys + token * P::kDepth, kPage, size, next);
-    UNROLL for (int r = 0; r < R; ++r) UNROLL for (int v = 0; v < V; ++v)
-      store(scores[r] + token + v * kLanes, tile[r][v]);
+// Folds one page into `count` queries, while it fetches the page `coming`.
+template <class P>
+INLINE void fold_page(const typename P::Left* queries, int count, const typename P::Right* keys, int size, float scale,
+                      int position, Softmax* softmax, float* sums, const typename P::Right* coming) {
+  // Queries in a tile of scores, in a tile of sums, and in one pass through both.
+  constexpr int kScoreRows = P::kTile / 2, kSumRows = std::min(kScoreRows, 6), kFoldRows = 2 * kScoreRows;
+  alignas(64) float scores[kFoldRows * kPage];
+  alignas(64) typename P::Left weights[kFoldRows * kPage];
+  PagePrefetch next_keys(coming, ceil_div(count, kScoreRows));
+  PagePrefetch next_values(coming + kPage * size, ceil_div(count, kSumRows));
+  for (int first = 0; first < count; first += kFoldRows) {
+    const int rows = std::min(count - first, kFoldRows);
+    for (int q = 0; q < rows; q += kScoreRows)
+      with_rows<kScoreRows>(std::min(rows - q, kScoreRows), [&](auto R) {
+        next_keys = score<P, R>(queries + (first + q) * size, keys, size, scale, scores + q * kPage, next_keys);
+      });
+    for (int q = 0; q < rows; ++q) {
+      Softmax& state = softmax[first + q];
+      const int visible = state.position - position + 1;
+      weigh(scores + q * kPage, visible, state, sums + (first + q) * size, size, weights + q * kPage);
+    }
+    for (int q = 0; q < rows; q += kSumRows)
+      with_rows<kSumRows>(std::min(rows - q, kSumRows), [&](auto R) {
+        next_values = add_values<P, R, tile_vectors<P>(R, kMaxHeadSize)>(
+            weights + q * kPage, keys + kPage * size, size, 0, sums + (first + q) * size, next_values);
+      });
   }
-  int tokens = 0;
-  UNROLL for (int r = 0; r < R; ++r) {
-    const int visible = std::min(softmax[r].position - position + 1, kPage);
-    weigh(scores[r], scale, visible, softmax[r], sums + r * size, size, weights + r * kPage);
-    tokens = std::max(tokens, visible);
-  }
-  add_values<P, R, tile_vectors(R, kMaxHeadSize)>(weights, keys + kPage * size, tokens, size, 0, sums, next);
-  return next;
 }
 
 template <class P>
@@ -81,7 +108,7 @@ void attention_with(Pool& pool, const Attention& op) {
   const Plan& plan = *op.plan;
   const int size = op.cache.size, heads = op.cache.heads, siblings = op.query_heads / heads;
   const int most = Plan::kGroupRows * siblings;
-  const size_t page_bytes = 2 * kPage * size * sizeof(Right), room = most * (sizeof(Softmax) + 8 * size);
+  const size_t room = most * (sizeof(Softmax) + 8 * size);
   const float scale = kLog2e / std::sqrt(float(size));
   char* scratch = pool.scratch(room * pool.size());
 
@@ -93,7 +120,9 @@ void attention_with(Pool& pool, const Attention& op) {
     auto* sums = reinterpret_cast<float*>(softmax + most);
     auto* queries = reinterpret_cast<Left*>(sums + most * size);
     auto row_of = [&](int q) -> const Plan::Row& { return plan.rows[group.first_row + q / siblings]; };
-    auto offset_of = [&](int q) { return (int64_t(row_of(q).index) * op.query_heads + head * siblings + q % siblings) * size; };
+    auto offset_of = [&](int q) {
+      return (int64_t(row_of(q).index) * op.query_heads + head * siblings + q % siblings) * size;
+    };
 
     for (int q = 0; q < count; ++q) {
       softmax[q] = {Vec{}, -kInfinity, row_of(q).position};
@@ -105,19 +134,9 @@ void attention_with(Pool& pool, const Attention& op) {
     }
     for (int v = 0; v < group.visits; ++v) {
       const Plan::Visit& visit = visits[v];
-      const Right* keys = keys_of<Right>(op.cache, visit.page, head);
-      Prefetch next;
-      if (v + 1 < group.visits) {
-        next.at = reinterpret_cast<const char*>(keys_of<Right>(op.cache, visits[v + 1].page, head));
-        next.end = next.at + page_bytes;
-      }
-      const Tiling tiling(visit.count * siblings, kAttentionRows);
-      for (int tile = 0; tile < tiling.tiles; ++tile) {
-        const int q = visit.first * siblings + tiling.first(tile);
-        with_rows<kAttentionRows>(tiling.rows(tile), [&](auto R) {
-          next = fold_page<P, R>(queries + q * size, keys, size, scale, visit.position, softmax + q, sums + q * size, next);
-        });
-      }
+      const int q = visit.first * siblings, coming = visits[std::min(v + kLead, group.visits - 1)].page;
+      fold_page<P>(queries + q * size, visit.count * siblings, keys_of<Right>(op.cache, visit.page, head), size, scale,
+                   visit.position, softmax + q, sums + q * size, keys_of<Right>(op.cache, coming, head));
     }
     for (int q = 0; q < count; ++q) {
       const Vec inverse = splat(1 / sum_of(softmax[q].total));

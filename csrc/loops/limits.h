@@ -9,7 +9,8 @@ double spin_with(Pool& pool) {
     for (int i = 0; i < R * kDepth; i += kLanes) store(a + i, lane_numbers() * splat(0.37f) - splat(i % 7));
     for (int i = 0; i < kDepth * 2 * kLanes; i += kLanes) store(b + i, lane_numbers() * splat(0.11f) - splat(i % 3));
     Vec sums[R][2] = {};
-    Prefetch none;
+    WeightPrefetch none(b, 1);
+    none.stride = 0;
     for (int i = 0; i < kRepeats; ++i) multiply<P>(sums, a, kDepth, b, 2 * kLanes, kDepth, none);
     Vec total{};
     UNROLL for (int r = 0; r < R; ++r) total += sums[r][0] + sums[r][1];

@@ -4,7 +4,7 @@
 // How `linear` stages and multiplies one block of kPanel inputs.
 template <class P>
 struct FloatBlocks {
-  static constexpr int kRows = kSums / 2;
+  static constexpr int kTile = P::kTile, kRows = kTile / 2;
   using Inputs = typename P::Left[kPanel];
   using Weights = typename P::Right[kPanel * kPanel];
 
@@ -12,34 +12,35 @@ struct FloatBlocks {
     UNROLL for (int v = 0; v < kPanel / kLanes; ++v) store(block + v * kLanes, values[v]);
   }
   template <int R, int V>
-  static INLINE void add(Vec (&sums)[R][V], const Inputs* a, const Weights& b, int column, Prefetch& next) {
+  static INLINE void add(Vec (&sums)[R][V], const Inputs* a, const Weights& b, int column, WeightPrefetch& next) {
     const auto* rows = reinterpret_cast<const typename P::Left*>(a);
     multiply<P>(sums, rows, kPanel, b + column * P::kDepth, kPanel, kPanel, next);
   }
 };
 
 struct Int8Blocks {
-  static constexpr int kRows = kSums / 4;  // a whole-number sum stands beside each float one
+  static constexpr int kTile = kSums / 2, kRows = kTile / 2;  // a whole-number sum stands beside each float one
   using Inputs = Int8Inputs;
   using Weights = Int8Block;
 
   static INLINE void stage(const Vec (&values)[kPanel / kLanes], Inputs& block) { quantize(values, block); }
   template <int R, int V>
-  static INLINE void add(Vec (&sums)[R][V], const Inputs* a, const Weights& b, int column, Prefetch& next) {
+  static INLINE void add(Vec (&sums)[R][V], const Inputs* a, const Weights& b, int column, WeightPrefetch& next) {
     multiply_int8(sums, a, b, column, next);
   }
 };
 
 template <class B, int R>
-__attribute__((noinline)) void linear_tile(const typename B::Inputs* a, const typename B::Weights* b, int blocks,
-                                           float (*out)[kPanel], Prefetch next) {
-  constexpr int V = tile_vectors(R * kSums / 2 / B::kRows, kPanel);
+NOINLINE WeightPrefetch linear_tile(const typename B::Inputs* a, const typename B::Weights* b, int blocks,
+                                    float (*out)[kPanel], WeightPrefetch next) {
+  constexpr int V = tile_vectors<B>(R, kPanel);
   for (int column = 0; column < kPanel; column += V * kLanes) {
     Vec sums[R][V] = {};
     for (int block = 0; block < blocks; ++block) B::add(sums, a + block * R, b[block], column, next);
     UNROLL for (int r = 0; r < R; ++r) UNROLL for (int v = 0; v < V; ++v)
       store(out[r] + column + v * kLanes, sums[r][v]);
   }
+  return next;
 }
 
 INLINE Vec silu(Vec x) {
@@ -47,8 +48,7 @@ INLINE Vec silu(Vec x) {
   return x / (splat(1.f) + exp2(exponent > limit ? limit : exponent));
 }
 
-INLINE void finish_tile(const Linear& op, const float (*sums)[kPanel], int first_row, int rows, int panel) {
-  const int width = op.gated ? kPanel / 2 : kPanel, first = panel * width;
+INLINE void finish_tile(const Linear& op, const float (*sums)[kPanel], int first_row, int rows, int first, int width) {
   for (int r = 0; r < rows; ++r) {
     float* out = op.out + int64_t(first_row + r) * op.outputs + first;
     for (int column = 0; column < width; column += kLanes) {
@@ -63,7 +63,7 @@ INLINE void finish_tile(const Linear& op, const float (*sums)[kPanel], int first
 template <class B>
 void linear_with(Pool& pool, const Linear& op) {
   using Inputs = typename B::Inputs;
-  const int blocks = op.weight.padded_inputs / kPanel;
+  const int blocks = op.weight.padded_inputs / kPanel, width = op.gated ? kPanel / 2 : kPanel;
   const Tiling tiling(op.rows, B::kRows);
   auto* staged = reinterpret_cast<Inputs*>(pool.scratch(sizeof(Inputs) * op.rows * blocks));
 
@@ -81,16 +81,20 @@ void linear_with(Pool& pool, const Linear& op) {
 
   pool.run(op.weight.panels, [&](int panel, int) {
     const auto* weights = static_cast<const typename B::Weights*>(op.weight.data) + int64_t(panel) * blocks;
-    const int64_t bytes = sizeof *weights * blocks, share = round_up(int(bytes / tiling.tiles), 128);
-    // A lone tile is bound by memory, and needs only enough of a lead to hide its latency.
-    const char* ahead = reinterpret_cast<const char*>(weights) + (tiling.tiles == 1 ? 4096 : bytes);
-    for (int tile = 0; tile < tiling.tiles; ++tile, ahead += share) {
+    // One pass over a panel is bound by memory, and needs only enough of a lead to hide its latency.
+    const bool one_pass = tiling.tiles == 1 && tile_vectors<B>(op.rows, kPanel) * kLanes == kPanel;
+    const int64_t lead = one_pass ? 8192 : sizeof *weights * blocks;
+    WeightPrefetch next(reinterpret_cast<const char*>(weights) + lead, tiling.tiles);
+    for (int tile = 0; tile < tiling.tiles; ++tile) {
       const int first = tiling.first(tile), rows = tiling.rows(tile);
+      for (int r = 0; r < rows; ++r)
+        for (int column = 0; column < width; column += 16)
+          __builtin_prefetch(op.out + int64_t(first + r) * op.outputs + panel * width + column, 1);
       alignas(64) float sums[B::kRows][kPanel];
       with_rows<B::kRows>(rows, [&](auto R) {
-        linear_tile<B, R>(staged + int64_t(first) * blocks, weights, blocks, sums, {ahead, ahead + share});
+        next = linear_tile<B, R>(staged + int64_t(first) * blocks, weights, blocks, sums, next);
       });
-      finish_tile(op, sums, first, rows, panel);
+      finish_tile(op, sums, first, rows, panel * width, width);
     }
   });
 }

@@ -7,11 +7,12 @@ constexpr int kSums = 24;  // vector registers that may hold sums
 constexpr int kSums = 12;
 #endif
 
-// A kind of product: the types of the left and right matrices, and how many k one load of the right holds.
+// A kind of product: the types of the left and right matrices, how many k one load of the right holds,
+// and how many vectors of sums a tile may have.
 struct Float32 {
   using Left = float;
   using Right = float;
-  static constexpr int kDepth = 1;
+  static constexpr int kDepth = 1, kTile = kSums;
 
   template <int R, int V>
   static INLINE void step(Vec (&sums)[R][V], const Left* a, int lda, const Right* b) {
@@ -24,7 +25,7 @@ struct Float32 {
 struct Widened {
   using Left = float;
   using Right = bf16;
-  static constexpr int kDepth = 2;
+  static constexpr int kDepth = 2, kTile = kSums == 12 ? 10 : kSums;  // widening needs registers too
 
   template <int R, int V>
   static INLINE void step(Vec (&sums)[R][V], const Left* a, int lda, const Right* b) {
@@ -45,7 +46,7 @@ struct Widened {
 struct BFloat16 {
   using Left = bf16;
   using Right = bf16;
-  static constexpr int kDepth = 2;
+  static constexpr int kDepth = 2, kTile = kSums;
 
   template <int R, int V>
   static INLINE void step(Vec (&sums)[R][V], const Left* a, int lda, const Right* b) {
@@ -60,31 +61,40 @@ struct BFloat16 {
 using BFloat16 = Widened;
 #endif
 
-// Fetches the memory that a thread needs next, a few cache lines at a time, while it multiplies.
+// Fetches the memory that a thread needs next while it multiplies, at an even pace: when `tiles` tiles pass
+// over the same bytes, together they fetch as many. Bursts would stall the multipliers.
+template <int Locality>
 struct Prefetch {
-  const char *at = nullptr, *end = nullptr;
+  const char* at;
+  int64_t stride;
 
-  template <int Lines>
+  Prefetch(const void* from, int tiles) : at(static_cast<const char*>(from)), stride(ceil_div(64, tiles)) {}
+
+  // Goes with reading V vectors.
+  template <int V>
   INLINE void advance() {
-    if (at >= end) return;
-    UNROLL for (int line = 0; line < Lines; ++line) __builtin_prefetch(at + line * 64, 0, 2);
-    at += Lines * 64;
+    constexpr int lines = ceil_div(V * kLanes, 16);
+    UNROLL for (int line = 0; line < lines; ++line, at += stride) __builtin_prefetch(at, 0, Locality);
   }
 };
+using WeightPrefetch = Prefetch<2>;  // a panel may outgrow the first-level cache
+using PagePrefetch = Prefetch<0>;    // read once, so it should push nothing out of the others
 
-// sums += a[R][depth] * b[depth][V vectors], where b's rows hold `columns` values. It prefetches as many
-// bytes as it reads of b.
-template <class P, int R, int V>
+// sums += a[R][depth] * b[depth][V vectors], where b's rows hold `columns` values.
+template <class P, int R, int V, int Locality>
 INLINE void multiply(Vec (&sums)[R][V], const typename P::Left* a, int lda, const typename P::Right* b, int columns,
-                     int depth, Prefetch& next) {
+                     int depth, Prefetch<Locality>& next) {
   _Pragma("GCC unroll 2") for (int k = 0; k < depth; k += P::kDepth) {
-    next.advance<ceil_div(V * kLanes, 16)>();
+    next.template advance<V>();
     P::step(sums, a + k, lda, b + k * columns);
   }
 }
 
-// How many vectors wide a tile of R rows is, within `columns`.
-constexpr int tile_vectors(int rows, int columns) { return std::min(rows * 4 <= kSums ? 4 : 2, columns / kLanes); }
+// How many vectors wide a tile is, within `columns`.
+template <class P>
+constexpr int tile_vectors(int rows, int columns) {
+  return std::min(rows * 4 <= P::kTile ? 4 : 2, columns / kLanes);
+}
 
 // Calls tile(std::integral_constant<int, rows>) for a row count known only at run time.
 template <int Most, class Tile>

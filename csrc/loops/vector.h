@@ -2,6 +2,7 @@
 // only where `madd` says so, which keeps a row's arithmetic the same in every tile shape.
 
 #define INLINE inline __attribute__((always_inline))
+#define NOINLINE __attribute__((noinline))
 #define UNROLL _Pragma("GCC unroll 16")
 
 constexpr int kLanes = MARC_LANES;
@@ -13,14 +14,18 @@ using Ints = int32_t __attribute__((vector_size(kLanes * 4)));
 using Bits = uint32_t __attribute__((vector_size(kLanes * 4)));
 using Halves = uint16_t __attribute__((vector_size(kLanes * 2)));
 
+// Not memcpy, through which GCC keeps an array of sums on the stack.
+template <class T>
+struct __attribute__((packed, may_alias)) Unaligned {
+  T value;
+};
+
 template <class T = Vec>
 INLINE T load(const void* from) {
-  T value;
-  __builtin_memcpy(&value, from, sizeof value);
-  return value;
+  return static_cast<const Unaligned<T>*>(from)->value;
 }
 
-INLINE void store(float* to, Vec value) { __builtin_memcpy(to, &value, sizeof value); }
+INLINE void store(float* to, Vec value) { reinterpret_cast<Unaligned<Vec>*>(to)->value = value; }
 
 INLINE Vec splat(float value) { return value - Vec{}; }
 
@@ -117,4 +122,16 @@ INLINE Vec exp2(Vec x) {
   power = madd(power, fraction, splat(6.9314720e-1f));
   power = madd(power, fraction, splat(1.f));
   return x < splat(-100.f) ? Vec{} : power * (Vec)(((Bits)shifted + 127) << 23);
+}
+
+// 2^x for a result that is then rounded to bfloat16, so 1e-4 is close enough.
+INLINE Vec rough_exp2(Vec x) {
+#if MARC_LANES == 16
+  const Vec fraction = _mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+  Vec power = madd(splat(7.7067042e-2f), fraction, splat(2.2764499e-1f));
+  power = madd(madd(power, fraction, splat(6.9511679e-1f)), fraction, splat(1.f));
+  return _mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(x, splat(-100.f), _CMP_NLT_UQ), power, x);
+#else
+  return exp2(x);
+#endif
 }

@@ -82,7 +82,7 @@ def pool_tokens(
 def capacity(
     config: ModelConfig, device: torch.device, tokens: int, seats: int | None, rows: int | None
 ) -> Capacity:
-    most_seats, usual_rows = (2048, 8192) if device.type == "cuda" else (256, 512)
+    most_seats, usual_rows = (2048, 8192) if device.type == "cuda" else (256, 256)
     pages = -(-tokens // PAGE)
     seats = seats or min(max(tokens // 512, 16), most_seats)
     rows = rows or max(usual_rows, seats)
