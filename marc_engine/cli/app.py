@@ -30,7 +30,7 @@ def marc(
     context: typer.Context,
     show_version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
-    """Medical questions, answered by a verified panel of specialists. Decision support, not a medical device."""
+    """Medical questions, answered by a verified panel. Decision support, not a medical device."""
     if context.invoked_subcommand is None:
         print(version("marc-engine") if show_version else context.get_help())
 

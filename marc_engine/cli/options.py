@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from marc_engine.errors import InputError
+from marc_engine.llm import DEFAULT_MODEL as DEFAULT_MODEL
 
 if TYPE_CHECKING:
     from marc_engine.panel.settings import Settings
-
-DEFAULT_MODEL = "Qwen/Qwen2.5-7B-Instruct"
 
 # For runs.Model
 ModelName = Annotated[str, Option("--model", metavar="NAME|DIR", help="A Hugging Face model, or its folder.")]

@@ -55,8 +55,9 @@ def run(
         with Display() as display:
             found = runs.estimate(selection, source, settings, workers=workers, ray=ray, watcher=display)
         print(
-            f"{found.questions:,} questions would take about {duration(found.seconds)} and {decimal(found.bytes)} "
-            f"of disk, from a sample of {found.sampled:,} at {rate(found.questions / found.seconds)} questions/s."
+            f"{found.questions:,} questions would take about {duration(found.seconds)} "
+            f"and {decimal(found.bytes)} of disk, from a sample of {found.sampled:,} "
+            f"at {rate(found.questions / found.seconds)} questions/s."
         )
         return
     if out is None:

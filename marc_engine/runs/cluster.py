@@ -1,5 +1,6 @@
 """Workers as Ray actors: on a cluster that exists, or on one that is started here for the sweep."""
 
+import gc
 import logging
 import os
 from collections.abc import Awaitable, Iterator, Sequence
@@ -31,7 +32,7 @@ class Shares(NamedTuple):
 
 
 def divide(cpus: Sequence[int], gpus: int, workers: int | None) -> Shares:
-    """From each node's cores and the GPUs to use. By default, a worker for each GPU, or else for each node."""
+    """From each node's cores and the GPUs to use. By default, a worker for each GPU, or else each node."""
     if gpus:
         if workers and workers > gpus:
             raise InputError(f"--workers {workers} needs as many GPUs, and there are {gpus}")
@@ -113,6 +114,7 @@ class _Actor(PanelWorker):
 
     async def load(self, model: Model, settings: Settings) -> None:
         super().__init__(model, settings)
+        gc.freeze()  # As for an engine in the sweep's own process.
 
 
 class _Remote:

@@ -23,7 +23,7 @@ class _Over(Exception):
 
 
 class Dispatcher:
-    """`admit` hears of each worker that starts. `store` takes each outcome once, and True from it stops all."""
+    """`admit` hears of each worker that starts. `store` takes each outcome once; True from it stops all."""
 
     def __init__(
         self,

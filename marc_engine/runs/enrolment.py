@@ -56,7 +56,8 @@ def _match_files(db: sqlite3.Connection, names: list[str]) -> dict[int, str]:
     for name in names:
         if name not in known:
             known[name] = db.execute(
-                "INSERT INTO files VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET name = excluded.name RETURNING key",
+                """INSERT INTO files VALUES (?, ?)
+                ON CONFLICT (key) DO UPDATE SET name = excluded.name RETURNING key""",
                 (absent.pop(0) if absent else None, name),
             ).fetchall()[0][0]
     return {known[name]: name for name in names}

@@ -52,7 +52,8 @@ class Scores:
 
 
 COLUMNS = (
-    ["id", "name", "hash", "subject", "gold", "accepted", "n_options", "error", "deferred", "votes", "answer", "confidence", "configs"]
+    *("id", "name", "hash", "subject", "gold", "accepted", "n_options"),
+    *("error", "deferred", "votes", "answer", "confidence", "configs"),
 )
 
 

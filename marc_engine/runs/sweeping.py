@@ -1,5 +1,6 @@
 """Answers a selection of questions into a run, or resumes doing so."""
 
+import gc
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -46,6 +47,8 @@ def sweep(
     deadline = None if max_hours is None else time.monotonic() + 3600 * max_hours
     panel, watcher = settings or Settings(), watcher or Watcher()
     with open_writer(Path(out)) as writer:
+        if model.revision is None and model.name == writer.recipe.get("model"):
+            model = replace(model, revision=writer.recipe["revision"])  # The hub's newest may have changed.
         writer.begin(selection, lambda: model.identity() | panel.to_json(), watcher.notify, retry_failed)
         watcher.update(writer.tally)
         results = writer.follow()
@@ -54,8 +57,8 @@ def sweep(
             return until is not None and any(map(until, iter(lambda: next(results, None), None)))
 
         if not is_enough() and writer.tally.pending:
-            model = replace(model, dtype=writer.recipe.get("dtype", model.dtype))
-            with engines(model, panel, workers, ray) as starts:
+            dtype, revision = writer.recipe.get("dtype", model.dtype), writer.recipe["revision"]
+            with engines(replace(model, dtype=dtype, revision=revision), panel, workers, ray) as starts:
                 answer(writer, writer.jobs(), starts, watcher, is_enough, deadline)
         return writer.tally
 
@@ -71,7 +74,12 @@ def engines(model: Model, settings: Settings, workers: int | None, ray: str | No
     async def start() -> Worker:
         return worker
 
-    yield [start]
+    # The collector would walk every object of torch and transformers again and again, with the engine idle.
+    gc.freeze()
+    try:
+        yield [start]
+    finally:
+        gc.unfreeze()
 
 
 def answer(

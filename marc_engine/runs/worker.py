@@ -24,15 +24,13 @@ class Worker(Protocol):
 
 class PanelWorker:
     def __init__(self, model: Model, settings: Settings) -> None:
-        self.engine = model.load()
-        self._panel = Panel(self.engine, **vars(settings))
+        engine = model.load()
+        self._info = asdict(engine.info)
+        self._info["revision"] = engine.info.revision or model.identity()["revision"]
+        self._panel = Panel(engine, **vars(settings))
 
     async def describe(self) -> dict[str, Any]:
-        return {
-            **asdict(self.engine.info),
-            "machine": platform.machine(),
-            "concurrency": self._panel.concurrency,
-        }
+        return {**self._info, "machine": platform.machine(), "concurrency": self._panel.concurrency}
 
     async def answer(self, question: str, options: tuple[str, ...]) -> Outcome:
         try:

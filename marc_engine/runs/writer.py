@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
-from marc_engine.errors import InputError
+from marc_engine.errors import InputError, MarcError
 from marc_engine.runs import database
 from marc_engine.runs.enrolment import enrol
 from marc_engine.runs.progress import Tally
@@ -51,7 +51,7 @@ def open_writer(folder: Path) -> Iterator["Writer"]:
         writer = Writer(folder, stack.enter_context(closing(database.write(folder))))
         try:
             yield writer
-        except InputError:
+        except MarcError:
             if is_new and not writer.tally.total:
                 shutil.rmtree(folder)
             raise
@@ -90,8 +90,8 @@ class Writer:
             if retry_failed:
                 db.execute("DELETE FROM scores WHERE error IS NOT NULL")
         counts = db.execute(
-            """SELECT (SELECT count(*) FROM questions), count(*), count(error), total(deferred), count(accepted),
-                total(instr(accepted, answer) > 0), total(1.0 * length(accepted) / n_options)
+            """SELECT (SELECT count(*) FROM questions), count(*), count(error), total(deferred),
+                count(accepted), total(instr(accepted, answer) > 0), total(1.0 * length(accepted) / n_options)
             FROM scores JOIN questions USING (key)"""
         ).fetchone()
         self.tally = Tally(*map(int, counts[:-1]), right_by_chance=counts[-1], broken_rows=broken)
@@ -110,7 +110,8 @@ class Writer:
         with self._transaction():
             database.set_fact(self._db, "recipe", self.recipe)
             self._sitting = self._db.execute(
-                "INSERT INTO sittings VALUES (?, ?) ON CONFLICT DO UPDATE SET facts = excluded.facts RETURNING key",
+                """INSERT INTO sittings VALUES (?, ?)
+                ON CONFLICT (key) DO UPDATE SET facts = excluded.facts RETURNING key""",
                 (self._sitting, json.dumps(self._sitting_facts, default=dict)),
             ).fetchall()[0][0]
 

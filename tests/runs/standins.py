@@ -26,12 +26,17 @@ class StandIn(Model):
     context: int = 10_000
     """In characters."""
     delay: float = 0.0
+    newest: str | None = None
+    """The revision that the hub would give."""
 
     def load(self):
         return Dice(self)
 
     def identity(self):
-        return {"model": self.name, "revision": f"r-{self.name}"} | self.precision()
+        return {
+            "model": self.name,
+            "revision": self.revision or self.newest or f"r-{self.name}",
+        } | self.precision()
 
 
 class Unloadable(StandIn):
@@ -43,7 +48,7 @@ class Dice:
     def __init__(self, model):
         self.model = model
         self.concurrency = model.max_sequences or 32
-        self.info = Info(model.name, f"r-{model.name}", model.dtype.replace("auto", "float32"))
+        self.info = Info(model.name, model.identity()["revision"], model.dtype.replace("auto", "float32"))
 
     async def chat(self, messages, reply=None, sampling=None):
         prompt = "".join(message.content for message in messages)

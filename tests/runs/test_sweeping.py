@@ -82,6 +82,15 @@ def test_dtype_auto_resumes_in_the_runs_own_precision(out, file):
         assert [each["engines"][0]["dtype"] for each in run.sittings] == ["bfloat16"] * 2
 
 
+def test_a_run_resumes_on_its_own_revision_after_the_hub_has_moved_on(out, file):
+    sweep(out, Selection([file], limit=2), StandIn(newest="old"))
+    with pytest.raises(InputError, match='revision "old", not "new"'):
+        sweep(out, Selection([file]), StandIn(revision="new"))
+    sweep(out, Selection([file]), StandIn(newest="new"))
+    with Run(out) as run:
+        assert [each["engines"][0]["revision"] for each in run.sittings] == ["old"] * 2
+
+
 def test_a_run_whose_model_never_loaded_takes_another(out, file):
     with pytest.raises(ModelError):
         sweep(out, Selection([file]), Unloadable("too-large", dtype="bfloat16"))

@@ -1,0 +1,83 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from marc_engine import Engine, Panel
+from marc_engine.cli.terminal import NOTICE, plain
+from marc_engine.panel import verdict_to_json
+from tests.cli.processes import marc
+from tests.runs.standins import rows, save
+
+ASK = ["ask", "Which finding fits case 0?", "-o", "Fever", "-o", "Cough", "-o", "Rash", "-o", "Pain"]
+
+
+def test_ask_run_and_the_library_give_one_verdict(model, panel, unbroken):
+    verdict = Panel(Engine(model, threads=1), prompts=panel[-1]).ask(ASK[1], ASK[3::2])
+    assert unbroken[0][1].verdict == verdict
+    (printed,) = marc(*ASK, *panel, "--json").records
+    assert printed == json.loads(json.dumps(verdict_to_json(verdict))) | {"calibrated": False}
+
+
+@pytest.mark.parametrize("mode", ["full", "vote", "fast"])
+def test_ask_shows_the_answer_as_text_with_each_specialist_and_the_notice(panel, mode):
+    option = "[red]\x1b[2Jdose"
+    done = marc("ask", "Which?", "-o", f"{option} 1", "-o", f"{option} 2", *panel, "--mode", mode)
+    assert done.status == 0
+    assert done.out[0] in (r"Answer: A. [red]\x1b[2Jdose 1", r"Answer: B. [red]\x1b[2Jdose 2")
+    assert sum(line.startswith(("respiratory", "neurology")) for line in done.out) == 2
+    assert done.out[-1] == NOTICE
+
+
+def test_export_prints_every_result_in_input_order(folder, unbroken):
+    records = marc("export", folder / "unbroken", "--threshold", 0).records
+    assert [(each["id"], each["gold"], each["answer"], each["confidence"]) for each in records] == [
+        (id, each.question.gold, each.verdict.answer, each.verdict.confidence) for id, each in unbroken
+    ]
+    assert [each["deferred"] for each in records] == [each["confidence"] is None for each in records]
+    assert list(records[0]["configs"]) == ["c1", "c2", "c3", "c4"]
+
+
+def test_run_shows_its_rate_time_left_and_accuracy(command, out):
+    done = marc(*command, "--out", out, "--mode", "fast", "--subject", "dental", "--sample", 8)
+    records = marc("export", out).records
+    assert [each["subject"] for each in records] == ["Dental"] * 8
+    right = sum(each["answer"] == each["gold"] for each in records)
+    assert f"8 of 8 questions finished, accuracy {right / 8:.1%} (chance 25.0%)" in done.out[0]
+    assert all(part in done.err[0] for part in ("1/8", "questions/s", "left", "accuracy"))
+
+
+def test_an_estimate_stores_nothing(command, out):
+    done = marc(*command, "--out", out, "--mode", "fast", "--limit", 20, "--estimate")
+    assert done.out[0].startswith("20 questions would take about")
+    assert not out.exists()
+
+
+def test_questions_prints_the_good_rows_and_names_the_broken_one(tmp_path):
+    questions = rows(3)
+    questions[1]["options"] = ["Only one"]
+    done = marc("questions", save(tmp_path / "set.jsonl", questions))
+    expected = [{"gold" if name == "answer" else name: row[name] for name in row} for row in questions[::2]]
+    assert (done.status, done.records) == (1, expected)
+    assert "line 2" in done.err[0]
+
+
+def test_commands_with_no_model_import_no_torch(tmp_path):
+    file = save(tmp_path / "set.jsonl", rows(1))
+    command = [sys.executable, "-X", "importtime", "-m", "marc_engine.cli", "questions", file]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert imported & {"typer", "torch", "transformers", "numba", "ray"} == {"typer"}
+
+
+def test_a_closed_pipe_ends_an_export_without_a_word(folder, unbroken):
+    command = [sys.executable, "-m", "marc_engine.cli", "export", folder / "unbroken"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert json.loads(process.stdout.readline())["id"] == "q0"
+        process.stdout.close()
+        assert process.stderr.read() == b""
+
+
+def test_control_characters_are_spelled_out_on_one_line():
+    assert plain("β\x1b[0m\r\n肺\u202e\x9b") == r"β\x1b[0m 肺\u202e\x9b"
