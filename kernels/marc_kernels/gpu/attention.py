@@ -12,8 +12,8 @@ import triton.language as tl
 from torch import Tensor
 
 from marc_kernels.gpu.planner import NARROW, WIDE, Integers, Planner, ceil_div
-from marc_kernels.gpu.transfer import upload
 from marc_kernels.ops import PAGE, Heads
+from marc_kernels.transfer import upload
 
 MERGED_HEADS = 32
 """The most heads that one program merges."""

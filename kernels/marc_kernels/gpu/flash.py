@@ -13,8 +13,8 @@ import triton.language as tl
 from torch import Tensor
 
 from marc_kernels.gpu.planner import Integers
-from marc_kernels.gpu.transfer import upload
 from marc_kernels.ops import PAGE, Heads
+from marc_kernels.transfer import upload
 
 MAX_SEQUENCES = 16
 """The most that a step hands to flash-attn. Any others stay with the paged kernel."""
