@@ -110,7 +110,8 @@ Op embed(Array tokens, RowArrays rows, Array weight, Array out) {
   Op op{"embed"};
   const LiveRows live(op, rows);
   const int width = dim(out, 1), seats = dim(tokens, 0);
-  Embed args{tokens_of(op, tokens), {}, matrix_of(op, weight, {}, width), op.use(out, {live.count.capacity, width}, "out"), width};
+  Embed args{tokens_of(op, tokens), {}, matrix_of(op, weight, {}, width),
+             op.use(out, {live.count.capacity, width}, "out"), width};
   op.run = [=](Pool& pool, const Loops& loops) mutable {
     args.rows = live();
     for (int i = 0; i < args.rows.count; ++i) {
@@ -157,7 +158,8 @@ Op rope_store(Array qkv, Array rotary, Optional query_norm, Optional key_norm, f
   const Cache cache = cache_of(op, pages, query);
   const int capacity = live.count.capacity, heads = dim(query, 1), size = cache.size, positions = dim(rotary, 0);
   const int64_t slots = pages.shape(0) * kPage;
-  RopeStore args{op.use(qkv, {capacity, (heads + 2 * cache.heads) * size}, "qkv"), op.use(rotary, {kAny, size}, "rotary"),
+  RopeStore args{op.use(qkv, {capacity, (heads + 2 * cache.heads) * size}, "qkv"),
+                 op.use(rotary, {kAny, size}, "rotary"),
                  op.use_if_given(query_norm, {size}, "query norm"), op.use_if_given(key_norm, {size}, "key norm"),
                  eps, {}, op.use(query, {capacity, heads, size}, "query"), heads, cache};
   op.run = [=](Pool& pool, const Loops& loops) mutable {
@@ -201,8 +203,8 @@ Op gather(Array x, Array count, Array index, Array out) {
   return op;
 }
 
-Op sample(Array logits, RowArrays rows, Array count, Array index, Array settings, Array masks, Array tokens, Array drawn,
-          Array normalizer) {
+Op sample(Array logits, RowArrays rows, Array count, Array index, Array settings, Array masks, Array tokens,
+          Array drawn, Array normalizer) {
   Op op{"sample"};
   const int picks = dim(logits, 0), vocabulary = dim(logits, 1), seats = dim(tokens, 0);
   const LiveRows live(op, rows);
@@ -210,7 +212,8 @@ Op sample(Array logits, RowArrays rows, Array count, Array index, Array settings
   Sample args{op.use(logits, {picks, vocabulary}, "logits"), vocabulary, {}, 0, op.use<int32_t>(index, {picks}, "row"),
               reinterpret_cast<Settings*>(op.use(settings, {picks, sizeof(Settings) / sizeof(float)}, "settings")),
               reinterpret_cast<uint32_t*>(op.use<int32_t>(masks, {seats, ceil_div(vocabulary, 32)}, "masks")),
-              tokens_of(op, tokens), op.use<int32_t>(drawn, {picks}, "drawn"), op.use(normalizer, {picks}, "normalizer")};
+              tokens_of(op, tokens), op.use<int32_t>(drawn, {picks}, "drawn"),
+              op.use(normalizer, {picks}, "normalizer")};
   op.run = [=](Pool& pool, const Loops& loops) mutable {
     args.rows = live();
     args.picks = live_picks();
@@ -229,7 +232,8 @@ void build_plan(Plan& plan, Array table, Array seat, Array position, int min_gro
   require(min_groups > 0, "a plan needs at least one group");
   const int count = dim(seat, 0);
   plan.build(checked<int32_t>(table, {kAny, kAny}, "page table"), dim(table, 0), dim(table, 1),
-             checked<int32_t>(seat, {count}, "seat"), checked<int32_t>(position, {count}, "position"), count, min_groups, share);
+             checked<int32_t>(seat, {count}, "seat"), checked<int32_t>(position, {count}, "position"), count,
+             min_groups, share);
 }
 
 // What this CPU can run, fastest first.
@@ -247,6 +251,11 @@ std::vector<std::pair<std::string, const Loops*>> instruction_sets() {
   return sets;
 }
 
+// Operations in order. Converting their list once spares each replay the work.
+struct Program {
+  std::vector<Op> ops;
+};
+
 // Runs operations with one instruction set on one thread pool.
 class Machine {
  public:
@@ -256,14 +265,13 @@ class Machine {
     require(loops_, "this CPU lacks that instruction set");
   }
 
-  void run(const std::vector<Op*>& ops) {
+  void run(Program& program) {
     std::lock_guard lock(busy_);
     auto start = std::chrono::steady_clock::now();
-    for (Op* op : ops) {
-      require(op, "an operation is None");
-      op->run(pool_, *loops_);
+    for (Op& op : program.ops) {
+      op.run(pool_, *loops_);
       const auto end = std::chrono::steady_clock::now();
-      seconds_[op->name] += std::chrono::duration<double>(end - std::exchange(start, end)).count();
+      seconds_[op.name] += std::chrono::duration<double>(end - std::exchange(start, end)).count();
     }
   }
 
@@ -301,6 +309,7 @@ PYBIND11_MODULE(_cpu, m) {
     return names;
   });
   py::class_<Op>(m, "Op");
+  py::class_<Program>(m, "Program").def(py::init<std::vector<Op>>());
   py::class_<Plan>(m, "Plan")
       .def(py::init())
       .def("build", build_plan)

@@ -22,7 +22,8 @@ void unpack_output(const Matrix& weight, int output, int width, float* out) {
 }
 
 void dequantize_output(const Matrix& weight, int output, int width, float* out) {
-  const auto* panel = static_cast<const Int8Block*>(weight.data) + int64_t(output / kPanel) * (weight.padded_inputs / kPanel);
+  const int64_t blocks = weight.padded_inputs / kPanel;
+  const auto* panel = static_cast<const Int8Block*>(weight.data) + output / kPanel * blocks;
   for (int k = 0, column = output % kPanel; k < width; ++k) {
     const Int8Block& block = panel[k / kPanel];
     out[k] = block.values[k % kPanel / 4][column][k % 4] * block.scales[column];

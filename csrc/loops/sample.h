@@ -111,7 +111,8 @@ bool copy_logits(const float* logits, int vocabulary, int padded, float* out) {
 void apply_mask(const uint32_t* mask, int vocabulary, float* scores) {
   for (int word = 0; word < ceil_div(vocabulary, 32); ++word) {
     if (mask[word] == 0) std::fill_n(scores + word * 32, 32, -kInfinity);
-    else for (uint32_t barred = ~mask[word]; barred; barred &= barred - 1) scores[word * 32 + __builtin_ctz(barred)] = -kInfinity;
+    else for (uint32_t barred = ~mask[word]; barred; barred &= barred - 1)
+      scores[word * 32 + __builtin_ctz(barred)] = -kInfinity;
   }
 }
 

@@ -4,6 +4,9 @@ PANEL: int
 
 class Op: ...
 
+class Program:
+    def __init__(self, ops: list[Op]) -> None: ...
+
 class Plan:
     @property
     def page_reads(self) -> int: ...

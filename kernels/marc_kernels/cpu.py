@@ -6,6 +6,7 @@ A row's result depends only on its own tokens, never on the batch, the thread co
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -75,7 +76,7 @@ class CpuKernels(Kernels[Packed, Plan]):
 
     def _do(self, op: _cpu.Op) -> None:
         if self._recording is None:
-            self._machine.run([op])
+            self._machine.run(_cpu.Program([op]))
         else:
             self._recording.append(op)
 
@@ -163,7 +164,7 @@ class CpuKernels(Kernels[Packed, Plan]):
             step()
         finally:
             self._recording = None
-        return lambda: self._machine.run(ops)
+        return partial(self._machine.run, _cpu.Program(ops))
 
     def timings(self) -> dict[str, float]:
         """Seconds spent in each operation so far."""

@@ -10,7 +10,7 @@ int32, and tensors are contiguous.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Generic, TypeVar
@@ -81,6 +81,7 @@ class Kernels(ABC, Generic[Weight, Plan]):
     device: torch.device
     dtype: torch.dtype
     activation_dtype: torch.dtype
+    head_sizes: Collection[int] = range(16, 257, 16)
     replays: bool
     """Whether `record` gives a real replay, or just the step."""
 

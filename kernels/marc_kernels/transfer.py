@@ -1,4 +1,7 @@
-"""Copies from the host that never wait for the device."""
+"""Copies between the host and the device that never wait for it."""
+
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,3 +21,18 @@ def upload(values: NDArray[np.signedinteger], buffer: Tensor) -> None:
     staged = torch.empty(values.shape, dtype=buffer.dtype, pin_memory=True)
     staged.numpy()[...] = values
     buffer[: len(values)].copy_(staged, non_blocking=True)
+
+
+def download(tensors: dict[str, Tensor], device: torch.device) -> Callable[[], dict[str, list[Any]]]:
+    """Queues copies of the tensors, before a later step overwrites them. The result waits for them."""
+    if device.type != "cuda":
+        values = {name: tensor.tolist() for name, tensor in tensors.items()}
+        return lambda: values
+    copies = {name: tensor.to("cpu", non_blocking=True) for name, tensor in tensors.items()}
+    arrived = torch.cuda.current_stream(device).record_event()
+
+    def wait() -> dict[str, list[Any]]:
+        arrived.synchronize()
+        return {name: copy.tolist() for name, copy in copies.items()}
+
+    return wait

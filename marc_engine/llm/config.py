@@ -86,7 +86,7 @@ def read_config(source: Source) -> ModelConfig:
     except Exception as error:  # transformers' checks raise many types
         raise ModelError(f"cannot read the config of {source.name}: {first_line(error)}") from error
     size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    _check_features(source.name, config, size)
+    _check_features(source.name, config)
     frequencies, gain = _rope(config, size)
     attention_bias = getattr(config, "attention_bias", False)
     return ModelConfig(
@@ -123,7 +123,7 @@ def _check_architecture(name: str, saved: dict[str, Any]) -> None:
         )
 
 
-def _check_features(name: str, config: Any, head_size: int) -> None:
+def _check_features(name: str, config: Any) -> None:
     rope_type = config.rope_parameters["rope_type"]
     unsupported = {
         "quantized weights": getattr(config, "quantization_config", None),
@@ -131,7 +131,6 @@ def _check_features(name: str, config: Any, head_size: int) -> None:
         "biases in its MLP": getattr(config, "mlp_bias", False),
         f"the activation {config.hidden_act}": config.hidden_act != "silu",
         f"{rope_type} RoPE scaling": rope_type not in ROPE_TYPES,
-        f"heads of size {head_size} (not a multiple of 16 up to 256)": head_size % 16 or head_size > 256,
     }
     for feature, present in unsupported.items():
         if present:

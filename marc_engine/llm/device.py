@@ -52,12 +52,15 @@ def make_kernels(
     if device != "cpu" or name in GPU_KERNELS:
         if quantize or name not in (None, *GPU_KERNELS):
             raise InputError(f"{quantize or name} runs only in the CPU's C++ kernels")
-        from marc_kernels.gpu import TritonKernels
-
         flash = name == "flash_attn"
-        return TritonKernels(
-            torch.device(device), precision, graphs=replay, shared_attention=shared, flash_attn=flash
-        )
+        try:
+            from marc_kernels.gpu import TritonKernels
+
+            return TritonKernels(
+                torch.device(device), precision, graphs=replay, shared_attention=shared, flash_attn=flash
+            )
+        except (ImportError, ValueError) as error:
+            raise InputError(f"the GPU kernels cannot run: {error}") from error
 
     from marc_kernels.cpu import CpuKernels, instruction_sets
 

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
-from marc_engine.errors import InputError, PromptTooLongError
+from marc_engine.errors import InputError, ModelError, PromptTooLongError
 from marc_engine.llm import DEFAULT_MODEL, memory
 from marc_engine.llm.config import read_config, read_end_tokens
 from marc_engine.llm.constraints import Constraints
@@ -84,9 +84,16 @@ class Engine:
 
         source = locate(model, revision)
         self.config = config = read_config(source)
+        if config.heads.size not in self.kernels.head_sizes:
+            raise ModelError(
+                f"{source.name} has heads of size {config.heads.size}, "
+                f"which the {self.kernels.name} kernels do not run"
+            )
         weight_bytes = memory.weight_bytes(config, where, precision, int8=bool(quantize))
         token_bytes = config.kv_bytes_per_token(precision)
-        kv_tokens = memory.pool_tokens(source.name, config, where, weight_bytes, token_bytes, kv_tokens)
+        kv_tokens = memory.pool_tokens(
+            source.name, config, where, weight_bytes, token_bytes, kv_tokens, max_sequences
+        )
         self.capacity = capacity = memory.capacity(config, where, kv_tokens, max_sequences, max_step_tokens)
         kv_tokens = capacity.pages * PAGE
         self.info = EngineInfo(

@@ -83,8 +83,9 @@ class Loop:
         started, latest = time.perf_counter(), None
         step = self.scheduler.schedule()
         if step.spans:
-            with torch.cuda.device(self.runner.kernels.device if self.runner.on_gpu else -1):
-                latest = started, self.runner.launch(step, self.scheduler.page_table)
+            if self.runner.on_gpu:
+                torch.cuda.set_device(self.runner.model.norm.device)  # Triton launches on the thread's device
+            latest = started, self.runner.launch(step, self.scheduler.page_table)
         due, unread = (unread, latest) if self._overlap else (latest, None)
         if due:
             self._collect(*due)
@@ -96,7 +97,7 @@ class Loop:
             raise ArithmeticError("its logits are not finite; try another dtype, or check its weights")
         stats, step, pick = self.stats, launch.step, 0
         stats.steps += 1
-        stats.replayed_steps += self.runner.kernels.replays
+        stats.replayed_steps += launch.replayed
         stats.rows += step.rows
         stats.picks += launch.picks
         stats.attended_tokens += launch.attended_tokens

@@ -1,5 +1,6 @@
 """Whether a model fits, and how much is left for its KV pool and its batch."""
 
+import gc
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from marc_engine.llm.config import ModelConfig
 from marc_kernels.ops import PAGE
 
 GB = 10**9
-WORKING_ROOM = {"cpu": GB // 2, "cuda": 3 * GB // 2}  # for activations, logits and loading
+WORKING_ROOM = {"cpu": GB // 2, "cuda": 2 * GB}  # for activations, logits, graphs and loading
 CPU_POOL_TOKENS = 131_072  # a CPU's batch is full long before this
 SMALLEST_POOL_TOKENS = 4096  # one question's longest call
 SMALLER_MODELS = {
@@ -37,6 +38,7 @@ class Capacity:
 def free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         index = torch.cuda.current_device() if device.index is None else device.index
+        gc.collect()  # an engine that was dropped holds the card until its cycles are collected
         torch.cuda.empty_cache()
         free, total = torch.cuda.mem_get_info(index)
         allowed = total * torch.cuda.get_per_process_memory_fraction(index)
@@ -56,10 +58,17 @@ def weight_bytes(config: ModelConfig, device: torch.device, dtype: torch.dtype, 
 
 
 def pool_tokens(
-    name: str, config: ModelConfig, device: torch.device, weights: int, token_bytes: int, asked: int | None
+    name: str,
+    config: ModelConfig,
+    device: torch.device,
+    weights: int,
+    token_bytes: int,
+    asked: int | None,
+    seats: int | None = None,
 ) -> int:
     """The KV pool's size. Refuses a model that does not fit, which needs only its config."""
     free, room = free_bytes(device), WORKING_ROOM[device.type]
+    room += (seats or 0) * 4 * (config.vocabulary + config.context)  # each seat's logits and tokens
     least = (asked or SMALLEST_POOL_TOKENS) * token_bytes
     if weights + least + room > free:
         if asked and weights + SMALLEST_POOL_TOKENS * token_bytes + room <= free:
@@ -75,7 +84,7 @@ def pool_tokens(
     if asked:
         return asked
     left = (free - weights - room) // token_bytes
-    share = left * 9 // 10 if device.type == "cuda" else min(left // 2, CPU_POOL_TOKENS)
+    share = left * 19 // 20 if device.type == "cuda" else min(left // 2, CPU_POOL_TOKENS)
     return max(share, SMALLEST_POOL_TOKENS)
 
 

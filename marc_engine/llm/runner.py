@@ -17,6 +17,7 @@ from marc_engine.llm.model import Model
 from marc_engine.llm.request import Request
 from marc_engine.llm.scheduler import Span, Step
 from marc_kernels.ops import PAGE, Picks, Rows, Setting
+from marc_kernels.transfer import download, upload
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Launch:
     time: float
     picks: int
     attended_tokens: int
+    replayed: bool
     results: Callable[[], Results]
 
 
@@ -80,14 +82,14 @@ class Runner:
         inputs = ([len(seat)], [len(picked)], seat, position, slot, picked, settings.view(np.int32).ravel())
         for part, values in zip(self._staged_parts, inputs, strict=True):
             part[: len(values)] = values
-        self._upload(self._staged, self._inputs)
+        upload(self._staged, self._inputs)
         self.kernels.plan_attention(self._plan, page_table, seat, position)
 
-        launched = time.perf_counter()
+        launched, recorded = time.perf_counter(), len(self._recordings)
         self._recording(len(seat), len(picked))()
-        return Launch(
-            step, launched, len(picked), sum(positions) + len(positions), self._fetch(len(picked), askers)
-        )
+        captured = self.on_gpu and len(self._recordings) > recorded  # a GPU runs a new shape call by call
+        replayed, attended = self.kernels.replays and not captured, sum(positions) + len(positions)
+        return Launch(step, launched, len(picked), attended, replayed, self._fetch(len(picked), askers))
 
     def _refresh(self, span: Span) -> None:
         """Brings a seat's tokens, mask and settings up to date."""
@@ -95,12 +97,12 @@ class Runner:
         sampling, constraint = request.sampling, request.reply.constraint
         start = len(request.tokens) if request.stale_from is None else request.stale_from
         tokens = np.array([*request.tokens[start:], *span.draft], np.int32)
-        self._upload(tokens, self._tokens[seat, start : start + len(tokens)])
+        upload(tokens, self._tokens[seat, start:])
         if request.stale_from is None:
             return
         request.stale_from = None
         if constraint.mask is not None:
-            self._upload(constraint.mask, self._masks[seat])
+            upload(constraint.mask, self._masks[seat])
         self._seat_settings[seat, : Setting.UNIFORM] = (
             sampling.temperature,
             sampling.top_p,
@@ -109,11 +111,6 @@ class Runner:
             constraint.mask is not None,
             bool(constraint.watched) or sampling.logprobs is not None,
         )
-
-    def _upload(self, array: NDArray[np.int32], target: Tensor) -> Tensor:
-        # torch keeps each pinned copy until the GPU has read it, so `array` is free at once.
-        source = torch.from_numpy(array)
-        return target.copy_(source.pin_memory() if self.on_gpu else source, non_blocking=True)
 
     def _recording(self, rows: int, picks: int) -> Callable[[], None]:
         key = self.kernels.padded(rows, self.capacity.rows), self.kernels.padded(picks, self.capacity.seats)
@@ -148,13 +145,10 @@ class Runner:
             top = logits[at].topk(min(max(ranking.values()), logits.shape[1])).indices
             wanted["ids"] = torch.cat([self._drawn[at, None].clamp(min=0), top], dim=1)
             wanted["logprobs"] = logits[at[:, None], wanted["ids"]] - self._normalizer[at, None]
-        host = {name: tensor.to("cpu", non_blocking=True, copy=True) for name, tensor in wanted.items()}
-        arrived = torch.cuda.current_stream(self.kernels.device).record_event() if self.on_gpu else None
+        arrived = download(wanted, self.kernels.device)
 
         def results() -> Results:
-            if arrived is not None:
-                arrived.synchronize()
-            values = {name: tensor.tolist() for name, tensor in host.items()}
+            values = arrived()
             flat = iter(values.get("watched", ()))
             ranked = zip(ranking.items(), values.get("ids", ()), values.get("logprobs", ()), strict=True)
             return Results(
@@ -172,4 +166,5 @@ class Runner:
 
     def _indices(self, values: Sequence[int]) -> Tensor:
         target = torch.empty(len(values), dtype=torch.int32, device=self.kernels.device)
-        return self._upload(np.array(values, np.int32), target)
+        upload(np.array(values, np.int32), target)
+        return target
