@@ -52,7 +52,7 @@ def _code(cell: str) -> tuple[_Kind, int]:
     if (name := column_name(folded)) in OPTION_COLUMNS and name[-1].isalpha() and len(name) > 2:
         return "letter", OPTION_COLUMNS[name][1]
     parts = [part for part in _BETWEEN.split(folded) if part]
-    if len(parts) == 1 and cell.isupper() and list(folded) == sorted(set(folded)):
+    if len(parts) == 1 and list(folded) == sorted(set(folded)):
         parts = list(folded)
     if len(parts) > 1 and all(len(part) == 1 and part.isascii() and part.isalnum() for part in parts):
         return "several", max(int(part) - 1 if part.isdigit() else ord(part) - ord("a") for part in parts)

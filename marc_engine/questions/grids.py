@@ -26,8 +26,8 @@ _Records = Iterator[tuple[int, dict[str, Any] | str]]
 
 class _Header(NamedTuple):
     matches: int
-    line: int
-    """0 where the file has no header of its own."""
+    line: float
+    """Where the file has no header of its own, half a line above its first row."""
     cells: list[Any]
     usual_width: int
 
@@ -36,10 +36,17 @@ def _find_header(rows: Iterable[_Row], wanted: frozenset[str], headerless: Heade
     head = {line: cells for line, cells in islice(rows, _HEAD) if not isinstance(cells, str)}
     if not head:
         return _Header(0, 0, [], 0)
+    filled = {line: sum(cell != "" for cell in cells) for line, cells in head.items()}
+    first = next((line for line in head if filled[line] > 1), 0)  # Below any title.
     if headerless and (names := headerless(list(head.values()))):
-        return _Header(len(names), 0, names, len(names))
-    matches = {line: len(wanted.intersection(map(column_name, cells[:1000]))) for line, cells in head.items()}
-    line = max(head, key=lambda line: (matches[line], matches[line] and sum(map(bool, head[line]))))
+        return _Header(len(names), first - 0.5, names, mode(map(len, head.values())))
+    matches = dict.fromkeys(head, 0)
+    for line, cells in head.items():
+        found = wanted.intersection(map(column_name, cells[:1000]))
+        # Letters alone may be an answer or, further down, a question on blood groups.
+        if any(len(name) > 1 for name in found) or (line == first and len(found) > 1):
+            matches[line] = len(found)
+    line = max(head, key=lambda line: (matches[line], matches[line] and filled[line]))
     widths = [len(cells) for below, cells in head.items() if below > line]
     return _Header(matches[line], line, head[line], mode(widths or [0]))
 
@@ -68,14 +75,15 @@ def _records(rows: Iterable[_Row], header: _Header, wanted: frozenset[str], *, c
 
 
 def csv_records(file: io.TextIOWrapper, wanted: frozenset[str], headerless: Headerless | None) -> _Records:
-    """The separator is the one under which the header is found."""
+    """The separator is the one under which a header is found first."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW))
     head = io.StringIO(file.read(200_000) + file.readline(MAX_ROW))
     headers = {}
     for separator in ",;\t|":
         head.seek(0)
         headers[separator] = _find_header(_csv_rows(head, separator), wanted, headerless)
-    separator = max(headers, key=lambda separator: headers[separator].matches)
+    ranks = {each: (min(head.matches, 2), -head.line, head.matches) for each, head in headers.items()}
+    separator = max(ranks, key=ranks.__getitem__)
     file.seek(0)
     return _records(_csv_rows(file, separator), headers[separator], wanted, counted=True)
 

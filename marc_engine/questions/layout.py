@@ -35,7 +35,7 @@ _PREFIXES = ("op", "option", "opt", "choice", "ending", "answer", "opción", "op
 OPTION_COLUMNS = {
     f"{prefix}{joint}{label}": (prefix, position)
     for prefix in _PREFIXES
-    for joint in ("", "_")
+    for joint in (("", "_") if prefix else ("",))
     for position, label in [*enumerate(ascii_lowercase), *((number - 1, number) for number in range(28))]
     if f"{prefix}{joint}{label}" not in (*_PREFIXES, "answers", "options", "choices", "endings")
 }
@@ -144,8 +144,8 @@ def mmlu_header(rows: list[list[Any]]) -> list[str] | None:
     lettered = [row for row in rows if len(row) == width and re.fullmatch("[A-Za-z]", row[-1])]
     if rows[0] not in lettered or 2 * len(lettered) < len(rows) or width > 28:
         return None
-    # In any width but MMLU's, a column may be a subject or a note, unless the last option is some answer.
-    if width != 6 and ascii_lowercase[width - 3] not in (row[-1].lower() for row in lettered):
+    # In any width but MMLU's, only answers that reach to the last option show that each column is one.
+    if width != 6 and ascii_lowercase[width - 3] != max(row[-1].lower() for row in lettered):
         return None
     # An id or a subject in front would turn the question into option A, and move every answer by one.
     lengths = [sum(len(row[at]) for row in lettered) for at in range(width)]

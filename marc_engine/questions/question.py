@@ -38,9 +38,10 @@ class Question:
         if not self.question.strip():
             raise InputError("the question is empty")
         check_options(self.options)
-        text = "".join((self.question, *self.options, self.id, self.subject or ""))
+        text = "".join((self.question, *self.options))
         if len(text) > MAX_CHARACTERS:
             raise InputError(f"the question and its options are over {MAX_CHARACTERS:,} characters long")
+        text += f"{self.id}{self.subject}"
         if not text.isascii() and re.search("[\ud800-\udfff]", text):
             raise InputError("the text holds half of a character (a lone surrogate)")
         if self.gold is not None and self.gold not in self.letters:

@@ -182,7 +182,7 @@ def _joined(fields: dict[str, Any], names: tuple[str, ...], between: str) -> str
 
 
 def _context(fields: dict[str, Any], names: tuple[str, ...]) -> str:
-    parts = []
+    parts: list[Any] = []
     for value in map(fields.get, names):
         if isinstance(value, dict):  # PubMedQA on the hub.
             value = value.get("contexts", value)

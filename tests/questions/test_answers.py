@@ -1,0 +1,176 @@
+"""A gold letter is right, or there is a message."""
+
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from marc_engine.errors import InputError
+from marc_engine.questions import read_questions
+from tests.questions.files import DRUGS, golds, listed, medmcqa
+
+BLOOD = ["O", "A", "AB", "B"]
+DOSES = ["4", "3", "2", "1"]
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        *("B", "b", " (B) ", "b.", "B)", "\uff22", "Option B", "opb", "Answer: B", ["B"], "['B']"),
+        *("Heparin", "HEPARIN.", "B. Heparin", "(b) heparin"),
+    ],
+)
+def test_spellings_of_an_answer(jsonl, answer):
+    assert golds(jsonl(listed(answer))) == ["B"]
+
+
+@pytest.mark.parametrize("answer", ["E", "Hep", "B. Warfarin", "B+", True, {"B": 1}, "2.5", -2])
+def test_an_answer_that_names_no_option_breaks_only_its_row(jsonl, answer):
+    first, middle, last = golds(jsonl(listed("A", answer, "D")))
+    assert (first, middle[0], last) == ("A", "!", "D")
+
+
+@pytest.mark.parametrize("name", ["answer", "gold"])
+@pytest.mark.parametrize(
+    ("plain", "options", "answer", "gold"),
+    [
+        ("C", BLOOD, "B", "B"),
+        ("Warfarin", BLOOD, "B", "D"),
+        ("Warfarin", BLOOD, "AB", "C"),
+        (4, DOSES, 1, "A"),
+        (0, DOSES, 1, "B"),
+        ("Warfarin", DOSES, 1, "D"),
+        ("Warfarin", ["All", "Some", "None"], "None", "C"),
+        ("Warfarin", ["K", "Na", "Cl"], "Na", "B"),
+        ("Warfarin", ["BCG", "OPV", "OPC"], "OPC", "C"),
+        (-1, ["1", "0", "-1"], -1, None),
+    ],
+)
+def test_the_rest_of_the_column_tells_a_code_from_a_text(jsonl, name, plain, options, answer, gold):
+    assert golds(jsonl(listed(answer, options=options, name=name) + listed(plain, name=name)))[0] == gold
+
+
+@pytest.mark.parametrize("others", [[], ["C", "Warfarin"]])
+def test_a_code_that_is_also_a_text_is_reported_if_the_column_does_not_tell(jsonl, others):
+    assert "a label or an option's text" in golds(jsonl(listed("B", options=BLOOD) + listed(*others)))[0]
+
+
+def test_doses_without_their_unit_are_not_positions(jsonl):
+    rows = listed(4, 50, 100, options=["4 mg", "50 mg", "100 mg", "200 mg"])
+    assert [each[0] for each in golds(jsonl(rows))] == ["!"] * 3
+
+
+def test_letter_case_tells_options_apart_where_it_must(jsonl):
+    exact, vague = golds(jsonl(listed("CO", "co", options=["Co", "CO", "Cu"])))
+    assert exact == "B" and "several options" in vague
+
+
+def test_questions_that_lost_their_last_option_say_nothing_of_the_base(jsonl):
+    lost = medmcqa(3, 3, options=[*DRUGS[:3], None])
+    assert golds(jsonl(medmcqa(0, 1, 2) + lost)) == [
+        *"ABC",
+        *["!the answer 3 names none of the 3 options"] * 2,
+    ]
+    with pytest.raises(InputError, match="--label-base"):
+        golds(jsonl(medmcqa(1, 2, 3) + lost))
+
+
+def test_a_base_that_the_file_contradicts_is_refused(jsonl):
+    with pytest.raises(InputError, match="--label-base is 1, but line 2 has the answer 0"):
+        golds(jsonl(medmcqa(1, 0)), label_base=1)
+
+
+def test_with_the_base_given_a_rare_slip_costs_only_its_row(jsonl):
+    *good, slip = golds(jsonl(medmcqa(*[0, 1, 2, 3] * 25, 4)), label_base=0)
+    assert good == list("ABCD") * 25 and slip.startswith("!")
+
+
+def test_options_that_carry_numbers_give_the_base(jsonl):
+    assert golds(jsonl(listed(2, options=dict(enumerate(DRUGS, 1))))) == ["B"]
+    assert golds(jsonl(listed(2, options=dict(enumerate(DRUGS))))) == ["C"]
+
+
+@pytest.mark.parametrize(
+    ("columns", "gold"),
+    [
+        ({"answer": "Heparin", "answer_idx": "B"}, "B"),
+        ({"answer": "Heparin", "answer_idx": 1}, "B"),
+        ({"answer": "Heparin", "answer_idx": 2}, "B"),
+        ({"answer": "Because it acts at once.", "answer_idx": "B"}, "B"),
+        ({"answer": "B", "label": "Haematology"}, "B"),
+        ({"answer": "A", "gold": "B"}, "B"),
+        ({"answer": "A", "ground_truth": "B"}, "B"),
+        ({"answer": "A", "gold": None}, None),
+    ],
+)
+def test_answer_columns_complete_each_other(jsonl, columns, gold):
+    assert golds(jsonl([{"question": "Which?", "options": DRUGS} | columns])) == [gold]
+
+
+@pytest.mark.parametrize("other", ["answer_idx", "correct_answer", "label", "target"])
+def test_answer_columns_that_disagree_are_reported(jsonl, other):
+    path = jsonl([{"question": "Which?", "options": DRUGS, "answer": "Aspirin", other: "B"}])
+    assert f"answer and {other} name different options" in golds(path)[0]
+    assert golds(path, columns={"answer": other}) == ["B"]
+
+
+def test_the_text_beside_an_index_may_be_that_of_two_options(jsonl):
+    row = {
+        "question": "Which?",
+        "options": ["Niacin", "Iron", "Niacin"],
+        "answer": "Niacin",
+        "answer_idx": "C",
+    }
+    assert golds(jsonl([row])) == ["C"]
+
+
+def test_marks_for_right_and_wrong_are_not_options_a_and_b(jsonl):
+    with pytest.raises(InputError, match="only 0 and 1"):
+        golds(jsonl(listed(0, 1, 1, name="correct")))
+
+
+def test_a_column_that_may_hold_the_answers_is_not_passed_over(jsonl):
+    path = jsonl(listed("B", name="Answer (A-D)"))
+    with pytest.raises(InputError, match="--column answer=answer_a_d"):
+        golds(path)
+    assert golds(path, columns={"answer": "Answer (A-D)"}) == ["B"]
+    assert golds(path, columns={"answer": "-"}) == [None]
+
+
+def test_an_answer_may_name_its_column(jsonl):
+    row = {"question": "Which?", "Option 1": "Iron", "Option 2": "Zinc", "answer": "Option 2"}
+    assert golds(jsonl([row])) == ["B"]
+    assert golds(jsonl(medmcqa("opa")), columns={"options": "opd,opc,opb,opa"}) == ["D"]
+
+
+def test_a_latin_letter_is_not_taken_for_the_cyrillic_one_like_it(jsonl):
+    options = dict(zip("\u0410\u0411\u0412\u0413", DRUGS, strict=True))
+    assert golds(jsonl(listed("\u0412", "B", options=options))) == ["C", "!the answer 'B' matches no option"]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        '{"question": "Which?", "options": ["Iron", "Zinc"], "answer": "A", "answer": "B"}',
+        '{"question": "Which?", "options": {"A": "Iron", "B": "Zinc", "B": "Tin"}, "answer": "B"}',
+    ],
+)
+def test_a_json_key_given_twice_is_reported(typed, row):
+    good = json.dumps(listed("A")[0])
+    first, second = golds(typed(f"{good}\n{row}\n", "questions.jsonl"))
+    assert first == "A" and "is given twice" in second
+
+
+def test_class_labels_in_parquet_mean_their_names(tmp_path):
+    features = {"label": {"_type": "ClassLabel", "names": ["maybe", "no", "yes"]}}
+    table = pa.Table.from_pylist(listed(0, 2, -1, options=["yes", "no", "maybe"], name="label"))
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    pq.write_table(table.replace_schema_metadata(metadata), tmp_path / "test.parquet")
+    assert golds(tmp_path / "test.parquet") == ["C", "A", None]
+
+
+def test_what_marc_questions_prints_reads_back_the_same(jsonl):
+    row = {"id": "7", "question": "Which group?", "options": BLOOD, "gold": "B", "subject": "Blood"}
+    (question,) = read_questions(jsonl([row]))
+    assert {name: getattr(question, name) for name in row} == row | {"options": tuple(BLOOD)}

@@ -1,0 +1,108 @@
+"""Input past the limits is refused by a process that has too little memory to hold it."""
+
+import gzip
+import json
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from marc_engine.errors import MarcError
+from marc_engine.questions import read_questions
+from marc_engine.questions.grids import MAX_WORKBOOK
+from marc_engine.questions.question import MAX_CHARACTERS
+from marc_engine.questions.records import MAX_ROW
+from tests.questions.files import golds, listed, medmcqa, save
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits on a process")
+
+CAP = 256 << 20
+MEGABYTE = b"x" * (1 << 20)
+CAPPED = f"""
+import resource, sys
+resource.setrlimit(resource.RLIMIT_DATA, ({CAP}, {CAP}))
+from marc_engine.errors import InputError
+from marc_engine.questions import BrokenRow, read_questions
+try:
+    print(*(each if isinstance(each, BrokenRow) else each.gold for each in read_questions(sys.argv[1])))
+except InputError as error:
+    print(error)
+print(*{{"torch", "numpy", "pyarrow", "openpyxl", "huggingface_hub"}} & set(sys.modules))
+"""
+
+
+def capped(path):
+    """What was read, and the slow libraries that were imported for it."""
+    done = subprocess.run([sys.executable, "-c", CAPPED, path], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
+
+
+@pytest.mark.parametrize(
+    ("name", "start"),
+    [
+        ("a.jsonl.gz", json.dumps(listed("A")[0]) + '\n{"question": "'),
+        ("a.json.gz", '[{"question": "'),
+        ("a.json.gz", '{"questions": [{"question": "'),
+        ("a.csv.gz", "question,A,B\n"),
+        ("a.csv.gz", ""),
+    ],
+)
+def test_a_row_of_ten_gigabytes_is_refused(typed, name, start):
+    path = typed(gzip.compress(start.encode()) + gzip.compress(MEGABYTE) * 10_000, name)
+    assert f"over the limit of {MAX_ROW:,} characters" in capped(path)[0]
+
+
+def test_a_parquet_row_past_the_limit_is_refused(tmp_path):
+    path = save(tmp_path / "a.parquet", [listed("A")[0] | {"question": "x" * 2 * MAX_ROW}])
+    assert f"over the limit of {MAX_ROW:,} characters" in capped(path)[0]
+
+
+def test_a_workbook_past_the_limit_is_refused(tmp_path):
+    with (
+        zipfile.ZipFile(tmp_path / "a.xlsx", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as book,
+        book.open("xl/sharedStrings.xml", "w") as texts,
+    ):
+        for _ in range(MAX_WORKBOOK // len(MEGABYTE) + 1):
+            texts.write(MEGABYTE)
+    assert "save it as CSV" in capped(tmp_path / "a.xlsx")[0]
+
+
+@pytest.mark.parametrize(
+    ("columns", "cause"),
+    [
+        ({"question": "x" * 3 * MAX_CHARACTERS}, f"over {MAX_CHARACTERS:,} characters"),
+        ({"options": [1] * 1_000_000}, "2 to 26 options"),
+        ({"options": "['a'," + "1," * 1_000_000 + "]"}, "list or mapping"),
+        ({"options": "[" * 1_000_000}, "list or mapping"),
+    ],
+    ids=["long", "many options", "long literal", "deep literal"],
+)
+def test_a_question_past_a_limit_costs_only_its_row(jsonl, columns, cause):
+    first, middle, last = listed("A", "B", "C")
+    read, _ = capped(jsonl([first, middle | columns, last]))
+    assert read.startswith("A ") and ", line 2: " in read and cause in read and read.endswith(" C")
+
+
+def test_a_question_at_the_limit_is_read_whole(jsonl):
+    row = {"question": "x" * (MAX_CHARACTERS - 2), "options": ["y", "z"]}
+    (question,) = read_questions(jsonl([row]))
+    assert question.question == row["question"]
+
+
+def test_a_file_larger_than_memory_is_read(typed):
+    row = gzip.compress((json.dumps(listed("B")[0] | {"question": "x" * 500_000}) + "\n").encode())
+    count = CAP // 500_000 + 1
+    assert capped(typed(row * count, "a.jsonl.gz"))[0].split() == ["B"] * count
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "csv"])
+def test_text_files_need_no_slow_import(tmp_path, suffix):
+    assert capped(save(tmp_path / f"a.{suffix}", medmcqa(4))) == ["D", ""]
+
+
+def test_no_room_for_the_temporary_file_is_one_line(jsonl, monkeypatch, tmp_path):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
+    with pytest.raises(MarcError, match="TMPDIR"):
+        golds(jsonl([row | {"question": "x" * 900_000} for row in listed(*"ABCDA")]))
