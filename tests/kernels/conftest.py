@@ -3,8 +3,8 @@ import torch
 from marc_kernels.cpu import CpuKernels, instruction_sets
 
 CPU = [(name, dtype) for name in instruction_sets() for dtype in ("float32", "bfloat16")]
-# The interpreter computes bfloat16 wrongly, so only a GPU can check it.
-TRITON = [pytest.param(("cpu", dtype), marks=pytest.mark.triton) for dtype in ("float32", "float16")]
+# The interpreter computes bfloat16 wrongly, and it is slow: its float32 is left to the engine's tests.
+TRITON = [pytest.param(("cpu", "float16"), marks=pytest.mark.triton)]
 CUDA = [
     pytest.param(("cuda", dtype), marks=[pytest.mark.gpu, *[pytest.mark.triton] * torch.cuda.is_available()])
     for dtype in ("bfloat16", "float16")

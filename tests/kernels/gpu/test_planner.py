@@ -12,6 +12,8 @@ pytest.importorskip("triton")
 
 from marc_kernels.gpu.planner import NARROW, WIDE, Planner
 
+pytestmark = pytest.mark.triton
+
 
 def random_step(rng):
     """(pages, first position, end position) for each seat. A sequence starts with part of an earlier one."""
