@@ -21,10 +21,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-# Decimals stay as typed (1.50). NaN is how pandas writes a missing value.
-DECODER = json.JSONDecoder(
-    object_pairs_hook=_object, parse_float=str, parse_constant=lambda _: None, strict=False
-)
+DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=str, strict=False)  # 1.50 stays as typed.
 _GAP = re.compile(r'(?:[\s,]+|//.*|```.*)*(?:("(?:[^"\\]|\\.){0,1000}")\s*:\s*)?')
 
 

@@ -61,6 +61,13 @@ def test_doses_without_their_unit_are_not_positions(jsonl):
     assert [each[0] for each in golds(jsonl(rows))] == ["!"] * 3
 
 
+def test_nan_as_pandas_writes_it_is_a_missing_value(jsonl):
+    nan = float("nan")
+    (short,) = read_questions(jsonl(medmcqa(nan, options=[*DRUGS[:3], nan])))
+    assert (short.gold, list(short.options)) == (None, DRUGS[:3])
+    assert golds(jsonl(medmcqa(4.0, nan, 1.0))) == ["D", None, "A"]
+
+
 def test_letter_case_tells_options_apart_where_it_must(jsonl):
     exact, vague = golds(jsonl(listed("CO", "co", options=["Co", "CO", "Cu"])))
     assert exact == "B" and "several options" in vague

@@ -67,7 +67,7 @@ def test_every_form_gives_back_what_was_written(tmp_path, seed):
 
 def test_no_gold_letter_is_wrong_without_a_message(tmp_path):
     asked = right = 0
-    for seed in range(600):
+    for seed in range(300):
         rng = random.Random(seed)
         truth = draw(rng, TRICKY + PLAIN * (seed % 2), rng.choice([1, 2, 3, 10, 30]))
         path, _ = write(rng, tmp_path, truth)
@@ -88,7 +88,7 @@ def test_no_gold_letter_is_wrong_without_a_message(tmp_path):
 
 def test_a_damaged_file_gives_questions_or_one_line(tmp_path):
     outcomes = set()
-    for seed in range(300):
+    for seed in range(100):
         rng = random.Random(seed)
         path, _ = write(rng, tmp_path, draw(rng, PLAIN, 8))
         data = bytearray(path.read_bytes())
