@@ -16,8 +16,8 @@ struct Softmax {
 constexpr float kHeadroom = 8;
 
 template <class P, int R>
-NOINLINE PagePrefetch score(const typename P::Left* queries, const typename P::Right* keys, int size, float scale,
-                            float* scores, PagePrefetch next) {
+NOINLINE Prefetch score(const typename P::Left* queries, const typename P::Right* keys, int size, float scale,
+                            float* scores, Prefetch next) {
   constexpr int V = tile_vectors<P>(R, kPage);
   for (int token = 0; token < kPage; token += V * kLanes) {
     Vec tile[R][V] = {};
@@ -57,8 +57,8 @@ INLINE void weigh(const float* raw, int visible, Softmax& softmax, float* sums, 
 
 // Adds weights * values to the sums, V vectors of columns at a time and then narrower, from `column` on.
 template <class P, int R, int V>
-NOINLINE PagePrefetch add_values(const typename P::Left* weights, const typename P::Right* values, int size,
-                                 int column, float* out, PagePrefetch next) {
+NOINLINE Prefetch add_values(const typename P::Left* weights, const typename P::Right* values, int size,
+                                 int column, float* out, Prefetch next) {
   for (; column + V * kLanes <= size; column += V * kLanes) {
     Vec sums[R][V];
     UNROLL for (int r = 0; r < R; ++r) UNROLL for (int v = 0; v < V; ++v)
@@ -80,8 +80,8 @@ INLINE void fold_page(const typename P::Left* queries, int count, const typename
   constexpr int kScoreRows = P::kTile / 2, kSumRows = std::min(kScoreRows, 6), kFoldRows = 2 * kScoreRows;
   alignas(64) float scores[kFoldRows * kPage];
   alignas(64) typename P::Left weights[kFoldRows * kPage];
-  PagePrefetch next_keys(coming, ceil_div(count, kScoreRows));
-  PagePrefetch next_values(coming + kPage * size, ceil_div(count, kSumRows));
+  Prefetch next_keys(coming, ceil_div(count, kScoreRows), true);
+  Prefetch next_values(coming + kPage * size, ceil_div(count, kSumRows), true);
   for (int first = 0; first < count; first += kFoldRows) {
     const int rows = std::min(count - first, kFoldRows);
     for (int q = 0; q < rows; q += kScoreRows)

@@ -9,7 +9,7 @@ double spin_with(Pool& pool) {
     for (int i = 0; i < R * kDepth; i += kLanes) store(a + i, lane_numbers() * splat(0.37f) - splat(i % 7));
     for (int i = 0; i < kDepth * 2 * kLanes; i += kLanes) store(b + i, lane_numbers() * splat(0.11f) - splat(i % 3));
     Vec sums[R][2] = {};
-    WeightPrefetch none(b, 1);
+    Prefetch none(b, 1, false);
     none.stride = 0;
     for (int i = 0; i < kRepeats; ++i) multiply<P>(sums, a, kDepth, b, 2 * kLanes, kDepth, none);
     Vec total{};

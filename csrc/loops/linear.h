@@ -12,7 +12,7 @@ struct FloatBlocks {
     UNROLL for (int v = 0; v < kPanel / kLanes; ++v) store(block + v * kLanes, values[v]);
   }
   template <int R, int V>
-  static INLINE void add(Vec (&sums)[R][V], const Inputs* a, const Weights& b, int column, WeightPrefetch& next) {
+  static INLINE void add(Vec (&sums)[R][V], const Inputs* a, const Weights& b, int column, Prefetch& next) {
     const auto* rows = reinterpret_cast<const typename P::Left*>(a);
     multiply<P>(sums, rows, kPanel, b + column * P::kDepth, kPanel, kPanel, next);
   }
@@ -25,14 +25,14 @@ struct Int8Blocks {
 
   static INLINE void stage(const Vec (&values)[kPanel / kLanes], Inputs& block) { quantize(values, block); }
   template <int R, int V>
-  static INLINE void add(Vec (&sums)[R][V], const Inputs* a, const Weights& b, int column, WeightPrefetch& next) {
+  static INLINE void add(Vec (&sums)[R][V], const Inputs* a, const Weights& b, int column, Prefetch& next) {
     multiply_int8(sums, a, b, column, next);
   }
 };
 
 template <class B, int R>
-NOINLINE WeightPrefetch linear_tile(const typename B::Inputs* a, const typename B::Weights* b, int blocks,
-                                    float (*out)[kPanel], WeightPrefetch next) {
+NOINLINE Prefetch linear_tile(const typename B::Inputs* a, const typename B::Weights* b, int blocks,
+                                    float (*out)[kPanel], Prefetch next) {
   constexpr int V = tile_vectors<B>(R, kPanel);
   for (int column = 0; column < kPanel; column += V * kLanes) {
     Vec sums[R][V] = {};
@@ -84,7 +84,7 @@ void linear_with(Pool& pool, const Linear& op) {
     // One pass over a panel is bound by memory, and needs only enough of a lead to hide its latency.
     const bool one_pass = tiling.tiles == 1 && tile_vectors<B>(op.rows, kPanel) * kLanes == kPanel;
     const int64_t lead = one_pass ? 8192 : sizeof *weights * blocks;
-    WeightPrefetch next(reinterpret_cast<const char*>(weights) + lead, tiling.tiles);
+    Prefetch next(reinterpret_cast<const char*>(weights) + lead, tiling.tiles, one_pass);
     for (int tile = 0; tile < tiling.tiles; ++tile) {
       const int first = tiling.first(tile), rows = tiling.rows(tile);
       for (int r = 0; r < rows; ++r)

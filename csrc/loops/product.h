@@ -61,31 +61,41 @@ struct BFloat16 {
 using BFloat16 = Widened;
 #endif
 
+INLINE bool is_amd() {
+#ifdef __x86_64__
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
 // Fetches the memory that a thread needs next while it multiplies, at an even pace: when `tiles` tiles pass
 // over the same bytes, together they fetch as many. Bursts would stall the multipliers.
-template <int Locality>
 struct Prefetch {
   const char* at;
-  int64_t stride;
+  int stride;
+  bool fleeting;
 
-  Prefetch(const void* from, int tiles) : at(static_cast<const char*>(from)), stride(ceil_div(64, tiles)) {}
+  // `soon` bytes are read once, before they could leave the first-level cache. On AMD they can then pass
+  // the other caches by at full speed, and leave activations and the interpreter there.
+  Prefetch(const void* from, int tiles, bool soon)
+      : at(static_cast<const char*>(from)), stride(ceil_div(64, tiles)), fleeting(soon && is_amd()) {}
 
   // Goes with reading V vectors.
   template <int V>
   INLINE void advance() {
     constexpr int lines = ceil_div(V * kLanes, 16);
-    UNROLL for (int line = 0; line < lines; ++line, at += stride) __builtin_prefetch(at, 0, Locality);
+    UNROLL for (int line = 0; line < lines; ++line, at += stride)
+      fleeting ? __builtin_prefetch(at, 0, 0) : __builtin_prefetch(at, 0, 2);
   }
 };
-using WeightPrefetch = Prefetch<2>;  // a panel may outgrow the first-level cache
-using PagePrefetch = Prefetch<0>;    // read once, so it should push nothing out of the others
 
 // sums += a[R][depth] * b[depth][V vectors], where b's rows hold `columns` values.
-template <class P, int R, int V, int Locality>
+template <class P, int R, int V>
 INLINE void multiply(Vec (&sums)[R][V], const typename P::Left* a, int lda, const typename P::Right* b, int columns,
-                     int depth, Prefetch<Locality>& next) {
+                     int depth, Prefetch& next) {
   _Pragma("GCC unroll 2") for (int k = 0; k < depth; k += P::kDepth) {
-    next.template advance<V>();
+    next.advance<V>();
     P::step(sums, a + k, lda, b + k * columns);
   }
 }

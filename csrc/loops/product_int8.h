@@ -52,7 +52,7 @@ INLINE Ints int8_start([[maybe_unused]] const Int8Inputs& inputs) {
 // sums += one block of R rows of inputs, times V vectors of a block of weights from `column` on.
 template <int R, int V>
 INLINE void multiply_int8(Vec (&sums)[R][V], const Int8Inputs* a, const Int8Block& b, int column,
-                          WeightPrefetch& next) {
+                          Prefetch& next) {
   Ints whole[R][V];
   UNROLL for (int r = 0; r < R; ++r) UNROLL for (int v = 0; v < V; ++v) whole[r][v] = int8_start(a[r]);
   _Pragma("GCC unroll 2") for (int k = 0; k < kPanel / 4; ++k) {

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import torch
@@ -62,7 +63,9 @@ class Runner:
     def launch(self, step: Step, page_table: NDArray[np.int32]) -> Launch:
         for source, target in step.copies:
             self.kernels.copy_page(self.model.cache, source, target)
-        seats, positions, picked, uniforms, askers = [], [], [], [], {}
+        seats, uniforms, askers = [], [], {}
+        positions: list[int] = []
+        picked: list[int] = []
         for span in step.spans:
             request, _, start, count, picks, draft = span
             if request.stale_from is not None or draft:
@@ -79,7 +82,8 @@ class Runner:
         slot = page_table[seat, position // PAGE] * PAGE + position % PAGE
         settings = self._seat_settings[seat[picked]]
         settings[:, Setting.UNIFORM] = uniforms
-        inputs = ([len(seat)], [len(picked)], seat, position, slot, picked, settings.view(np.int32).ravel())
+        words = settings.view(np.int32).ravel()
+        inputs: tuple[Any, ...] = ([len(seat)], [len(picked)], seat, position, slot, picked, words)
         for part, values in zip(self._staged_parts, inputs, strict=True):
             part[: len(values)] = values
         upload(self._staged, self._inputs)
@@ -138,8 +142,8 @@ class Runner:
         logits, wanted = self.model.logits, {"drawn": self._drawn[:picks]}
         if watching:
             at = self._indices([pick for pick, ids in watching.items() for _ in ids])
-            ids = self._indices([token for ids in watching.values() for token in ids])
-            wanted["watched"] = logits[at, ids] - self._normalizer[at]
+            tokens = self._indices([token for ids in watching.values() for token in ids])
+            wanted["watched"] = logits[at, tokens] - self._normalizer[at]
         if ranking:
             at = self._indices(list(ranking))
             top = logits[at].topk(min(max(ranking.values()), logits.shape[1])).indices

@@ -19,7 +19,7 @@ class Span(NamedTuple):
     request: Request
     version: int
     start: int
-    count: int
+    rows: int
     picks: int
     draft: tuple[int, ...] = ()
 
@@ -152,7 +152,7 @@ class Scheduler:
                 request.scheduled += len(draft)
                 self._make_room(request, request.scheduled)
                 step.spans[index] = span._replace(
-                    count=span.count + len(draft), picks=1 + len(draft), draft=draft
+                    rows=span.rows + len(draft), picks=1 + len(draft), draft=draft
                 )
                 step.rows += len(draft)
 

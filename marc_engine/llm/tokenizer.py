@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import cached_property, lru_cache
+from typing import Any
 
 import tokenizers
 from jinja2 import TemplateError
@@ -17,17 +18,13 @@ from marc_engine.llm.source import Source
 
 # Some templates print today's date, which would make a resumed run differ from an unbroken one.
 _DATE = datetime(2024, 7, 26)
-_TEMPLATE_SETTINGS = {
-    "date_string": _DATE.strftime("%d %b %Y"),
-    "strftime_now": _DATE.strftime,
-    "enable_thinking": False,
-}
+_TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 
 
 class Tokenizer:
     def __init__(self, source: Source) -> None:
         try:
-            self._wrapper = AutoTokenizer.from_pretrained(source.folder)
+            self._wrapper: Any = AutoTokenizer.from_pretrained(source.folder)
             self._full: tokenizers.Tokenizer = self._wrapper.backend_tokenizer
         except Exception as error:  # the tokenizers library raises nothing narrower
             raise ModelError(f"cannot read the tokenizer of {source.name}: {first_line(error)}") from error
@@ -51,8 +48,6 @@ class Tokenizer:
 
     def encode_chat(self, messages: Sequence[Message]) -> list[int]:
         """The chat template's ids, up to the assistant's turn. Control tokens in a message stay text."""
-        if self._wrapper.chat_template is None:
-            raise ModelError("this model has no chat template: use an instruction-tuned one")
 
         def hide(match: re.Match[str]) -> str:
             return f"{self._escape}{match[0].encode().hex()};"
@@ -60,7 +55,11 @@ class Tokenizer:
         turns = [{"role": m.role, "content": self._control.sub(hide, _checked(m.content))} for m in messages]
         try:
             text = self._wrapper.apply_chat_template(
-                turns, tokenize=False, add_generation_prompt=True, **_TEMPLATE_SETTINGS
+                turns,
+                chat_template=self._template,
+                tokenize=False,
+                add_generation_prompt=True,
+                enable_thinking=False,
             )
         except TemplateError as error:
             raise InputError(
@@ -72,6 +71,12 @@ class Tokenizer:
         for start, end in zip(starts, [*starts[1:], None], strict=True):
             ids += self._encode_turn(text[start:end])
         return ids
+
+    @cached_property
+    def _template(self) -> str:
+        if self._wrapper.chat_template is None:
+            raise ModelError("this model has no chat template: use an instruction-tuned one")
+        return _TODAY.sub(lambda call: repr(_DATE.strftime(call[2])), self._wrapper.get_chat_template())
 
     def _encode_turn_uncached(self, text: str) -> list[int]:
         if self._escape not in text:
