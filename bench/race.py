@@ -14,6 +14,7 @@ from bench.rows import Real, Row
 from bench.track import Track
 from bench.tune import Tuning
 from marc_engine.bench.cost import Limit, Work
+from marc_engine.bench.machine import Rates
 from marc_engine.bench.workload import Call, Size
 
 
@@ -50,8 +51,8 @@ class Race:
         with closing(Contender(Ours(), self._track.folder, self._terms, settings)) as self._us:
             work = self._first_lap()
             self._peak_memory = self._us.peak_memory()  # before the rates are measured, on a large array
-            (prices, rates, self._weight_bytes), _ = self._us.ask("facts")
-            self._limit = Limit(work, prices, rates)
+            (prices, self._weight_bytes), _ = self._us.ask("facts")
+            self._limit = Limit(work, prices, self._us.ask("rates")[0])
             for name, laps in self._field():
                 try:
                     self._race(name, laps)
@@ -63,8 +64,8 @@ class Race:
     def _field(self) -> Iterator[tuple[str, int]]:
         """Each peer and its laps. If the fastest cannot run, the next takes its place."""
         laps = len(self._traces)
-        if self._row.quantized or self._plan.peers:
-            yield from ((name, laps) for name in (["llamacpp"] if self._row.quantized else self._plan.peers))
+        if named := [self._row.against] if self._row.against else self._plan.peers:
+            yield from ((name, laps) for name in dict.fromkeys(named))
             return
         for name in self._plan.tuning.ranking():
             if not self._peers:
@@ -101,10 +102,14 @@ class Race:
         return lap
 
     def _save(self) -> Result:
-        row = self._row
+        # A shared machine's rates come and go, and a slow reading would flatter our share of the limit.
+        now, before = self._us.ask("rates")[0], self._limit.rates
+        rates = Rates(max(now.flops, before.flops), max(now.bytes, before.bytes))
+        self._limit, row = replace(self._limit, rates=rates), self._row
+        against = "int8 against Q8_0" if row.quantized else row.against and f"against {row.against}"
         result = Result(
             row=self._name,
-            title=row.work.title(self._shorten) + (", int8 against Q8_0" if row.quantized else ""),
+            title=", ".join(filter(None, [row.work.title(self._shorten), against])),
             model=row.model,
             machine=self._track.machine,
             target=row.target,

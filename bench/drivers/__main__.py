@@ -1,5 +1,6 @@
 """Serves one driver to `bench.contender`: `python -m bench.drivers NAME DESCRIPTOR`."""
 
+import gc
 import sys
 import time
 from importlib import import_module
@@ -11,6 +12,7 @@ from bench.drivers import Driver
 def serve(name: str, connection: Connection) -> None:
     """Answers each (method, arguments) with (result, seconds). A failure ends the process."""
     driver: Driver = import_module(f"bench.drivers.{name}").Driver(*connection.recv())
+    gc.freeze()  # as `marc run` does, and vLLM too
     connection.send((driver.version, None))
     while True:
         method, arguments = connection.recv()

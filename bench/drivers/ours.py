@@ -60,8 +60,11 @@ class Driver:
     def swept_calls(self) -> list[Call]:
         return self.recorder.trace()
 
-    def facts(self) -> tuple[Prices, Rates, int]:
-        return Prices.of(self.engine), measure_rates(self.engine), self.engine.info.weight_bytes
+    def facts(self) -> tuple[Prices, int]:
+        return Prices.of(self.engine), self.engine.info.weight_bytes
+
+    def rates(self) -> Rates:
+        return measure_rates(self.engine)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from marc_engine.llm.engine import Engine
 
-GPU_MATRIX = 8192  # a square of this side fills any card, and outgrows its cache
+GPU_MATRIX = 4096  # a square of this side keeps any card busy, and three fit beside the KV pool
 
 
 @dataclass(frozen=True)
@@ -31,14 +31,15 @@ def measure_rates(engine: "Engine") -> Rates:
     if hasattr(kernels, "peak_flops"):
         return Rates(kernels.peak_flops(), kernels.peak_bandwidth())
     side = GPU_MATRIX if kernels.device.type == "cuda" else GPU_MATRIX // 16
-    data = torch.randn(4, side, side, dtype=kernels.dtype, device=kernels.device)
+    data = torch.randn(3, side, side, dtype=kernels.dtype, device=kernels.device)
+    pool = engine.loop.runner.model.cache.flatten()[: 32 * side**2]  # far more than the card's cache
 
     def best(work: Callable[[], torch.Tensor]) -> float:
         # Ten in a row hide the launch, and reading one value waits for them all.
         return best_seconds(lambda: [work() for _ in range(10)][-1].flatten()[0].item()) / 10
 
     product = best(lambda: torch.mm(data[0], data[1], out=data[2]))
-    return Rates(2 * side**3 / product, data.nbytes / best(data.sum))
+    return Rates(2 * side**3 / product, pool.nbytes / best(pool.sum))
 
 
 def best_seconds(work: Callable[[], object], repeats: int = 4) -> float:

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,6 @@ from marc_engine.bench.laps import Lap
 from marc_engine.bench.machine import Rates
 from marc_engine.bench.tables import markdown
 from marc_engine.bench.workload import Call
-from marc_engine.errors import InputError
 from marc_engine.llm.engine import Engine
 
 NVML_INTERVAL = 0.1
@@ -79,8 +77,6 @@ class Profiler:
         self._kernel_seconds: Counter[str] = Counter()
         self._kernel_spans: list[tuple[float, float]] = []
         self._utilisation: list[tuple[float, float]] = []
-        if self._on_gpu and not find_spec("pynvml"):
-            raise InputError("a GPU's profile needs NVML: pip install nvidia-ml-py")
 
     def run(self, calls: Sequence[Call]) -> Lap:
         with self._watch_gpu() if self._on_gpu else self._watch_cpu():

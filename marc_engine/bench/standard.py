@@ -1,18 +1,19 @@
 """The standard benchmark: the workload in bulk, and one question alone."""
 
-import gc
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
 
 from marc_engine.bench import baselines, machine
 from marc_engine.bench.cost import Prices
 from marc_engine.bench.laps import Figures, Lap
 from marc_engine.bench.profile import Profile, Profiler
-from marc_engine.bench.subject import Subject
+from marc_engine.bench.subject import Subject, collect_engines
 from marc_engine.bench.tables import markdown
 from marc_engine.bench.workload import Size, panel_trace, warm_up_trace
+from marc_engine.errors import InputError
 from marc_engine.llm.device import resolve
 from marc_engine.llm.engine import EngineInfo
 from marc_engine.llm.source import locate
@@ -74,6 +75,8 @@ def benchmark(
 ) -> Benchmark:
     """`against` names transformers baselines, `loop` or `batched`. They run once our engine is gone."""
     if profile:
+        if resolve(subject.device, subject.dtype)[0] != "cpu" and not find_spec("pynvml"):
+            raise InputError("a GPU's profile needs NVML: pip install nvidia-ml-py")
         profile.mkdir(parents=True, exist_ok=True)
     result = _ours(subject.lacking("speculation"), size, alone, profile)
     return replace(result, baselines=_baselines(subject, result, against)) if against else result
@@ -105,7 +108,7 @@ def _ours(subject: Subject, size: Size, alone: bool, folder: Path | None) -> Ben
 
 
 def _baselines(subject: Subject, ours: Benchmark, names: Sequence[str]) -> tuple[Baseline, ...]:
-    gc.collect()
+    collect_engines()
     folder, info = str(locate(subject.model).folder), ours.engine
     model = baselines.load(folder, info.device, info.dtype, subject.threads, subject.random_weights)
 

@@ -16,6 +16,12 @@ QWEN_7B_SHAPES = str(Path(__file__).with_name("qwen2.5-7b"))
 REHEARSAL_SEED = 2**32
 
 
+def collect_engines() -> None:
+    """Frees the memory of engines that are no longer in use, before another model is sized."""
+    gc.unfreeze()
+    gc.collect()
+
+
 @dataclass(frozen=True)
 class Subject:
     """`Engine`'s arguments."""
@@ -38,8 +44,10 @@ class Subject:
     def load(self) -> "Engine":
         from marc_engine.llm.engine import Engine
 
-        gc.collect()  # an earlier engine's pool must be free before this one's is sized
-        return Engine(**vars(self))
+        collect_engines()
+        engine = Engine(**vars(self))
+        gc.freeze()  # as `marc run` does
+        return engine
 
     def warmed_up(self, questions: int = 1) -> "Engine":
         """A GPU compiles kernels and captures graphs at first use, so it rehearses a batch of this size."""

@@ -1,0 +1,87 @@
+import random
+from types import SimpleNamespace
+
+import pytest
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from marc_engine.bench.cost import Limit, Prices, Work
+from marc_engine.bench.laps import Lap
+from marc_engine.bench.machine import Rates, measure_rates
+from marc_engine.bench.subject import QWEN_7B_SHAPES
+from marc_engine.bench.workload import Call, panel_trace
+from marc_engine.llm.config import read_config
+from marc_engine.llm.source import locate
+from tests import tiny_models
+
+
+def simulate(calls):
+    """Plays the calls a token a step, and counts with sets of prefixes."""
+    prompts = {tuple(call.prompt[:end]) for call in calls for end in range(1, len(call.prompt) + 1)}
+    rows, attended, reads, steps = len(prompts), sum(map(len, prompts)), 0, 0
+    drawn = [0] * len(calls)
+    while live := [
+        index
+        for index, call in enumerate(calls)
+        if drawn[index] < call.max_tokens
+        and (call.parent is None or drawn[call.parent] == calls[call.parent].max_tokens)
+    ]:
+        steps, read = steps + 1, set()
+        for index in live:
+            prompt = calls[index].prompt
+            if drawn[index]:
+                rows, attended = rows + 1, attended + len(prompt) + drawn[index]
+                read |= {tuple(prompt[: end + 1]) for end in range(len(prompt))}
+                reads += drawn[index] - 1
+            drawn[index] += 1
+        reads += len(read)
+    return Work(rows, sum(drawn), attended, steps, reads)
+
+
+@pytest.mark.parametrize("seed", range(50))
+def test_work_matches_a_simulation_and_its_reads_are_a_lower_bound(seed):
+    rng, calls = random.Random(seed), []
+    for index in range(rng.randint(1, 8)):
+        parent = rng.choice([None, *range(index)]) if seed % 2 else None
+        calls.append(Call(rng.choices([0, 1], k=rng.randint(1, 6)), rng.randint(1, 5), 0, "", 0, parent))
+    work, simulated = Work.of(calls), simulate(calls)
+    assert vars(work) | {"kv_reads": 0} == vars(simulated) | {"kv_reads": 0}
+    assert work.kv_reads <= simulated.kv_reads if seed % 2 else work.kv_reads == simulated.kv_reads
+
+
+def test_the_engine_does_the_least_work_and_no_more(subject):
+    calls = panel_trace(2, shorten=50)
+    stats, work = Lap.run(subject.load(), calls).stats, Work.of(calls)
+    assert (stats.rows, stats.picks, stats.attended_tokens) == (work.rows, work.picks, work.attended_tokens)
+
+
+def test_prices_match_torchs_count_of_a_forward_pass(subject):
+    model, tokens = tiny_models.reference(subject.model), 10
+    model.set_attn_implementation("eager")
+    with FlopCounterMode(display=False) as counter:
+        model(torch.arange(tokens)[None], logits_to_keep=3)
+    priced = Prices.of(subject.load()).flops(rows=tokens, picks=3, attended_tokens=tokens * tokens)
+    assert priced == pytest.approx(counter.get_total_flops(), abs=1000)  # torch counts RoPE's angles too
+
+
+def test_the_shipped_shapes_are_those_of_qwen_7b():
+    config = read_config(locate(QWEN_7B_SHAPES))
+    kv_bytes = config.kv_bytes_per_token(torch.bfloat16)
+    info = SimpleNamespace(weight_bytes=2 * config.parameters, kv_bytes=kv_bytes, kv_tokens=1)
+    prices = Prices.of(SimpleNamespace(config=config, info=info))
+    assert (config.parameters, kv_bytes) == (7_615_616_512, 57_344)
+    assert round(prices.flops(1, 1, 0) / 1e9, 1) == round(prices.step_bytes / 1e9, 1) == 14.1
+
+
+def test_kernels_that_cannot_time_themselves_get_torchs_rates(monkeypatch):
+    monkeypatch.setattr("marc_engine.bench.machine.best_seconds", lambda work: work() * 0 + 10)
+    model = SimpleNamespace(cache=torch.ones(2, 500))
+    kernels = SimpleNamespace(device=torch.device("cpu"), dtype=torch.float32)
+    engine = SimpleNamespace(kernels=kernels, loop=SimpleNamespace(runner=SimpleNamespace(model=model)))
+    assert measure_rates(engine) == Rates(flops=2 * 256**3, bytes=4000)
+
+
+def test_the_limit_is_the_longer_of_arithmetic_and_traffic():
+    work, prices = Work(10, 2, 100, 5, 30), Prices(1000, 500, 10, 200, 4)
+    assert Limit(work, prices, Rates(flops=1000, bytes=1000)).seconds == 12
+    assert Limit(work, prices, Rates(flops=1000, bytes=10)).seconds == 112
