@@ -10,12 +10,12 @@ from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
-from marc_kernels import jaccard
-from marc_kernels.jaccard_words import SHORT_WORD, STOP_WORDS
 from numpy.typing import NDArray
 
 from marc_engine import metrics
 from marc_engine.errors import MarcError
+from marc_kernels import jaccard
+from marc_kernels.jaccard_words import SHORT_WORD, STOP_WORDS
 
 SIZES = (250, 194_000, 2_000_000)
 BINS = 5

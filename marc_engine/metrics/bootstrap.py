@@ -8,13 +8,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from marc_kernels import scores as kernels
-from marc_kernels.scores.layout import Sum
 from numpy.typing import ArrayLike, NDArray
 
 from marc_engine.metrics.calibration import brier, brier_skill, ece, inner_edges
 from marc_engine.metrics.inputs import checked, whole
 from marc_engine.metrics.ranking import aurc, auroc
+from marc_kernels import scores as kernels
+from marc_kernels.scores.layout import Sum
 
 SCORES = ("accuracy", "ece", "ece_equal_mass", "auroc", "brier", "brier_skill", "mean_confidence", "aurc")
 MAX_DRAWS = 100_000

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-from marc_kernels import scores as kernels
 from numpy.typing import ArrayLike, NDArray
 
 from marc_engine.errors import InputError
 from marc_engine.metrics.inputs import checked, on_host, whole
+from marc_kernels import scores as kernels
 
 MAX_BINS = 1000
 

@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-from marc_kernels import scores as kernels
 
 from marc_engine.errors import InputError
 from marc_engine.metrics.inputs import on_gpu, on_host
+from marc_kernels import scores as kernels
 
 
 def conflict_matrix(embeddings: Any) -> Any:

@@ -3,10 +3,10 @@
 import math
 
 import numpy as np
-from marc_kernels import scores as kernels
 from numpy.typing import ArrayLike, NDArray
 
 from marc_engine.metrics.inputs import checked, on_host
+from marc_kernels import scores as kernels
 
 Curve = tuple[NDArray[np.float64], NDArray[np.float64]]
 

@@ -14,7 +14,8 @@ _TRUTH = {"1": True, "TRUE": True, "YES": True, "0": False, "FALSE": False, "NO"
 
 
 def text(cell: object) -> str | None:
-    return None if cell is None else str(cell).strip() or None
+    """pandas writes a missing text as NaN."""
+    return None if cell is None or cell != cell else str(cell).strip() or None
 
 
 def label(cell: object) -> str | None:
@@ -48,8 +49,8 @@ def confidence(cell: object) -> float:
     >>> [confidence(cell) for cell in (0.6, "0,6", "60 %", "6E-1")]
     [0.6, 0.6, 0.6, 0.6]
     """
-    typed = text(cell)
-    if typed is None or typed.upper() in _MISSING - {"NAN", "-1"}:
+    typed = "" if cell is None else str(cell).strip()
+    if not typed or typed.upper() in _MISSING - {"NAN", "-1"}:
         return math.nan
     typed = typed.replace(",", ".")
     try:

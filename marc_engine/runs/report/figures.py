@@ -1,6 +1,7 @@
 """The report's figures as SVG, PDF or PNG."""
 
 import io
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from os import PathLike
@@ -73,7 +74,9 @@ def render_figures(report: Report, format: Format) -> Iterator[tuple[Plot, bytes
     """Those for which the report has data."""
     for plot in PLOTS:
         image = io.BytesIO()
-        with style.context(["default", _STYLE]):
+        with style.context(["default", _STYLE]), warnings.catch_warnings():
+            if format == "svg":  # its text is drawn by the viewer, with the viewer's fonts
+                warnings.filterwarnings("ignore", "Glyph .* missing from")
             if (figure := plot.draw(report)) is None:
                 continue
             figure.savefig(image, format=format, metadata=_NO_DATE[format])

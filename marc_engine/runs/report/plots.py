@@ -77,7 +77,7 @@ def scores(report: Report) -> Figure | None:
                 _bar(axes, centre, width, estimate, each.style, text, estimate.value == winner)
                 if (chance := {"accuracy": each.card.chance, "auroc": 0.5}.get(name)) is not None:
                     axes.hlines(chance, centre - width / 2, centre + width / 2, **REFERENCE)
-        title = "ECE\n(a constant confidence can score 0)" if name == "ece" else TITLES[name]
+        title = "ECE (a constant can score 0)" if name == "ece" else TITLES[name]
         _finish_bars(axes, [each.name for each in sets], title, percent=name == "accuracy")
     keys = {each.label: each.style for dataset in sets for each in dataset.series}
     extra = [Line2D([], [], label="Chance", **REFERENCE), Patch(fc="none", ec=BEST, lw=2, label="Best")]

@@ -113,7 +113,7 @@ def main_results(report: Report) -> Table:
                 row.append(_cell(change, step[change], signed=True) if step else Cell(""))
             rows.append([*row, _cell("mean_confidence", card.scores["mean_confidence"])])
     head = ["Dataset", "Configuration", "Accuracy", "Δ", "ECE", "Δ", "AUROC", "Δ", TITLES["mean_confidence"]]
-    note = "Each Δ is against C1, and paired. The best value is bold. A constant confidence has ECE 0."
+    note = "Each Δ is against C1, and paired. The best is bold. A constant confidence can score ECE 0."
     return Table("Table 1. Main results", head, rows, note, labels=2)
 
 

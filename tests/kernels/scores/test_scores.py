@@ -3,11 +3,11 @@ import sys
 
 import numpy as np
 import pytest
-from marc_kernels import scores
-from marc_kernels.jaccard_words import word_ids
 from numpy.testing import assert_allclose
 from sklearn.metrics import roc_auc_score
 
+from marc_kernels import scores
+from marc_kernels.jaccard_words import word_ids
 from tests.kernels.gpu.compiling import SHARED_MEMORY, compile_launches
 from tests.kernels.scores import reference
 

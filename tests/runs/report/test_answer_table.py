@@ -117,6 +117,14 @@ def test_json_lines_may_leave_out_a_field(tmp_path):
     assert (found["n"], found["accuracy"], found["mean_confidence"]) == (2, 0.5, 0.75)
 
 
+@pytest.mark.parametrize("value", ["NaN", "Infinity"])
+def test_nan_in_json_is_refused_too(tmp_path, value):
+    path = tmp_path / "answers.jsonl"
+    path.write_text("".join(f'{{"gold": "A", "answer": NaN, "confidence": {each}}}\n' for each in (1, value)))
+    with pytest.raises(InputError, match="line 2: confidence"):
+        reported(path)
+
+
 def test_only_the_largest_subjects_are_listed(csv, monkeypatch):
     monkeypatch.setattr("marc_engine.runs.report.report.MAX_GROUPS", 2)
     found = reported(table(csv, [(*ROWS[0], subject) for subject in "xyyzzz"], (*HEADER, "subject")))

@@ -63,8 +63,9 @@ def test_figures_save_in_each_format(small, tmp_path, format, start):
     assert all(path.read_bytes().startswith(start) for path in paths)
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_a_name_stays_text_and_a_figure_repeats_exactly(tmp_path):
-    name = "_$\\x$ <b>\x1b.csv"
+    name = "_$\\x$ <b>肺\x1b.csv"
     with opened(table(tmp_path / name, ROWS)) as report:
         (_, svg), (_, again) = (next(render_figures(report, "svg")) for _ in range(2))
     assert name.replace("\x1b", " ") in ElementTree.fromstring(svg).itertext()
