@@ -22,7 +22,6 @@ from unittest.mock import patch
 import psutil
 
 from marc_engine.panel import Check, Scoring, Settings, Specialist, judge
-from marc_engine.questions import read_questions
 from marc_engine.runs import Model, Selection, sweep
 from marc_engine.runs.rows import Outcome, pack, to_json
 from marc_engine.runs.writer import Writer, open_writer
@@ -148,13 +147,6 @@ def full(bench: Bench) -> Figures:
     return bench.sweep(2000, "full")
 
 
-def read(bench: Bench) -> Figures:
-    path = bench.questions(ALL)
-    started = time.monotonic()
-    rows = sum(1 for _ in read_questions(path))
-    return {"rows": rows, "seconds": time.monotonic() - started, "file_mb": path.stat().st_size / 1e6}
-
-
 def store(bench: Bench) -> Figures:
     """The share of a real model's run that goes to packing and committing verdicts."""
     spent: list[float] = []
@@ -217,7 +209,7 @@ def kills(bench: Bench) -> Figures:
     }
 
 
-PARTS = {part.__name__: part for part in (tenth, whole, full, read, store, export, report, resume, kills)}
+PARTS = {part.__name__: part for part in (tenth, whole, full, store, export, report, resume, kills)}
 
 
 def main() -> None:

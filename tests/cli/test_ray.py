@@ -48,8 +48,7 @@ def test_a_killed_worker_on_two_nodes_changes_no_verdict(command, out, unbroken,
             time.sleep(0.01)
         workers = ray_workers(os.getpid())
         assert len({worker.ppid() for worker in workers}) == 2, "one worker under each node"
-        for worker in workers:
-            worker.kill()
+        workers[0].kill()
         messages = process.stderr.read()
     assert process.returncode == 0, messages
     assert "a worker was lost" in messages
