@@ -1,5 +1,6 @@
 import pytest
 import torch
+
 from marc_kernels.cpu import CpuKernels, instruction_sets
 
 CPU = [(name, dtype) for name in instruction_sets() for dtype in ("float32", "bfloat16")]

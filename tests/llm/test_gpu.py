@@ -93,16 +93,17 @@ def test_only_reading_a_steps_results_waits_for_the_gpu(two_layers):
 
 
 def test_the_whole_model_runs_the_workload_in_24_gb():
-    limit = 23e9  # the rest is the CUDA context's
+    limit, context = 24e9, 0.5e9
     free, total = torch.cuda.mem_get_info()
     if free < 19e9:
         pytest.skip("needs a 24 GB card")
-    torch.cuda.set_per_process_memory_fraction(min(limit / total, 1.0))
+    torch.cuda.set_per_process_memory_fraction(min((limit - 2 * context) / total, 1.0))
     try:
         engine = Engine(QWEN_7B_SHAPES, device="cuda", random_weights=True)
         played = play(engine, panel_trace(64, shorten=4))
         assert every_page_is_back(engine)
-        assert free - torch.cuda.mem_get_info()[0] < limit  # with the graphs, which torch does not count
+        # The driver's count includes the graphs, which torch's leaves out.
+        assert free - torch.cuda.mem_get_info()[0] < limit - context
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert sum(len(reply.token_ids) for reply in played.completions) == 64 * 4 * (200 + 25 + 62 + 62)

@@ -10,10 +10,10 @@ from itertools import pairwise
 
 import pytest
 import torch
-from marc_kernels.cpu import CpuKernels
-from marc_kernels.ops import PAGE
 
 from marc_engine.llm import Choice, Number, Sampling, Text
+from marc_kernels.cpu import CpuKernels
+from marc_kernels.ops import PAGE
 from tests import tiny_models
 from tests.llm.engines import engine_of, every_page_is_back, random_prompts
 

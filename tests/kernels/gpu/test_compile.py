@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from marc_kernels.ops import PAGE, HeadNorm, Heads, Picks, Rows, Setting
 
+from marc_kernels.ops import PAGE, HeadNorm, Heads, Picks, Rows, Setting
 from tests.kernels.gpu.compiling import SHARED_MEMORY, compile_launches
 
 pytestmark = pytest.mark.triton
@@ -95,7 +95,9 @@ def test_attention_in_bfloat16_compiles_to_fast_code(compiled):
     assert len(attention) == 2 * len(HEAD_SIZES)
     for kernel in attention:
         assert "mma" in kernel.ptx, "the products must run on tensor cores"
-        assert "cp.async.cg" in kernel.ptx, "keys and values must be fetched 16 bytes at a time"
-        assert re.search(rf"memdesc<[2-9]x{PAGE}x", kernel.ttgir), "the next page must be fetched ahead"
+        buffers = re.search(rf"memdesc<[2-9]x{PAGE}x(\d+)", kernel.ttgir)
+        assert buffers, "the next page must be fetched ahead"
+        if int(buffers[1]) > 16:  # a page of the smallest heads has only 8 bytes for each thread
+            assert "cp.async.cg" in kernel.ptx, "keys and values must be fetched 16 bytes at a time"
         assert "st.global.b16" not in kernel.ptx, "results must be stored as vectors"
         assert kernel.stack <= 128, "the accumulators must stay in registers"

@@ -6,6 +6,7 @@ from itertools import count
 
 import numpy as np
 import pytest
+
 from marc_kernels.ops import PAGE
 
 pytest.importorskip("triton")
