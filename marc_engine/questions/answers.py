@@ -7,8 +7,8 @@ from end to end, and its unambiguous cells decide how the others are read.
 
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Literal
 
@@ -39,7 +39,6 @@ def _fold(text: str) -> str:
     return text.removesuffix(".0")
 
 
-@lru_cache(1024)
 def _code(cell: str) -> tuple[_Kind, int]:
     """What a cell says if it is a code: its kind, and a position or number (of several, the highest)."""
     folded = _fold(cell)
@@ -60,9 +59,15 @@ def _code(cell: str) -> tuple[_Kind, int]:
 
 
 @lru_cache(1024)
-def _as_label(cell: str) -> str:
-    """Spelled as a column's name or a mapping's key is, if nothing but brackets is lost by that."""
-    return column_name(cell) if re.fullmatch(r"[(\[]?\w[\w ]*[.)\]]?", cell) else ""
+def _code_among(cell: str, labels: tuple[str, ...]) -> tuple[_Kind, int]:
+    """The same where the options have labels of their own: their columns' names, or a mapping's keys."""
+    kind, code = _code(cell)
+    if labels and labels[0] not in _BASES:
+        if re.fullmatch(r"[(\[]?\w[\w ]*[.)\]]?", cell) and column_name(cell) in labels:
+            return "letter", labels.index(column_name(cell))
+        if kind == "letter" and len(labels[0]) == 1 and not labels[0].isascii():
+            return "text", 0  # A Latin B may stand for the Cyrillic letter like it, which comes third.
+    return kind, code
 
 
 def _with_text(cell: str, options: Options) -> tuple[int, ...]:
@@ -92,10 +97,10 @@ class AnswerColumn:
         self._told = label_base is not None
         self._holds_codes = bool(_CODE_COLUMN.fullmatch(name))
         self._holds_texts = name.endswith("_text")
-        self._seen: Counter[str] = Counter()  # The kinds of the cells that have one reading only.
-        self._numbers: Counter[int] = Counter()
+        self._seen: dict[str, int] = defaultdict(int)  # The kinds of the cells with one reading only.
+        self._numbers: dict[int, int] = defaultdict(int)
         self._proof: dict[int, str] = {}  # For each base, a row that shows it.
-        self._widths: Counter[int] = Counter()
+        self._widths: dict[int, int] = defaultdict(int)
         self._last_options: dict[int, int] = {}  # By count of options, a line whose answer is that count.
 
     def observe(self, line: int, value: Any, options: Options) -> Reading:
@@ -127,13 +132,7 @@ class AnswerColumn:
         cell = as_text(value)
         if not cell:
             return cell, "none", 0, ()
-        kind, code = _code(cell) if len(cell) < 80 else ("text", 0)
-        labels = options.labels
-        if labels and labels[0] not in _BASES and len(cell) < 80:
-            if (label := _as_label(cell)) and label in labels:
-                kind, code = "letter", labels.index(label)
-            elif kind == "letter" and len(labels[0]) == 1 and not labels[0].isascii():
-                kind = "text"  # A Latin B may stand for the Cyrillic letter like it, which comes third.
+        kind, code = _code_among(cell, options.labels) if len(cell) < 80 else ("text", 0)
         if kind != "text" and self._holds_codes:
             return cell, kind, code, ()
         named = _with_text(cell, options)
@@ -202,13 +201,8 @@ def _several(cell: str) -> InputError:
     return InputError(f"several right answers ({cell}); a question must have one")
 
 
-def gold_letter(meanings: Mapping[str, Meaning], options: tuple[str, ...]) -> str | None:
+def gold_letter(meanings: Mapping[str, Meaning], options: Sequence[object]) -> str | None:
     """The one option on which a row's answer columns agree. Empty cells, and prose beside a code, abstain."""
-    if len(meanings) == 1:  # The usual case, by a shorter way.
-        ((possible, _),) = meanings.values()
-        if len(possible) == 1:
-            (at,) = possible
-            return None if at is None else LETTERS[at]
     naming = [possible for possible, _ in meanings.values() if possible and possible != {None}]
     agreed = set.intersection(*naming) if naming else set()
     places = [at for at in agreed if at is not None]

@@ -3,7 +3,7 @@
 import io
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -38,26 +38,29 @@ def json_records(
     objects = [value for value in map(_parse, head) if isinstance(value, dict)]
     opens = bool(head) and (head[0].lstrip()[0] == "[" or head[0].rstrip()[-1] in "[{")
     one_a_line = not opens and (len(objects) > 1 or any(map(is_row, objects)))
-    names_of = lru_cache(256)(lambda keys: column_names(keys, wanted))
+    names_of = lru_cache(256)(lambda keys: tuple(column_names(keys, wanted)))
     for line, value in _lines(file) if one_a_line else _document(file, is_row):
         if isinstance(value, dict):
-            names = names_of(tuple(value))
-            for cells in _rows_of(list(value.values())):
-                yield line, dict(zip(names, cells, strict=False))
+            names = names_of(keys := tuple(value))
+            if rows := _by_columns(value):
+                yield from ((line, dict(zip(names, cells, strict=True))) for cells in rows)
+            else:
+                yield line, value if names == keys else dict(zip(names, value.values(), strict=True))
         elif isinstance(value, json.JSONDecodeError):
             yield line, f"not valid JSON: {value.msg.removesuffix(' at')} at character {value.pos + 1}"
         else:
             yield line, "not a JSON object"
 
 
-def _rows_of(values: list[Any]) -> Iterable[Sequence[Any]]:
-    """An object is one row, unless each value is a whole column, as pandas and `datasets` write them."""
-    first = values[0] if len(values) > 1 else None
-    if type(first) is dict and all(type(each) is dict and each.keys() == first.keys() for each in values):
-        return ([column[key] for column in values] for key in first)
-    if type(first) is list and all(type(each) is list and len(each) == len(first) for each in values):
-        return zip(*values, strict=True)
-    return (values,)
+def _by_columns(value: dict[str, Any]) -> list[Sequence[Any]]:
+    """The rows of an object whose every value is a whole column, as pandas and `datasets` write them."""
+    columns = value.values()
+    first = next(iter(columns)) if len(columns) > 1 else None
+    if type(first) is dict and all(type(each) is dict and each.keys() == first.keys() for each in columns):
+        return [[column[key] for column in columns] for key in first]
+    if type(first) is list and all(type(each) is list and len(each) == len(first) for each in columns):
+        return list(zip(*columns, strict=True))
+    return []
 
 
 def _parse(text: str) -> Any:

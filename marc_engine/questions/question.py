@@ -9,6 +9,8 @@ from marc_engine.errors import InputError
 MAX_OPTIONS = len(LETTERS)
 MAX_CHARACTERS = 1_000_000
 """Of a question and its options together."""
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_LETTERS = tuple(LETTERS)
 
 
 def check_options(options: tuple[str, ...]) -> None:
@@ -42,14 +44,14 @@ class Question:
         if len(text) > MAX_CHARACTERS:
             raise InputError(f"the question and its options are over {MAX_CHARACTERS:,} characters long")
         text += f"{self.id}{self.subject}"
-        if not text.isascii() and re.search("[\ud800-\udfff]", text):
+        if not text.isascii() and _SURROGATE.search(text):
             raise InputError("the text holds half of a character (a lone surrogate)")
         if self.gold is not None and self.gold not in self.letters:
             raise InputError(f"the answer is {self.gold}, but the options end at {self.letters[-1]}")
 
     @property
     def letters(self) -> tuple[str, ...]:
-        return tuple(LETTERS[: len(self.options)])
+        return _LETTERS[: len(self.options)]
 
     def canonical(self, letter: str | None) -> str | None:
         """The first letter whose option reads as `letter`'s does; None if it names no option."""

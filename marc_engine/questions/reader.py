@@ -5,9 +5,9 @@ file, and become questions when the last one has been seen.
 """
 
 import marshal
-import sqlite3
-from collections.abc import Iterator, Mapping
-from contextlib import closing
+import pickle
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from hashlib import blake2b
 from os import PathLike, fspath
@@ -24,7 +24,7 @@ from marc_engine.questions.tables import read_table
 
 _YES_NO_MAYBE = Options(("yes", "no", "maybe"), ())
 # A row's id, question, subject, the fields of its Options, and its answers by column. Plain, for `marshal`.
-_Draft = tuple[str, str, str, tuple[Any, ...], dict[str, Reading]]
+_Draft = tuple[str, str, str, tuple[Any, ...], tuple[tuple[str, Reading], ...]]
 
 
 def read_questions(
@@ -42,45 +42,51 @@ def read_questions(
         raise InputError(f"--label-base must be 0 or 1, not {label_base}")
     file = _QuestionFile(fspath(path), chosen_columns(columns or {}), label_base)
     try:
-        with closing(_Ids()) as ids:
-            for line, draft in _after_the_last(file.drafts()):
-                try:
-                    if isinstance(draft, str):
-                        raise InputError(draft)
-                    yield file.question(draft, ids)
-                except InputError as error:
-                    yield BrokenRow(file.path, line, str(error))
-    except (OSError, sqlite3.OperationalError) as error:
+        for line, draft in _after_the_last(file.drafts()):
+            try:
+                if isinstance(draft, str):
+                    raise InputError(draft)
+                yield file.question(draft)
+            except InputError as error:
+                yield BrokenRow(file.path, line, str(error))
+    except OSError as error:
         raise MarcError(f"{file.path}: cannot write a temporary file ({error}); set TMPDIR") from error
 
 
 def _after_the_last(items: Iterator[Any]) -> Iterator[Any]:
     """The same items, but none before the last has been made."""
     with SpooledTemporaryFile(1 << 22) as spool:
+        batch, size, written = [], 0, 0
         for packed in map(marshal.dumps, items):
-            spool.write(len(packed).to_bytes(4) + packed)
+            batch.append(packed)
+            if (size := size + len(packed)) > 1 << 16:
+                pickle.dump(batch, spool)
+                batch, size, written = [], 0, written + 1
         spool.seek(0)
-        while size := int.from_bytes(spool.read(4)):
-            yield marshal.loads(spool.read(size))
+        for _ in range(written):
+            yield from map(marshal.loads, pickle.load(spool))
+        yield from map(marshal.loads, batch)
 
 
 class _Ids:
-    """Makes ids unique. SQLite keeps those seen in a small cache and a temporary file."""
+    """Makes ids unique. A first pass over a table of bits finds the few that need to be remembered."""
+
+    _BITS = 1 << 24
 
     def __init__(self) -> None:
-        self._db = sqlite3.connect("", check_same_thread=False)
-        self._db.executescript("PRAGMA cache_size = -4000; CREATE TABLE seen (id INTEGER PRIMARY KEY, times)")
-        self._execute = self._db.cursor().execute
+        self._once, self._twice = bytearray(self._BITS // 8), bytearray(self._BITS // 8)
+        self._times: Counter[str] = Counter()
+
+    def note(self, name: str) -> None:
+        byte, bit = divmod(hash(name) % self._BITS, 8)
+        (self._twice if self._once[byte] >> bit & 1 else self._once)[byte] |= 1 << bit
 
     def unique(self, name: str) -> str:
-        if self._execute("INSERT OR IGNORE INTO seen VALUES (?, 1)", (hash(name),)).rowcount:
+        byte, bit = divmod(hash(name) % self._BITS, 8)
+        if not self._twice[byte] >> bit & 1 and "#" not in name:
             return name
-        self._execute("UPDATE seen SET times = times + 1 WHERE id = ?", (hash(name),))
-        (times,) = self._execute("SELECT times FROM seen WHERE id = ?", (hash(name),)).fetchone()
-        return self.unique(f"{name}#{times}")
-
-    def close(self) -> None:
-        self._db.close()
+        self._times[name] += 1
+        return name if self._times[name] == 1 else self.unique(f"{name}#{self._times[name]}")
 
 
 class _QuestionFile:
@@ -92,6 +98,8 @@ class _QuestionFile:
         self._layout = lru_cache(256)(self._find_layout)
         self._answers: dict[str, AnswerColumn] = {}
         self._answers_alone = True
+        self._ids = _Ids()
+        self._gold_of_code = lru_cache(256)(self._gold)
         self._usable = self._lettered = 0
 
     def _find_layout(self, names: tuple[str, ...]) -> Layout:
@@ -132,25 +140,36 @@ class _QuestionFile:
         if layout.context and (context := _context(fields, layout.context)):
             stem = f"{context}\n\n{stem}"
         name, subject = _joined(fields, layout.id, "-"), _joined(fields, layout.subject, ", ")
-        answers = {
-            each: self._answers[each].observe(line, fields.get(each), options) for each in layout.answer
-        }
+        if not name:
+            text = "\0".join((stem, *(options.bare or options.texts)))
+            name = blake2b(text.encode(errors="replace"), digest_size=8).hexdigest()
+        answers: tuple[tuple[str, Reading], ...] = ()
+        for column in layout.answer:
+            answers += ((column, self._answers[column].observe(line, fields.get(column), options)),)
+        self._ids.note(name)
         self._usable += 1
-        self._lettered += bool(options.bare or options.disorder)
-        return name, stem, subject, tuple(options), answers
+        if options.bare or options.disorder:
+            self._lettered += 1
+        return name, stem, subject, options[:], answers
 
-    def question(self, draft: _Draft, ids: _Ids) -> Question:
+    def question(self, draft: _Draft) -> Question:
         name, stem, subject, (texts, bare, _, disorder), answers = draft
         # In a file that does not letter its options, "A. baumannii" and "B. cereus" are names.
         if 2 * self._lettered > self._usable:
             if disorder:
                 raise InputError(f"the options are labelled {disorder}, which skips one or is out of order")
             texts = bare or texts
-        meanings = {each: self._answers[each].read(reading, len(texts)) for each, reading in answers.items()}
-        gold = gold_letter(meanings, texts)
-        if not name:
-            name = blake2b("\0".join((stem, *texts)).encode(errors="replace"), digest_size=8).hexdigest()
-        return Question(ids.unique(name), stem, texts, gold, subject or None)
+        if (
+            len(answers) == 1 and not answers[0][1][3]
+        ):  # It names no option's text, so only their count matters.
+            gold = self._gold_of_code(answers, range(len(texts)))
+        else:
+            gold = self._gold(answers, texts)
+        return Question(self._ids.unique(name), stem, texts, gold, subject or None)
+
+    def _gold(self, answers: tuple[tuple[str, Reading], ...], options: Sequence[object]) -> str | None:
+        meanings = {column: self._answers[column].read(reading, len(options)) for column, reading in answers}
+        return gold_letter(meanings, options)
 
 
 def _stem_and_options(fields: dict[str, Any], layout: Layout) -> tuple[str, Options]:
@@ -176,8 +195,8 @@ def _stem_and_options(fields: dict[str, Any], layout: Layout) -> tuple[str, Opti
 
 
 def _joined(fields: dict[str, Any], names: tuple[str, ...], between: str) -> str:
-    if len(names) == 1:
-        return as_text(fields.get(names[0]))
+    if len(names) < 2:
+        return as_text(fields.get(names[0])) if names else ""
     return between.join(filter(None, (as_text(fields.get(name)) for name in names)))
 
 

@@ -16,7 +16,8 @@ class Record(NamedTuple):
     line: int
     """The line on which the row starts, from 1. In Excel and Parquet, the row's number."""
     fields: dict[str, Any]
-    """By `column_name`. An empty cell is "" or None; NaN stays. CSV cells, Excel numbers and JSON decimals are text."""
+    """By `column_name`. An empty cell is "" or None, and NaN stays NaN.
+    CSV cells, Excel numbers and JSON decimals are text."""
 
 
 @dataclass(frozen=True, slots=True)
