@@ -80,7 +80,7 @@ class Result:
             data = json.loads(path.read_bytes())
             if data["version"] != VERSION:
                 raise ValueError
-            entries = {"ours": Entry(**data["ours"]), "peers": [Entry(**peer) for peer in data["peers"]]}
-            return cls(**{name: data[name] for name in cls.__dataclass_fields__} | entries)
+            data |= {"ours": Entry(**data["ours"]), "peers": [Entry(**peer) for peer in data["peers"]]}
+            return cls(**{name: data[name] for name in cls.__dataclass_fields__})
         except (ValueError, KeyError, TypeError):
             raise InputError(f"{path} is not a result of this release") from None

@@ -32,7 +32,7 @@ class Tuning:
     def __init__(self, path: Path = RECORD) -> None:
         self._path = path
         try:
-            record = json.loads(path.read_bytes()) if path.exists() else {"version": VERSION}
+            record: Any = json.loads(path.read_bytes()) if path.exists() else {"version": VERSION}
             if record["version"] != VERSION:
                 raise ValueError
         except (ValueError, KeyError, TypeError):

@@ -60,7 +60,8 @@ def measure(args: Namespace) -> Any:
     """A frozen dataclass that prints as text. Each benchmark is imported only when it is chosen."""
     model = args.model or (QWEN_7B_SHAPES if args.random_weights else SMALL)
     given = {field.name: getattr(args, field.name) for field in fields(Subject)}
-    subject = Subject(**given | {"model": model, "without": tuple(args.without)})
+    given |= {"model": model, "without": tuple(args.without)}
+    subject = Subject(**given)
     size = Size(args.questions, args.shorten)
     if args.worth:
         from marc_engine.bench.worth import worth

@@ -64,10 +64,10 @@ def race_products(subject: Subject, models: Sequence[str]) -> Products:
     _, dtype = resolve("cpu", subject.dtype)
     torch.set_num_threads(subject.threads or torch.get_num_threads())
     found = [
-        Product(model, name, *shape, *times)
+        Product(model, name, outputs, inputs, *times)
         for model in models
-        for name, shape in products(read_config(locate(model))).items()
-        for times in _race(subject, dtype, *shape)
+        for name, (outputs, inputs) in products(read_config(locate(model))).items()
+        for times in _race(subject, dtype, outputs, inputs)
     ]
     return Products(dtype, found)
 

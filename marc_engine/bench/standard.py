@@ -9,6 +9,7 @@ from pathlib import Path
 from marc_engine.bench import baselines, machine
 from marc_engine.bench.cost import Prices
 from marc_engine.bench.laps import Figures, Lap
+from marc_engine.bench.machine import Rates
 from marc_engine.bench.profile import Profile, Profiler
 from marc_engine.bench.subject import Subject, collect_engines
 from marc_engine.bench.tables import markdown
@@ -36,7 +37,7 @@ class Benchmark:
     shorten: int
     load_seconds: float
     peak_memory: int
-    rates: machine.Rates
+    rates: Rates
     bulk: Figures
     alone: Figures | None
     profile: Profile | None
