@@ -156,7 +156,7 @@ def _pairs_of_texts(random: np.random.Generator, rows: int) -> list[list[str]]:
     letters = list(string.ascii_lowercase)
     made_up = ["".join(random.choice(letters, length)) for length in random.integers(3, 12, 800)]
     words = np.array([*made_up, *sorted(STOP_WORDS) * 10])
-    first, other = random.choice(words, (2, min(rows, 20_000), 20))
+    first, other = (words[random.integers(len(words), size=(min(rows, 20_000), 20))] for _ in range(2))
     second = np.where(random.random(first.shape) < 0.6, first, other)
     sides = ([" ".join(each).capitalize() + "." for each in side.tolist()] for side in (first, second))
     return [(side * math.ceil(rows / len(side)))[:rows] for side in sides]

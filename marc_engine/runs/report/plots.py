@@ -4,8 +4,10 @@ import math
 import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -26,7 +28,7 @@ COLOURS = (
 )
 MARKERS = "o^Dsv<>PX*ph"
 RIGHT, WRONG, BEST = "#0072B2", "#D55E00", "#00A000"
-REFERENCE = {"color": "#444444", "linestyle": "--", "linewidth": 1}
+REFERENCE: dict[str, Any] = {"color": "#444444", "linestyle": "--", "linewidth": 1}
 COLUMNS = 4
 CURVE_POINTS = 400
 HISTOGRAM_BINS = 20
@@ -254,7 +256,7 @@ def _patches(styles: Mapping[str, int]) -> list[Patch]:
     ]
 
 
-def _legend(figure: Figure, handles: Sequence[Line2D | Patch]) -> None:
+def _legend(figure: Figure, handles: Sequence[Artist]) -> None:
     labels = [str(handle.get_label()) for handle in handles]
     entry = 0.6 + 0.075 * max(len(line) for label in labels for line in label.splitlines() or [""])  # inches
     rows = math.ceil(len(handles) / max(1, figure.get_figwidth() // entry))

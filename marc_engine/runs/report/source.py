@@ -58,7 +58,7 @@ def open_source(
             specialists = result.verdict.specialists if result.verdict else ()
             return Evidence(result.question.question, result.question.options, specialists)
 
-        recipe = {name: run.recipe[name] for name in ("model", "mode") if name in run.recipe}
+        recipe: dict[str, str] = {name: run.recipe[name] for name in ("model", "mode") if name in run.recipe}
         if recipe.get("mode") == "full":
             recipe["formula"] = run.scoring.formula
         yield Source(fspath(path), scores, stored, recipe, run.pending)
