@@ -1,9 +1,10 @@
 import json
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
-from marc_engine.bench import linear, machine
+from marc_engine.bench import linear, machine, scores
 from marc_engine.bench.__main__ import main, measure, parse
 
 SMALL = ["--device", "cpu", "--dtype", "float32", "--threads", "1", "--kv-tokens", "32768"]
@@ -75,6 +76,13 @@ def test_speculation_changes_no_verdict(arguments, questions_file):
     )
     assert result.accepted_tokens <= result.drafted_tokens > 0
     assert str(result).endswith("Verdicts changed: 0.")
+
+
+def test_scores_are_printed_with_no_model(monkeypatch, capsys):
+    monkeypatch.setattr(scores, "measure", lambda: [SimpleNamespace(to_json=lambda: {"ratio": 2})])
+    monkeypatch.setattr(scores, "table", repr)
+    main(["--scores", "--json", "--model", "absent"])
+    assert json.loads(capsys.readouterr().out)["races"] == [{"ratio": 2}]
 
 
 @pytest.mark.parametrize(
