@@ -4,11 +4,11 @@ import asyncio
 from collections import Counter
 
 import pytest
-from marc_kernels.ops import PAGE
 
 from marc_engine import Engine, Panel
 from marc_engine.errors import PromptTooLongError
 from marc_engine.panel import FORMULAS, Scoring, load_prompts, rescore
+from marc_kernels.ops import PAGE
 from tests.panel.scripted import OPTIONS, QUESTION
 
 CASE = "A man of 61 has crushing chest pain, sweats and nausea. " * 4 + QUESTION
