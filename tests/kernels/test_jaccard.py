@@ -4,6 +4,7 @@ import string
 import unicodedata
 
 import pytest
+
 from marc_kernels.jaccard import consistent, similarity
 from marc_kernels.jaccard_words import STOP_WORDS, word_ids
 
