@@ -1,7 +1,7 @@
 """A run's scores as columns."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,7 +63,7 @@ def to_columns(rows: Iterable[Sequence[Any]]) -> Scores:
     column = dict(zip(COLUMNS, table.T, strict=True))
     accepted = column["accepted"]
 
-    def decisions(answers: Sequence[str | None], confidences: Sequence[float | None]) -> Decisions:
+    def decisions(answers: Collection[str | None], confidences: Collection[float | None]) -> Decisions:
         correct = [bool(one and right and one in right) for one, right in zip(answers, accepted, strict=True)]
         return Decisions(np.array(answers, object), np.array(confidences, float), np.array(correct, bool))
 

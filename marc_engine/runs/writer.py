@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -94,7 +95,7 @@ class Writer:
                 count(accepted), total(instr(accepted, answer) > 0), total(1.0 * length(accepted) / n_options)
             FROM scores JOIN questions USING (key)"""
         ).fetchone()
-        self.tally = Tally(*map(int, counts[:-1]), right_by_chance=counts[-1], broken_rows=broken)
+        self.tally = replace(Tally(*map(int, counts[:-1])), right_by_chance=counts[-1], broken_rows=broken)
         self._sitting_facts = {
             "started": datetime.now(UTC).isoformat(timespec="seconds"),
             "version": version("marc-engine"),
