@@ -78,8 +78,12 @@ def ray_workers(
         shares = divide([int(node.get("CPU", 0)) for node in nodes], gpus, workers)
         name = str(Path(model.name).absolute()) if Path(model.name).is_dir() else model.name
         model = replace(model, name=name, threads=model.threads or shares.cpus or None)
-        needs: dict[str, Any] = {"num_cpus": shares.cpus, "num_gpus": shares.gpus}
-        actor = ray.remote(**needs | {"max_concurrency": MAX_CALLS})(_Actor)
+        needs: dict[str, Any] = {
+            "num_cpus": shares.cpus,
+            "num_gpus": shares.gpus,
+            "max_concurrency": MAX_CALLS,
+        }
+        actor = ray.remote(**needs)(_Actor)
         yield [partial(_start, actor, model, settings)] * shares.workers
 
 
