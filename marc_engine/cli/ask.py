@@ -21,6 +21,7 @@ def ask(
     model: opt.ModelName = opt.DEFAULT_MODEL,
     device: opt.Device = "auto",
     dtype: opt.Dtype = "auto",
+    quantize: opt.Quantize = None,
     threads: opt.Threads = None,
     kv_tokens: opt.KvTokens = None,
     mode: opt.Mode = "full",
@@ -36,7 +37,7 @@ def ask(
 
     checked = check_question(question, options or [])
     settings = opt.panel_settings(mode=mode, prompts=prompts, seed=seed, formula=formula, threshold=threshold)
-    engine = Model(model, device, dtype, threads, kv_tokens=kv_tokens).load()
+    engine = Model(model, device, dtype, threads, kv_tokens=kv_tokens, quantize=quantize).load()
     verdict = Panel(engine, **vars(settings)).ask(question, checked)
     if as_json:
         print(json.dumps({**verdict_to_json(verdict), "calibrated": False}))

@@ -29,6 +29,7 @@ def curate(
     model: opt.ModelName = opt.DEFAULT_MODEL,
     device: opt.Device = "auto",
     dtype: opt.Dtype = "auto",
+    quantize: opt.Quantize = None,
     threads: opt.Threads = None,
     batch_size: opt.BatchSize = None,
     kv_tokens: opt.KvTokens = None,
@@ -50,7 +51,7 @@ def curate(
         done = curate(
             out,
             Selection(files, opt.column_map(columns), label_base, subjects or (), limit=limit),
-            Model(model, device, dtype, threads, batch_size, kv_tokens),
+            Model(model, device, dtype, threads, batch_size, kv_tokens, quantize),
             size=size,
             seed=seed,
             pool=Mix(disagreeing, agreeing),

@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 # For runs.Model
 ModelName = Annotated[str, Option("--model", metavar="NAME|DIR", help="A Hugging Face model, or its folder.")]
 Device = Annotated[str, Option("--device", metavar="DEVICE", help="auto, cpu, cuda or cuda:N.")]
-Dtype = Annotated[str, Option("--dtype", metavar="DTYPE", help="auto, float32 or bfloat16.")]
+Dtype = Annotated[str, Option("--dtype", metavar="DTYPE", help="auto, float32, bfloat16 or float16.")]
+Quantize = Annotated[
+    str | None, Option("--quantize", metavar="int8", help="Faster on a CPU, but it changes some answers.")
+]
 Threads = Annotated[int | None, Option("--threads", min=1, metavar="N", help="CPU threads for each engine.")]
 BatchSize = Annotated[
     int | None, Option("--batch-size", min=1, metavar="N", help="The most sequences in one model step.")

@@ -24,6 +24,7 @@ def run(
     model: opt.ModelName = opt.DEFAULT_MODEL,
     device: opt.Device = "auto",
     dtype: opt.Dtype = "auto",
+    quantize: opt.Quantize = None,
     threads: opt.Threads = None,
     batch_size: opt.BatchSize = None,
     kv_tokens: opt.KvTokens = None,
@@ -50,7 +51,7 @@ def run(
         files, opt.column_map(columns), label_base, subjects or (), sample, sample_seed, limit
     )
     settings = opt.panel_settings(mode=mode, prompts=prompts, seed=seed, formula=formula, threshold=threshold)
-    source = runs.Model(model, device, dtype, threads, batch_size, kv_tokens)
+    source = runs.Model(model, device, dtype, threads, batch_size, kv_tokens, quantize)
     if estimate:
         with Display() as display:
             found = runs.estimate(selection, source, settings, workers=workers, ray=ray, watcher=display)

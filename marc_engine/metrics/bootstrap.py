@@ -74,10 +74,15 @@ def resample(
 
 
 def interval(draws: NDArray[np.float64]) -> Interval | None:
-    """The middle 95% of the draws that have a value."""
+    """The middle 95% of the draws that have a value.
+
+    Draws that are all the same, as of one answer or of five wrong ones, say nothing of the error: None.
+    """
     defined = draws[np.isfinite(draws)]
+    if not len(defined) or np.ptp(defined) < 1e-12:
+        return None
     tail = (1 - LEVEL) / 2
-    return Interval(*np.quantile(defined, [tail, 1 - tail]).tolist()) if len(defined) else None
+    return Interval(*np.quantile(defined, [tail, 1 - tail]).tolist())
 
 
 def _nonzero(divisor: NDArray[np.float64]) -> NDArray[np.float64]:

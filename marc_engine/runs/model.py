@@ -22,6 +22,7 @@ class Model:
     threads: int | None = None
     max_sequences: int | None = None
     kv_tokens: int | None = None
+    quantize: str | None = None
     revision: str | None = None
 
     def load(self) -> "Engine":
@@ -40,9 +41,10 @@ class Model:
             "revision": source.revision or _digest(source.folder),
         } | self.precision()
 
-    def precision(self) -> dict[str, str]:
-        """Empty for "auto", which means the run's own dtype, or in a new run, the first engine's."""
-        return {} if self.dtype == "auto" else {"dtype": self.dtype}
+    def precision(self) -> dict[str, str | None]:
+        """With no dtype for "auto", which means the run's own, or in a new run, the first engine's."""
+        dtype = {} if self.dtype == "auto" else {"dtype": self.dtype}
+        return {"quantize": self.quantize, **dtype}
 
 
 def _digest(folder: Path) -> str:

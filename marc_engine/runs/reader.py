@@ -48,7 +48,7 @@ class Run:
         with database.explained(self.path, "read"):
             self._db = database.read(self.path)
             self.recipe: dict[str, Any] = database.fact(self._db, "recipe") or {}
-            """What decides the verdicts: model, revision, dtype, mode, prompts, seed, formula, threshold."""
+            """What decides the verdicts: the model, its revision and precision, and the panel's settings."""
         self._stored = Scoring(**{name: self.recipe[name] for name in vars(Scoring()) if name in self.recipe})
         self.scoring = Scoring(
             self._stored.formula if formula is None else formula,

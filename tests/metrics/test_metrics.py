@@ -155,6 +155,13 @@ def test_each_draw_holds_the_scores_of_its_resample():
         assert {name: draws[name][draw] for name in expected} == pytest.approx(expected)
 
 
+def test_a_score_that_no_resample_moves_gets_no_interval():
+    assert metrics.interval(metrics.resample([0.3], [1])["ece"]) is None
+    all_wrong = metrics.resample([0.1, 0.2, 0.7], [0, 0, 0])
+    assert metrics.interval(all_wrong["accuracy"]) is None
+    assert metrics.interval(all_wrong["brier"]) == pytest.approx((0.01, 0.49))
+
+
 def test_the_interval_matches_scipy():
     confidence, correct = answers(2)
     statistic = lambda c, y, axis: ((c - y) ** 2).mean(axis)  # noqa: E731

@@ -25,7 +25,7 @@ def test_a_run_records_what_made_it(out, file):
     sweep(out, Selection([file], limit=2), StandIn(), settings)
     sweep(out, Selection([file]), StandIn(max_sequences=8), settings)
     with Run(out) as run:
-        model = {"model": "stand-in", "revision": "r-stand-in", "dtype": "float32"}
+        model = {"model": "stand-in", "revision": "r-stand-in", "dtype": "float32", "quantize": None}
         assert run.recipe == model | settings.to_json()
         assert [each["version"] for each in run.sittings] == [version("marc-engine")] * 2
         assert [each["engines"][0]["concurrency"] for each in run.sittings] == [8, 2]
@@ -60,6 +60,7 @@ def other_prompts():
     [
         (StandIn("other"), {}, 'model "stand-in", not "other"'),
         (StandIn(dtype="bfloat16"), {}, 'dtype "float32", not "bfloat16"'),
+        (StandIn(quantize="int8"), {}, 'quantize null, not "int8"'),
         (StandIn(), {"seed": 1}, "seed 0, not 1"),
         (StandIn(), {"mode": "vote"}, 'mode "full", not "vote"'),
         (StandIn(), {"prompts": other_prompts()}, "another prompts.diagnosis.user"),

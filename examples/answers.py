@@ -1,0 +1,18 @@
+"""Prints each answer of a run: python examples/answers.py RUN"""
+
+import sys
+
+from marc_engine.runs import Run
+
+with Run(sys.argv[1]) as run:
+    for result in run.results():
+        question, verdict = result.question, result.verdict
+        print(f"\n{question.question}")
+        if verdict is None or verdict.answer is None:
+            print(f"  No answer: {result.error or 'no specialist could be verified'}")
+            continue
+        option = question.options[ord(verdict.answer) - ord("A")]
+        fate = "deferred to a clinician" if verdict.deferred else "not deferred"
+        print(f"  {verdict.answer}. {option} (confidence {verdict.confidence:.2f}, {fate})")
+        print(f"  Votes: {', '.join(f'{each.specialty} {each.answer}' for each in verdict.specialists)}")
+        print(f"  Gold answer: {question.gold}")
