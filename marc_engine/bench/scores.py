@@ -51,7 +51,7 @@ class Race:
 
 def measure(sizes: Sequence[int] = SIZES, seconds: float = SECONDS) -> list[Race]:
     if not (find_spec("sklearn") and find_spec("torchmetrics")):
-        raise MarcError("this needs scikit-learn and torchmetrics: pip install 'marc-engine[bench]'")
+        raise MarcError("this needs scikit-learn and torchmetrics: pip install '.[bench]' in a clone")
     list(_races(100, 0))  # imports and compilation
     return [race for rows in sizes for race in _races(rows, seconds)]
 

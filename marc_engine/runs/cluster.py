@@ -65,7 +65,7 @@ def ray_workers(
     model: Model, settings: Settings, workers: int | None, address: str | None
 ) -> Iterator[list[Start]]:
     if find_spec("ray") is None:
-        raise MarcError("--workers and --ray need Ray: pip install 'marc-engine[ray]'")
+        raise MarcError("--workers and --ray need Ray: pip install '.[ray]' in a clone")
     if ":" in model.device:
         raise InputError(
             f"Ray gives each worker its GPU: use CUDA_VISIBLE_DEVICES, not --device {model.device}"
