@@ -16,12 +16,16 @@ def questions(files: opt.Files, columns: opt.Columns = None, label_base: opt.Lab
 
     broken = False
     for file in files:
+        labelled = False
         for each in read_questions(file, columns=opt.column_map(columns), label_base=label_base):
             if isinstance(each, BrokenRow):
                 broken = True
                 say(str(each))
             else:
                 print(json_line({name: getattr(each, name) for name in FIELDS}))
+                labelled |= each.gold is not None
+        if not labelled:
+            say(f"{file} gives no gold answers. If a column holds them, name it with --column answer=NAME.")
     sys.stdout.flush()
     if broken:
         raise Exit(1)

@@ -197,6 +197,8 @@ class Engine:
     async def chat(
         self, messages: Sequence[Message], reply: Format | None = None, sampling: Sampling | None = None
     ) -> Completion:
+        if not all(isinstance(message, Message) for message in messages):
+            raise InputError("messages must be a list of Message(role, content)")
         self._check_characters(sum(len(message.content) for message in messages))
         return await self.complete(self.tokenizer.encode_chat(messages), sampling, reply)
 

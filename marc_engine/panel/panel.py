@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from math import ceil
 
+from marc_engine.errors import InputError
 from marc_engine.llm.generator import Generator
 from marc_engine.panel.options import check_question
 from marc_engine.panel.prompts_file import PromptsSource
@@ -30,6 +31,8 @@ class Panel:
         formula: str = DEFAULT_FORMULA,
         threshold: float = DEFAULT_THRESHOLD,
     ) -> None:
+        if not hasattr(generator, "chat"):
+            raise InputError(f"a panel takes an engine, as in Panel(Engine(name)), not {generator!r:.80}")
         self.generator = generator
         self.settings = Settings(mode=mode, prompts=prompts, seed=seed, formula=formula, threshold=threshold)
 

@@ -107,6 +107,8 @@ class AnswerColumn:
         cell, kind, code, named = reading = self._reading(value, options)
         count = len(options.texts)
         self._widths[count] += 1
+        if kind == "several" and named:  # "AB" among blood groups.
+            self._seen["text"] += 1
         if not cell or bool(named) != (kind == "text"):
             return reading
         if kind == "number" and not 0 <= code <= count:

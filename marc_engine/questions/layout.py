@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import count
 from string import ascii_lowercase
 from typing import Any
 
@@ -12,9 +13,12 @@ from marc_engine.questions.records import column_name
 # For each role, its usual names, the likeliest first.
 _NAMES = {
     "id": "id question_id qid realidx pubid uid uuid",
-    "question": "question question_text questions_text stem qtext sent1 prompt query "
+    "question": "question_text question questions_text lead_in leadin stem question_stem qtext sent1 "
+    "prompt query "
     "pregunta pergunta frage domanda вопрос 问题 题目 問題 질문",
-    "context": "context contexts passage vignette",
+    "context": "context contexts passage vignette clinical_vignette case_vignette case clinical_case "
+    "case_text case_description patient_case scenario clinical_scenario history patient_history presentation "
+    "stem question_stem",
     "options": "options choices answer_choices answer_options option answers endings "
     "opciones alternativas optionen opzioni варианты 选项 選択肢",
     "answer": "answer answer_idx answer_index answer_letter answer_key answer_text cop correct_answer "
@@ -27,7 +31,7 @@ NAMES = {role: names.split() for role, names in _NAMES.items()}
 # Beside one of these, `answer` is a model's.
 _GOLD = ("gold", "gold_answer", "gold_label", "gold_index", "ground_truth", "true_answer", "true_label")
 # These can mean other things, so they give the answer only where no plainer name does.
-_VAGUE_ANSWERS = ("correct", "label", "target", "key", "ans", "solution")
+_VAGUE_ANSWERS = ("correct", "label", "target", "key", "ans", "solution", "right", "truth")
 _LIKE_AN_ANSWER = re.compile(r"(answer|correct|gold|right|true)_.*")
 
 # Options in columns of their own: a prefix and a letter or a number. The value is (prefix, position).
@@ -87,6 +91,8 @@ def find_layout(names: Sequence[str], chosen: Mapping[str, tuple[str, ...]]) -> 
         roles["options_again"] = tuple(name for name in roles["options"] if name not in ("answers", "option"))
         roles["options"] = each
     roles |= chosen
+    if "context" not in chosen:  # Every part of the case is read, a stem beside a lead-in too.
+        roles["context"] = tuple(name for name in found["context"] if name not in roles["question"])
     if "answer" not in chosen:
         roles["answer"] = _answer_columns(
             free.difference(*(roles[role] for role in NAMES if role != "answer"))
@@ -128,8 +134,12 @@ def option_columns(names: Sequence[str]) -> tuple[str, ...]:
                 at: name for at, name in family.items() if at < 5 or at - 1 in family or at - 2 in family
             }
         if len(family) > 1:
+            # A header may change its style along the way, as in A, B, C, D, Option E.
+            others = {at: name for each in families.values() if len(each) == 1 for at, name in each.items()}
+            others |= family
             first = -1 if -1 in family or prefix == "ending" else 0
-            return tuple(family.get(position, "?") for position in range(first, max(family) + 1))
+            end = next(at for at in count(max(family)) if at not in others)
+            return tuple(others.get(position, "?") for position in range(first, end))
     return ()
 
 

@@ -137,7 +137,7 @@ class _QuestionFile:
             fields = {column_name(name): value for name, value in fields["data"].items()} | fields
         layout = self._layout(tuple(fields))
         stem, options = _stem_and_options(fields, layout)
-        if layout.context and (context := _context(fields, layout.context)):
+        if layout.context and (context := _context(fields, layout.context, stem)):
             stem = f"{context}\n\n{stem}"
         name, subject = _joined(fields, layout.id, "-"), _joined(fields, layout.subject, ", ")
         if not name:
@@ -179,6 +179,8 @@ def _stem_and_options(fields: dict[str, Any], layout: Layout) -> tuple[str, Opti
     stem = _joined(fields, layout.question, "\n\n")
     if not stem:
         raise InputError("the question is empty")
+    if stem.isdecimal():
+        raise InputError(f"the question is only the number {stem:.20}; give --column question=NAME")
     if len(layout.options) > 1:
         options = from_list([*map(fields.get, layout.options)], layout.options)
     elif layout.options:
@@ -200,10 +202,11 @@ def _joined(fields: dict[str, Any], names: tuple[str, ...], between: str) -> str
     return between.join(filter(None, (as_text(fields.get(name)) for name in names)))
 
 
-def _context(fields: dict[str, Any], names: tuple[str, ...]) -> str:
+def _context(fields: dict[str, Any], names: tuple[str, ...], stem: str) -> str:
+    """Without what the question already says, and without a mere number, such as a case's."""
     parts: list[Any] = []
     for value in map(fields.get, names):
         if isinstance(value, dict):  # PubMedQA on the hub.
             value = value.get("contexts", value)
         parts += value if isinstance(value, list) else [value]
-    return "\n".join(filter(None, map(as_text, parts)))
+    return "\n".join(part for part in map(as_text, parts) if part not in stem and not part.isdecimal())

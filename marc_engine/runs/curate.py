@@ -12,6 +12,7 @@ from marc_engine.panel.curation import PAPER_POOL, Mix, distinct_answers, subset
 from marc_engine.panel.prompts_file import PromptsSource
 from marc_engine.questions import Question
 from marc_engine.runs.model import Model
+from marc_engine.runs.outputs import check_output
 from marc_engine.runs.reader import Result
 from marc_engine.runs.selection import Selection
 from marc_engine.runs.sweeping import sweep
@@ -104,9 +105,8 @@ def _check(out: Path, selection: Selection) -> None:
         raise InputError(
             f"the subset is a JSON Lines file, so --out must name one, as in subset.jsonl: {out}"
         )
-    if not out.parent.is_dir():
-        raise InputError(f"cannot write {out}: there is no folder {out.parent}")
     if out.exists() and any(Path(file).exists() and out.samefile(file) for file in selection.files):
         raise InputError(f"{out} is one of the question files: choose another --out")
+    check_output(out, ("question", "distinct_answers"), "subset")
     if selection.sample:
         raise InputError("curation reads the questions in order, and takes no sample")

@@ -11,6 +11,7 @@ from typing import Any, TextIO
 
 from marc_engine.errors import InputError
 from marc_engine.panel import Configs
+from marc_engine.runs.outputs import check_output
 from marc_engine.runs.reader import Result, Run
 
 CONFIGS = [field.name for field in fields(Configs)]
@@ -43,13 +44,12 @@ _readable = json.JSONEncoder(ensure_ascii=False, default=vars).encode
 
 
 def export(run: Run, to: str | os.PathLike[str], *, replies: bool = True) -> None:
-    """In the format that the file's name ends with. The file appears whole or not at all."""
+    """In the format that the file's name ends with. It appears whole, and replaces only an export."""
     path = Path(to)
     write = _WRITERS.get(path.suffix.lower())
     if write is None:
         raise InputError(f"cannot tell the format of {path.name}: end it with {', '.join(_WRITERS)}")
-    if not path.parent.is_dir():
-        raise InputError(f"cannot write {path}: there is no folder {path.parent}")
+    check_output(path, ("deferred", "configs", "specialists"), "export")
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         write(run.results(replies=replies), partial)

@@ -81,11 +81,12 @@ class Writer:
         db = self._db
         with self._transaction():
             has_verdicts = db.execute("SELECT 1 FROM scores WHERE error IS NULL").fetchone()
+            has_loaded = db.execute("SELECT 1 FROM sittings").fetchone()
             broken = enrol(db, selection, notify)
             given = recipe()
             if has_verdicts:
                 require_same(self.recipe, given, self.folder)
-            elif not given.items() <= self.recipe.items():
+            elif not has_loaded or not given.items() <= self.recipe.items():
                 self.recipe, retry_failed = given, True
                 database.set_fact(db, "recipe", given)
             if retry_failed:

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from safetensors.torch import load_file, save_file
 
-from marc_engine import Engine
+from marc_engine import Engine, Panel
 from marc_engine.errors import InputError, ModelError
 from marc_engine.llm import Sampling, memory
 from marc_engine.llm.source import Source
@@ -107,6 +107,12 @@ def test_a_bad_prompt_between_two_good_ones_is_the_only_error(bare_model, prompt
     assert cause in refusal(InputError, lambda: engine.generate([prompt], max_tokens=8))
 
 
+def test_a_name_for_an_engine_or_a_dict_for_a_message_is_explained(smol):
+    assert "Panel(Engine(name))" in refusal(InputError, lambda: Panel("a/name"))
+    chat = smol.chat([{"role": "user", "content": "Hello"}])
+    assert "Message(role, content)" in refusal(InputError, lambda: asyncio.run(chat))
+
+
 def test_a_huge_text_is_refused_before_it_is_tokenised(smol):
     assert "50,000,000 characters" in refusal(InputError, lambda: smol.generate("x" * 50_000_000))
 
@@ -173,7 +179,7 @@ def test_the_engine_runs_without_web_or_gpu_libraries(bare_model):
     script = f"""
 import sys
 sys.modules.update(dict.fromkeys(["pydantic", "fastapi", "flash_attn", "triton"]))
-from marc_engine import Engine
+from marc_engine import Engine, Panel
 print(len(Engine({str(bare_model)!r}, device="cpu").generate([[1]], max_tokens=3)[0].token_ids))
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "3\n"

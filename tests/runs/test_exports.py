@@ -77,3 +77,15 @@ def test_a_failed_export_keeps_the_file_that_was_there(written, out, tmp_path):
     with pytest.raises(MarcError):
         written("a.csv")
     assert ((tmp_path / "a.csv").read_bytes(), set(tmp_path.iterdir())) == (before, names)
+
+
+@pytest.mark.parametrize("name", ["set.jsonl", "notes.csv", "notes.jsonl", "notes.parquet"])
+def test_only_an_earlier_export_is_replaced(written, tmp_path, name):
+    if not (path := tmp_path / name).exists():
+        path.write_text("patient,note\n1,stable\n")
+    before = path.read_bytes()
+    with pytest.raises(InputError, match="no earlier export"):
+        written(name)
+    assert path.read_bytes() == before
+    whole = written(f"new{path.suffix}").stat().st_size
+    assert written(f"new{path.suffix}", replies=False).stat().st_size < whole

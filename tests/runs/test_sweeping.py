@@ -98,6 +98,14 @@ def test_a_run_whose_model_never_loaded_takes_another(out, file):
     assert sweep(out, Selection([file]), StandIn()).finished == 12
 
 
+def test_a_dtype_that_never_loaded_does_not_stick(out, file):
+    with pytest.raises(ModelError):
+        sweep(out, Selection([file]), Unloadable(dtype="fp16"))
+    sweep(out, Selection([file]), StandIn())
+    with Run(out) as run:
+        assert run.recipe["dtype"] == "float32"
+
+
 def test_one_failed_question_does_not_stop_the_others_and_can_be_retried(tmp_path, out):
     questions = rows(3)
     questions[1]["question"] *= 1000

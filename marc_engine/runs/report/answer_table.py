@@ -66,6 +66,7 @@ def read_answers(path: str, n_options: int | None = None) -> AnswerTable:
     assumed = not counts[labelled].all()
     choices = np.where(counts > 0, counts, labels if labels > 1 else np.nan)
     questions = columns.read("question", cells.text)
+    errors = zip(verdict.answer, columns.read("error", cells.failure), strict=True)
     scores = Scores(
         id=_objects(id or str(row) for row, id in enumerate(columns.read("id", cells.text), 1)),
         file=_objects(file or PurePath(path).name for file in columns.read("file", cells.text)),
@@ -74,7 +75,7 @@ def read_answers(path: str, n_options: int | None = None) -> AnswerTable:
         gold=_objects(gold),
         chance=np.array([len(right) or np.nan for right in accepted]) / choices,
         n_options=counts,
-        error=_objects(columns.read("error", cells.label)),
+        error=_objects(None if answer else error for answer, error in errors),
         deferred=np.array(columns.read("deferred", cells.truth), bool),
         votes=_objects(map(_votes, same, *(each.answer for each in panel.values()))),
         verdict=verdict,
@@ -110,9 +111,21 @@ class _Columns:
                     f"{path} has no column {name}. A table needs gold, answer and confidence, "
                     f"and this one has: {', '.join(list(names)[:20])}"
                 )
-        gold = Counter(self.read("gold", cells.label))
-        del gold[None]
-        self.lettered = 2 * sum(n for each, n in gold.items() if each and cells.letter(each)) > gold.total()
+        self.lettered = self._is_lettered()
+
+    def _is_lettered(self) -> bool:
+        """Only bare letters, in some column, tell "B. Aspirin" from "E. coli"."""
+
+        def mostly(name: str, test: Callable[[str], object]) -> bool:
+            labels = Counter(filter(None, self.read(name, cells.label)))
+            return 2 * sum(count for label, count in labels.items() if test(label)) > labels.total()
+
+        names = (name for name in self.cells if name == "gold" or name.endswith("answer"))
+        if mostly("gold", cells.letter) and any(mostly(n, lambda s: cells.letter(s) == s) for n in names):
+            return True
+        if not mostly("gold", str.isdecimal):
+            self.read("gold", cells.not_none)
+        return False
 
     def pairs(self) -> list[str]:
         prefixes = [name.removesuffix("_answer") for name in self.cells if name.endswith("_answer")]

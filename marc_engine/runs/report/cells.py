@@ -21,7 +21,7 @@ def text(cell: object) -> str | None:
 def label(cell: object) -> str | None:
     """A gold label or an answer, spelled so that equal ones compare equal.
 
-    >>> [label(cell) for cell in ("b", "(B)", "B. Aspirin", 2.0, " Yes ", "N/A", "")]
+    >>> [label(cell) for cell in ("b", "(B)", "B. Aspirin", 2.0, " Yes. ", "N/A", "")]
     ['B', 'B', 'B. ASPIRIN', '2', 'YES', None, None]
     """
     if isinstance(cell, list | dict):
@@ -31,10 +31,22 @@ def label(cell: object) -> str | None:
 
 @lru_cache(1024)
 def _label(cell: str) -> str | None:
-    cell = " ".join(cell.upper().split())
+    cell = " ".join(cell.upper().split()).strip("*\"' ").rstrip(".!")
     if match := _WHOLE.fullmatch(cell) or (" " not in cell and _LETTER.fullmatch(cell)):
         cell = match[1]
     return None if not cell or cell in _MISSING else cell
+
+
+def not_none(cell: object) -> None:
+    """Among words such as "Mild" and "Severe", "None" could be a label as well as the lack of one."""
+    if isinstance(cell, str) and cell.strip().upper() == "NONE":
+        raise ValueError("must be empty if it is missing, and another word if it is a label")
+
+
+def failure(cell: object) -> str | None:
+    """An `error` cell, unless it says that there was none."""
+    spelled = label(cell)
+    return spelled if _TRUTH.get(spelled or "", True) else None
 
 
 def letter(spelled: str) -> str | None:

@@ -43,6 +43,10 @@ def test_a_bad_confidence_names_its_line(csv, value):
         "Results\n\nGold;Answer;Confidence\na;(A);0,9\nb;c.;0,6\nc;C) Iron;0,75\nd;A;0,2\n",
         "\ufeffconfidence\tanswer\tgold\r\n90%\tA\tA\r\n60 %\tC\tB\r\n75%\tC\tC\r\n20%\tA\tD\r\n",
         "gold,answer,confidence\n0,0.0,.9\n1,2.0,6e-1\n2,2.0,.75\n3,0.0,.2\n",
+        'gold,answer,confidence\nno,No.,.9\nyes,**maybe**,.6\nmaybe,"""Maybe.""",.75\nunsure,no!,.2\n',
+        "gold,answer,confidence\nE. coli,e. coli,.9\nE. hirae,E. coli,.6\nTB,TB,.75\nC. auris,C. diff,.2\n",
+        "gold,answer,confidence\nA. Iron,A,.9\nB. Zinc,C,.6\nC. Tin,C,.75\nD. Lead,A,.2\n",
+        "gold,answer,confidence,error\nA,A,.9,False\nB,C,.6,0\nC,C,.75,0.25\nD,A,.2,True\n",
         "gold,answer,confidence\nno,No,.9\nyes,maybe,.6\nmaybe,MAYBE,.75\nunsure,no,.2\n",
     ],
 )
@@ -65,6 +69,18 @@ def test_an_unanswered_question_is_wrong_and_an_unlabelled_one_is_not_scored(csv
         2,
         1,
     )
+
+
+def test_none_among_gold_words_is_ambiguous(csv):
+    with pytest.raises(InputError, match="line 3: gold must be empty if it is missing"):
+        reported(table(csv, [("Mild", "Mild", 0.9), ("None", "None", 0.6)]))
+    assert reported(table(csv, [("A", "A", 0.9), ("None", "A", 0.6)]))["n"] == 1
+
+
+def test_a_row_has_failed_if_it_has_an_error_and_no_answer(csv):
+    rows = [("A", "", "", "timeout"), ("A", "", "", "False"), ("A", "A", 0.5, "retried")]
+    counts = reported(table(csv, rows, (*HEADER, "error")))["counts"]
+    assert (counts["failed"], counts["unanswered"]) == (1, 1)
 
 
 def test_a_table_with_no_labels_has_no_scores(csv):
@@ -106,7 +122,7 @@ def test_configurations_are_compared_on_the_questions_that_they_share(csv):
     found = reported(table(csv, rows, header))
     assert [(each["n"], each["accuracy"]) for each in found["configs"].values()] == [(2, 0.5), (2, 0.5)]
     assert (found["n"], found["accuracy"], found["configs_missing"]) == (3, 1 / 3, {"c1": 0, "c2": 1})
-    assert found["ablation"]["c1_to_c2"]["intervals"]["accuracy"] == [0, 0]
+    assert found["ablation"]["c1_to_c2"]["accuracy"] == 0
 
 
 def test_json_lines_may_leave_out_a_field(tmp_path):

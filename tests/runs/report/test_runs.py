@@ -97,7 +97,7 @@ def test_runs_are_paired_by_their_questions_whatever_the_ids_and_order(tmp_path)
     second = run(tmp_path / "second", {"b.jsonl": renamed}, "fast")
     change = reported(first, second)["others"][0]["against_first"]
     assert (change["paired"], change["shared"]) == (True, 20)
-    assert (change["brier"], change["intervals"]["brier"]) == (0, [0, 0])
+    assert (change["brier"], change["intervals"]["brier"]) == (0, None)  # unpaired, they would vary
 
 
 def test_pairing_narrows_the_interval_and_row_numbers_pair_only_equal_labels(tmp_path):
