@@ -16,15 +16,15 @@ struct Softmax {
 constexpr float kHeadroom = 8;
 
 template <class P, int R>
-NOINLINE Prefetch score(const typename P::Left* queries, const typename P::Right* keys, int size, float scale,
-                            float* scores, Prefetch next) {
+NOINLINE Prefetch score(const typename P::Left* queries, const typename P::Right* keys, int size, float* scores,
+                        Prefetch next) {
   constexpr int V = tile_vectors<P>(R, kPage);
   for (int token = 0; token < kPage; token += V * kLanes) {
     Vec tile[R][V] = {};
     for (int k = 0; k < size; k += 16)
       multiply<P>(tile, queries + k, size, keys + k * kPage + token * P::kDepth, kPage, 16, next);
     UNROLL for (int r = 0; r < R; ++r) UNROLL for (int v = 0; v < V; ++v)
-      store(scores + r * kPage + token + v * kLanes, tile[r][v] * splat(scale));
+      store(scores + r * kPage + token + v * kLanes, tile[r][v]);
   }
   return next;
 }
@@ -47,10 +47,11 @@ INLINE void weigh(const float* raw, int visible, Softmax& softmax, float* sums, 
   }
   const Vec reference = splat(softmax.reference);
   Vec total = softmax.total;
-  UNROLL for (int v = 0; v < kPage / kLanes; ++v) {
-    const Vec weight = std::is_same_v<T, bf16> ? rough_exp2(scores[v] - reference) : exp2(scores[v] - reference);
-    total += weight;
-    store(weights + v * kLanes, weight);
+  constexpr auto power = std::is_same_v<T, bf16> ? rough_exp2 : exp2;
+  UNROLL for (int v = 0; v < kPage / kLanes; v += 2) {
+    const Vec first = power(scores[v] - reference), second = power(scores[v + 1] - reference);
+    total += first + second;
+    store_two(weights + v * kLanes, first, second);
   }
   softmax.total = total;
 }
@@ -58,7 +59,7 @@ INLINE void weigh(const float* raw, int visible, Softmax& softmax, float* sums, 
 // Adds weights * values to the sums, V vectors of columns at a time and then narrower, from `column` on.
 template <class P, int R, int V>
 NOINLINE Prefetch add_values(const typename P::Left* weights, const typename P::Right* values, int size,
-                                 int column, float* out, Prefetch next) {
+                             int column, float* out, Prefetch next) {
   for (; column + V * kLanes <= size; column += V * kLanes) {
     Vec sums[R][V];
     UNROLL for (int r = 0; r < R; ++r) UNROLL for (int v = 0; v < V; ++v)
@@ -74,7 +75,7 @@ NOINLINE Prefetch add_values(const typename P::Left* weights, const typename P::
 
 // Folds one page into `count` queries, while it fetches the page `coming`.
 template <class P>
-INLINE void fold_page(const typename P::Left* queries, int count, const typename P::Right* keys, int size, float scale,
+INLINE void fold_page(const typename P::Left* queries, int count, const typename P::Right* keys, int size,
                       int position, Softmax* softmax, float* sums, const typename P::Right* coming) {
   // Queries in a tile of scores, in a tile of sums, and in one pass through both.
   constexpr int kScoreRows = P::kTile / 2, kSumRows = std::min(kScoreRows, 6), kFoldRows = 2 * kScoreRows;
@@ -86,7 +87,7 @@ INLINE void fold_page(const typename P::Left* queries, int count, const typename
     const int rows = std::min(count - first, kFoldRows);
     for (int q = 0; q < rows; q += kScoreRows)
       with_rows<kScoreRows>(std::min(rows - q, kScoreRows), [&](auto R) {
-        next_keys = score<P, R>(queries + (first + q) * size, keys, size, scale, scores + q * kPage, next_keys);
+        next_keys = score<P, R>(queries + (first + q) * size, keys, size, scores + q * kPage, next_keys);
       });
     for (int q = 0; q < rows; ++q) {
       Softmax& state = softmax[first + q];
@@ -128,14 +129,14 @@ void attention_with(Pool& pool, const Attention& op) {
       softmax[q] = {Vec{}, -kInfinity, row_of(q).position};
       const float* query = op.query + offset_of(q);
       for (int i = 0; i < size; i += kLanes) {
-        store(queries + q * size + i, load(query + i));
+        store(queries + q * size + i, load(query + i) * splat(scale));
         store(sums + q * size + i, Vec{});
       }
     }
     for (int v = 0; v < group.visits; ++v) {
       const Plan::Visit& visit = visits[v];
       const int q = visit.first * siblings, coming = visits[std::min(v + kLead, group.visits - 1)].page;
-      fold_page<P>(queries + q * size, visit.count * siblings, keys_of<Right>(op.cache, visit.page, head), size, scale,
+      fold_page<P>(queries + q * size, visit.count * siblings, keys_of<Right>(op.cache, visit.page, head), size,
                    visit.position, softmax + q, sums + q * size, keys_of<Right>(op.cache, coming, head));
     }
     for (int q = 0; q < count; ++q) {

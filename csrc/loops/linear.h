@@ -9,7 +9,7 @@ struct FloatBlocks {
   using Weights = typename P::Right[kPanel * kPanel];
 
   static INLINE void stage(const Vec (&values)[kPanel / kLanes], Inputs& block) {
-    UNROLL for (int v = 0; v < kPanel / kLanes; ++v) store(block + v * kLanes, values[v]);
+    UNROLL for (int v = 0; v < kPanel / kLanes; v += 2) store_two(block + v * kLanes, values[v], values[v + 1]);
   }
   template <int R, int V>
   static INLINE void add(Vec (&sums)[R][V], const Inputs* a, const Weights& b, int column, Prefetch& next) {
@@ -32,7 +32,7 @@ struct Int8Blocks {
 
 template <class B, int R>
 NOINLINE Prefetch linear_tile(const typename B::Inputs* a, const typename B::Weights* b, int blocks,
-                                    float (*out)[kPanel], Prefetch next) {
+                              float (*out)[kPanel], Prefetch next) {
   constexpr int V = tile_vectors<B>(R, kPanel);
   for (int column = 0; column < kPanel; column += V * kLanes) {
     Vec sums[R][V] = {};

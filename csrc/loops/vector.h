@@ -53,6 +53,15 @@ INLINE void store(bf16* to, Vec value) {
   __builtin_memcpy(to, &rounded, sizeof rounded);
 }
 
+template <class T>
+INLINE void store_two(T* to, Vec first, Vec second) {
+#ifdef MARC_DOT_PRODUCTS
+  if constexpr (std::is_same_v<T, bf16>) return store((float*)to, (Vec)_mm512_cvtne2ps_pbh(second, first));
+#endif
+  store(to, first);
+  store(to + kLanes, second);
+}
+
 INLINE float widen(float value) { return value; }
 
 INLINE float widen(bf16 value) {
