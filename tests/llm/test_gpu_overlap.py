@@ -5,6 +5,7 @@ the plain loop's to the last bit.
 """
 
 import random
+import threading
 from dataclasses import replace
 from itertools import pairwise
 
@@ -78,7 +79,15 @@ def outcome(future):
 
 
 def outcomes(engine, calls):
-    return [outcome(future) for future in [engine.submit(*call) for call in calls]]
+    """The engine is held until every call is in, so that its steps do not depend on timing."""
+    held, release = threading.Event(), threading.Event()
+    engine.submit([1], Sampling(1), on_token=lambda *_: (held.set(), release.wait()))
+    held.wait()
+    try:
+        futures = [engine.submit(*call) for call in calls]
+    finally:
+        release.set()
+    return list(map(outcome, futures))
 
 
 @pytest.fixture(scope="module")
@@ -109,6 +118,8 @@ def test_a_call_that_is_preempted_with_a_token_in_flight_resumes_exactly(engine_
         (prompt[:40], replace(sampling, max_tokens=120, stop=(), ignore_eos=True), reply and form)
         for prompt, sampling, reply in random_calls(seed=3)[:10]
     ]
+    # These alone are promised 3 pages each, beside the shared one, and need 4.
+    calls = [call for call in calls if not call[2]] + calls
     engine = engine_ahead(kv_tokens=13 * PAGE)
     assert outcomes(engine, calls) == outcomes(plain, calls)
     assert engine.stats.preemptions > 0

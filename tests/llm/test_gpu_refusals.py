@@ -13,7 +13,7 @@ pytestmark = pytest.mark.triton
 
 @pytest.fixture(autouse=True)
 def interpreter(monkeypatch):
-    import marc_kernels.gpu  # noqa: F401 - its kernels are defined under the session's own setting
+    import marc_kernels.gpu  # noqa: F401 - its kernels are defined before the setting changes
 
     monkeypatch.setenv("TRITON_INTERPRET", "1")
 
