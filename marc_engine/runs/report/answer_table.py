@@ -17,11 +17,11 @@ from marc_engine.errors import InputError
 from marc_engine.panel.options import MAX_OPTIONS, first_letters
 from marc_engine.panel.verdict import Specialist
 from marc_engine.questions import BrokenRow, read_table
+from marc_engine.runs.exports import CONFIGS
 from marc_engine.runs.report import cells
 from marc_engine.runs.rows import NO_VOTE
 from marc_engine.runs.scores import Decisions, Scores
 
-CONFIGS = ("c1", "c2", "c3", "c4")
 _KNOWN = {"gold", "id", "file", "subject", "error", "deferred", "question", "options", "n_options"}
 _PAIR = ("answer", "confidence")
 
