@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import cycle
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 from unittest.mock import patch
 
 import psutil
@@ -82,30 +82,34 @@ class Bench:
     @cached_property
     def generated(self) -> Path:
         """A complete run, stored by the real writer, whose verdicts have replies of real size."""
-        out, settings = self.folder / "generated", Settings(prompts=self.prompts)
+        out = self.folder / "generated"
         if count(out) < ALL:
             prose = [row["exp"] for row in self.rows if row["exp"]]
-            outcomes = [real_sized(prose, random.Random(seed)) for seed in range(500)]
-            recipe = Model(str(self.model)).identity() | settings.to_json()
-            with open_writer(out) as writer:
-                writer.begin(Selection([self.questions(ALL)]), lambda: recipe, print)
-                writer.admit({"revision": recipe["revision"], "dtype": "float32"})
-                for job, outcome in zip(writer.jobs(), cycle(outcomes)):
-                    writer.add(job, outcome)
+            store_run(out, self.questions(ALL), self.model, self.prompts, prose)
         return out
 
 
-def measure(*args: object) -> Figures:
+def store_run(out: Path, questions: Path, model: Path, prompts: Path, prose: list[str]) -> None:
+    outcomes = [real_sized(prose, random.Random(seed)) for seed in range(500)]
+    recipe = Model(str(model)).identity() | Settings(prompts=prompts).to_json()
+    with open_writer(out) as writer:
+        writer.begin(Selection([questions]), lambda: recipe, print)
+        writer.admit({"revision": recipe["revision"], "dtype": "float32"})
+        for job, outcome in zip(writer.jobs(), cycle(outcomes)):
+            writer.add(job, outcome)
+
+
+def measure(*args: object, stderr: IO[bytes] | None = None) -> Figures:
     """One `marc` command, from the interpreter's start to its exit."""
     started, peak = time.monotonic(), 0
     command = [sys.executable, "-m", "marc_engine.cli", *map(str, args)]
     before = psutil.Process().cpu_times()
-    with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
+    with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=stderr) as process:
         # Sampled, since the kernel's own peak starts from this process's size.
         while process.poll() is None:
             with suppress(psutil.NoSuchProcess):
                 peak = max(peak, process.memory_info().rss)
-            time.sleep(0.05)
+            time.sleep(0.01)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
     after = psutil.Process().cpu_times()

@@ -1,0 +1,30 @@
+"""One line of the table."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from bench.breadth.inputs import Inputs
+
+Work = Callable[[], object]
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    peak_mb: float | None = None
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    unit: str
+    sizes: tuple[int, int]
+    prepare: Callable[[Inputs, int], Work]
+    """Makes an input of this size, untimed. Work that runs in another process returns its own `Cost`."""
+
+    def cost(self, inputs: Inputs, size: int) -> Cost:
+        work = self.prepare(inputs, size)
+        started = time.perf_counter()
+        result = work()
+        return result if isinstance(result, Cost) else Cost(time.perf_counter() - started)
