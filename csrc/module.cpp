@@ -22,6 +22,7 @@ using Array = py::array;
 using Optional = std::optional<Array>;
 using Shape = std::initializer_list<py::ssize_t>;
 constexpr py::ssize_t kAny = -1;
+constexpr int kMostThreads = 1024, kMostHeads = 4096;
 
 void require(bool holds, const char* what) {
   if (!holds) throw std::invalid_argument(what);
@@ -34,7 +35,7 @@ void check_index(int64_t index, int64_t end, const char* what) {
 template <class T>
 T* checked(const Array& array, Shape shape, const char* name) {
   bool fits = py::isinstance<py::array_t<T, py::array::c_style>>(array) && array.writeable() &&
-              array.ndim() == py::ssize_t(shape.size());
+              array.ndim() == py::ssize_t(shape.size()) && reinterpret_cast<uintptr_t>(array.data()) % 4 == 0;
   for (size_t axis = 0; fits && axis < shape.size(); ++axis)
     fits = array.shape(axis) < 1 << 30 && (shape.begin()[axis] == kAny || shape.begin()[axis] == array.shape(axis));
   if (!fits) throw std::invalid_argument(std::string(name) + " has the wrong type, shape or layout");
@@ -45,10 +46,13 @@ struct Op {
   std::string name;
   std::function<void(Pool&, const Loops&)> run;
   std::vector<py::object> owners;
+  std::function<void(Pool&, const Loops&)> announce;  // what it will read, for earlier operations to fetch
+  size_t weight_bytes = 0;
 
   // The memory of an array, which lives as long as this Op.
   template <class T = float>
   T* use(const Array& array, Shape shape, const char* what) {
+    if (array.size() == 0) throw std::invalid_argument(std::string(what) + " is empty");
     owners.push_back(array);
     return checked<T>(array, shape, what);
   }
@@ -57,7 +61,10 @@ struct Op {
   }
 };
 
-int dim(const Array& array, int axis) { return int(array.shape(axis)); }
+int dim(const Array& array, int axis) {
+  require(axis < array.ndim() && array.shape(axis) < 1 << 30, "an array has the wrong type, shape or layout");
+  return int(array.shape(axis));
+}
 
 struct Count {
   const int32_t* value;
@@ -88,6 +95,9 @@ Matrix matrix_of(Op& op, const Array& data, const Optional& bias, int inputs) {
   } else if (data.itemsize() == 2) {
     matrix.storage = Storage::bf16;
     matrix.data = op.use<bf16>(data, {kAny, matrix.padded_inputs / 2, kPanel, 2}, "weight");
+  } else if (data.dtype().kind() == 'u') {
+    matrix.storage = Storage::compact;
+    matrix.data = op.use<uint8_t>(data, {kAny, matrix.padded_inputs / kPanel, sizeof(CompactBlock)}, "weight");
   } else {
     matrix.storage = Storage::int8;
     matrix.data = op.use<int8_t>(data, {kAny, matrix.padded_inputs / kPanel, sizeof(Int8Block)}, "weight");
@@ -96,10 +106,14 @@ Matrix matrix_of(Op& op, const Array& data, const Optional& bias, int inputs) {
   return matrix;
 }
 
+void check_storage(const Matrix& weight, const Loops& loops) {
+  require(weight.storage != Storage::compact || loops.compact, "this instruction set reads no compact weights");
+}
+
 Cache cache_of(Op& op, const Array& pages, const Array& query) {
   const int heads = dim(pages, 1), size = dim(query, 2);
   require(size > 0 && size % 16 == 0 && size <= kMaxHeadSize, "the head size must be a multiple of 16, up to 256");
-  require(heads > 0 && dim(query, 1) > 0, "there must be a query head and a KV head");
+  require(heads > 0 && dim(query, 1) > 0 && std::max(heads, dim(query, 1)) <= kMostHeads, "the head count is wrong");
   if (pages.itemsize() == 4) return {op.use(pages, {kAny, heads, 2, kPage * size}, "cache"), Storage::f32, heads, size};
   return {op.use<bf16>(pages, {kAny, heads, 2, kPage * size}, "cache"), Storage::bf16, heads, size};
 }
@@ -113,6 +127,7 @@ Op embed(Array tokens, RowArrays rows, Array weight, Array out) {
   Embed args{tokens_of(op, tokens), {}, matrix_of(op, weight, {}, width),
              op.use(out, {live.count.capacity, width}, "out"), width};
   op.run = [=](Pool& pool, const Loops& loops) mutable {
+    check_storage(args.weight, loops);
     args.rows = live();
     for (int i = 0; i < args.rows.count; ++i) {
       check_index(args.rows.seat[i], seats, "a seat");
@@ -143,8 +158,12 @@ Op linear(Array x, Array weight, Optional bias, Array out, Array count, bool gat
   const Count live(op, count, rows);
   Linear args{op.use(x, {rows, inputs}, "x"), matrix_of(op, weight, bias, inputs), op.use(out, {rows, outputs}, "out"),
               inputs, outputs, 0, gated, exact, relu};
+  op.weight_bytes = weight.nbytes();
   require(args.weight.panels == ceil_div(outputs, gated ? kPanel / 2 : kPanel), "out does not match the weight");
+  require(!(gated && bias), "a gated product takes no bias");
+  require(!(exact && args.weight.storage == Storage::compact), "an exact product reads no compact weights");
   op.run = [=](Pool& pool, const Loops& loops) mutable {
+    check_storage(args.weight, loops);
     args.rows = live();
     loops.linear(pool, args);
   };
@@ -190,18 +209,22 @@ Op rope_store(Array qkv, Array rotary, Optional query_norm, Optional key_norm, f
   return op;
 }
 
-Op attention(Array query, Array pages, py::object plan, Array out) {
+Op attention(Array query, Array pages, py::object plan, Array out, bool readahead) {
   Op op{"attention", {}, {plan}};
   const Cache cache = cache_of(op, pages, query);
   const int rows = dim(query, 0), heads = dim(query, 1), page_count = dim(pages, 0);
   require(heads % cache.heads == 0, "query heads must be a multiple of KV heads");
   const Attention args{op.use(query, {rows, heads, cache.size}, "query"), heads, cache, &plan.cast<const Plan&>(),
                        op.use(out, {rows, heads * cache.size}, "out")};
-  op.run = [=](Pool& pool, const Loops& loops) {
+  const auto check_plan = [=] {
     check_index(args.plan->rows.size(), rows + 1, "the plan's row count");
-    check_index(args.plan->last_page + 1, page_count + 1, "a page");
+    check_index(int64_t(args.plan->last_page) + 1, page_count + 1, "a page");
+  };
+  op.run = [=](Pool& pool, const Loops& loops) {
+    check_plan();
     loops.attention(pool, args);
   };
+  if (readahead) op.announce = [=](Pool& pool, const Loops&) { check_plan(), announce(pool, args); };
   return op;
 }
 
@@ -247,7 +270,7 @@ Op sample(Array logits, RowArrays rows, Array count, Array index, Array settings
 }
 
 void build_plan(Plan& plan, Array table, Array seat, Array position, int min_groups, bool share) {
-  require(min_groups > 0, "a plan needs at least one group");
+  require(min_groups > 0 && min_groups < 1 << 20, "the number of groups is wrong");
   const int count = dim(seat, 0);
   plan.build(checked<int32_t>(table, {kAny, kAny}, "page table"), dim(table, 0), dim(table, 1),
              checked<int32_t>(seat, {count}, "seat"), checked<int32_t>(position, {count}, "position"), count,
@@ -272,12 +295,25 @@ std::vector<std::pair<std::string, const Loops*>> instruction_sets() {
 // Operations in order. Converting their list once spares each replay the work.
 struct Program {
   std::vector<Op> ops;
+
+  // An announcement goes as far back as the last one's operation, or as the cache would keep what is fetched.
+  explicit Program(const std::vector<Op>& given) {
+    size_t earliest = 0, weight_bytes = 0;
+    for (const Op& op : given) {
+      if (op.announce) ops.insert(ops.begin() + earliest, Op{op.name, op.announce});
+      ops.push_back(op);
+      weight_bytes += op.weight_bytes;
+      while (weight_bytes > Readahead::kMostWeightBytes) weight_bytes -= ops[earliest++].weight_bytes;
+      if (op.announce) earliest = ops.size(), weight_bytes = 0;
+    }
+  }
 };
 
 // Runs operations with one instruction set on one thread pool.
 class Machine {
  public:
-  Machine(const std::string& set, int threads) : pool_((require(threads > 0, "threads must be positive"), threads)) {
+  Machine(const std::string& set, int threads)
+      : pool_((require(threads > 0 && threads <= kMostThreads, "the thread count is wrong"), threads)) {
     for (const auto& [name, loops] : instruction_sets())
       if (name == set) loops_ = loops;
     require(loops_, "this CPU lacks that instruction set");
@@ -296,6 +332,15 @@ class Machine {
   std::map<std::string, double> timings() {
     std::lock_guard lock(busy_);
     return seconds_;
+  }
+
+  bool compact(Array weights, Array out) {
+    require(loops_->compact, "this instruction set writes no compact weights");
+    const int panels = dim(out, 0), blocks = dim(out, 1);
+    auto* to = reinterpret_cast<CompactBlock*>(checked<uint8_t>(out, {panels, blocks, sizeof(CompactBlock)}, "out"));
+    const bf16* from = checked<bf16>(weights, {panels, py::ssize_t(blocks) * kPanel / 2, kPanel, 2}, "weight");
+    std::lock_guard lock(busy_);
+    return loops_->compact(pool_, from, panels, blocks, to);
   }
 
   double spin_products(bool exact) {
@@ -321,6 +366,8 @@ class Machine {
 PYBIND11_MODULE(_cpu, m) {
   using namespace marc;
   m.attr("PANEL") = kPanel;
+  m.attr("MOST_THREADS") = kMostThreads;
+  m.attr("COMPACT_BLOCK") = sizeof(CompactBlock);
   m.def("instruction_sets", [] {
     std::vector<std::string> names;
     for (const auto& set : instruction_sets()) names.push_back(set.first);
@@ -335,6 +382,7 @@ PYBIND11_MODULE(_cpu, m) {
   py::class_<Machine>(m, "Machine")
       .def(py::init<const std::string&, int>())
       .def("run", &Machine::run, py::call_guard<py::gil_scoped_release>())
+      .def("compact", &Machine::compact)
       .def("timings", &Machine::timings)
       .def("spin_products", &Machine::spin_products)
       .def("stream", &Machine::stream);

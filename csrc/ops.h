@@ -25,17 +25,28 @@ using bf16 = uint16_t;
 
 // Weights are packed in panels of this many outputs, and their inputs are padded to a multiple of it.
 constexpr int kPanel = 32;
+constexpr int kBlock = kPanel * kPanel;  // a panel's weights for kPanel inputs
 
-enum class Storage { f32, bf16, int8 };
+enum class Storage { f32, bf16, compact, int8 };
 
 // float32: [panel][input][kPanel]. bfloat16: [panel][input / 2][kPanel][2].
-// int8: [panel][input / kPanel] of Int8Block. A gated panel holds kPanel / 2 gate outputs, then as many up.
+// compact and int8: [panel][input / kPanel] of blocks. A gated panel holds kPanel / 2 gate outputs, then as many up.
 struct Matrix {
   const void* data;
   const float* bias;  // padded to whole panels, or null
   Storage storage;
   int panels, padded_inputs;
 };
+
+// A bfloat16's high byte holds its sign and most of its exponent, and takes few values within a block. The 16
+// commonest get a code of 4 bits, and the weights with any other are listed.
+constexpr int kMaxExceptions = 15;
+struct CompactBlock {
+  uint8_t low[kBlock], codes[kBlock / 2], table[16];
+  uint16_t exceptions, exception_at[kMaxExceptions];
+  uint8_t exception_high[kMaxExceptions];
+};
+static_assert(sizeof(CompactBlock) % 64 == 0);
 
 struct Int8Block {
   int8_t values[kPanel / 4][kPanel][4];
@@ -110,6 +121,9 @@ struct Attention {
   float* out;
 };
 
+// Lists attention's pages for the products before it to fetch.
+void announce(Pool&, const Attention&);
+
 struct Settings {
   float temperature, top_p, top_k, penalty, masked, normalize, uniform;
 };
@@ -137,6 +151,8 @@ struct Loops {
   void (*rope_store)(Pool&, const RopeStore&);
   void (*attention)(Pool&, const Attention&);
   void (*sample)(Pool&, const Sample&);
+  // Rewrites bfloat16 panels, and returns whether every block could be. Null where the set has no compact product.
+  bool (*compact)(Pool&, const bf16* weights, int panels, int blocks, CompactBlock* out);
   // Keep the multipliers or the memory bus busy, and return the operations done or the bytes read.
   double (*spin_products)(Pool&, bool exact);
   double (*stream)(Pool&, const float* data, int64_t count);

@@ -30,10 +30,15 @@ int claim(std::atomic<uint64_t>& range, bool first) {
 }  // namespace
 
 Pool::Pool(int threads) : shares_(threads) {
-  for (int thread = 1; thread < threads; ++thread) workers_.emplace_back([this, thread] { serve(thread); });
+  try {
+    for (int thread = 1; thread < threads; ++thread) workers_.emplace_back([this, thread] { serve(thread); });
+  } catch (...) {  // the system has no more threads, and those that run must not be left behind
+    stop();
+    throw;
+  }
 }
 
-Pool::~Pool() {
+void Pool::stop() {
   {
     std::lock_guard lock(mutex_);
     stopping_ = true;
@@ -56,8 +61,10 @@ void Pool::dispatch(int tasks, const void* work, Call call) {
   work_ = work;
   call_ = call;
   unfinished_.store(tasks, std::memory_order_relaxed);
-  for (uint64_t thread = 0, n = size(); thread < n; ++thread)
-    shares_[thread].range.store(tasks * (thread + 1) / n << 32 | tasks * thread / n, std::memory_order_release);
+  for (int thread = 0; thread < size(); ++thread) {
+    const uint64_t first = first_task(tasks, thread), end = first_task(tasks, thread + 1);
+    shares_[thread].range.store(end << 32 | first, std::memory_order_release);
+  }
   ++jobs_;
   if (sleepers_ > 0) {
     std::lock_guard lock(mutex_);

@@ -8,6 +8,8 @@
 #include <thread>
 #include <vector>
 
+#include "readahead.h"
+
 namespace marc {
 
 // Each thread works through its own contiguous share of a job's tasks, so it can prefetch for the next
@@ -16,7 +18,7 @@ namespace marc {
 class Pool {
  public:
   explicit Pool(int threads);
-  ~Pool();
+  ~Pool() { stop(); }
 
   int size() const { return int(shares_.size()); }
 
@@ -26,6 +28,11 @@ class Pool {
     dispatch(tasks, &work, [](const void* w, int task, int thread) { (*static_cast<const Work*>(w))(task, thread); });
   }
 
+  // Where a thread's share of a job begins, and the share before it ends.
+  int first_task(int tasks, int thread) const { return int(int64_t(tasks) * thread / size()); }
+
+  Readahead& readahead(int thread) { return shares_[thread].readahead; }
+
   // At least `bytes` of memory, aligned to a cache line and valid until the next call.
   char* scratch(size_t bytes);
 
@@ -33,6 +40,7 @@ class Pool {
   using Call = void (*)(const void*, int, int);
   struct alignas(64) Share {
     std::atomic<uint64_t> range{0};  // the end in the high half, the next task in the low half
+    Readahead readahead;
   };
   struct alignas(64) Line {
     char bytes[64];
@@ -41,6 +49,7 @@ class Pool {
   void dispatch(int tasks, const void* work, Call call);
   void drain(int thread);
   void serve(int thread);
+  void stop();
 
   std::vector<Share> shares_;
   std::vector<std::thread> workers_;

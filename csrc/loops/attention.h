@@ -154,5 +154,6 @@ void attention_with(Pool& pool, const Attention& op) {
 }
 
 void attention(Pool& pool, const Attention& op) {
+  for (int thread = 0; thread < pool.size(); ++thread) pool.readahead(thread).reset();
   op.cache.storage == Storage::f32 ? attention_with<Float32>(pool, op) : attention_with<BFloat16>(pool, op);
 }

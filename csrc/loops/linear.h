@@ -7,9 +7,9 @@ constexpr int kSliceBytes = 192 << 10;
 // How `linear` stages and multiplies one block of kPanel inputs.
 template <class P>
 struct FloatBlocks {
-  static constexpr int kTile = P::kTile, kRows = kTile / 2;
+  static constexpr int kTile = P::kTile, kRows = kTile / 2, kLine = 64;
   using Inputs = typename P::Left[kPanel];
-  using Weights = typename P::Right[kPanel * kPanel];
+  using Weights = typename P::Right[kBlock];
 
   static INLINE void stage(const Vec (&values)[kPanel / kLanes], Inputs& block) {
     UNROLL for (int v = 0; v < kPanel / kLanes; v += 2) store_two(block + v * kLanes, values[v], values[v + 1]);
@@ -21,8 +21,20 @@ struct FloatBlocks {
   }
 };
 
+#ifdef MARC_DOT_PRODUCTS
+struct CompactBlocks : FloatBlocks<BFloat16> {
+  using Weights = CompactBlock;
+  static constexpr int kLine = 64 * sizeof(CompactBlock) / sizeof(bf16[kBlock]);
+
+  template <int R>
+  static INLINE void add(Vec (&sums)[R][2], const Inputs* a, const Weights& b, int, Prefetch& next) {
+    multiply_compact(sums, a[0], b, next);
+  }
+};
+#endif
+
 struct Int8Blocks {
-  static constexpr int kTile = kSums / 2, kRows = kTile / 2;  // a whole-number sum stands beside each float one
+  static constexpr int kTile = kSums / 2, kRows = kTile / 2, kLine = 64;  // a whole-number sum stands beside each float one
   using Inputs = Int8Inputs;
   using Weights = Int8Block;
 
@@ -35,13 +47,16 @@ struct Int8Blocks {
 
 template <class B, int R>
 NOINLINE Prefetch linear_tile(const typename B::Inputs* a, const typename B::Weights* b, int blocks,
-                              float (*out)[kPanel], Prefetch next, bool carry = false) {
+                              float (*out)[kPanel], Prefetch next, bool carry, Readahead& later) {
   constexpr int V = tile_vectors<B>(R, kPanel);
   for (int column = 0; column < kPanel; column += V * kLanes) {
     Vec sums[R][V];
     UNROLL for (int r = 0; r < R; ++r) UNROLL for (int v = 0; v < V; ++v)
       sums[r][v] = carry ? load(out[r] + column + v * kLanes) : Vec{};
-    for (int block = 0; block < blocks; ++block) B::add(sums, a + block * R, b[block], column, next);
+    for (int block = 0; block < blocks; ++block) {
+      B::add(sums, a + block * R, b[block], column, next);
+      later.fetch();
+    }
     UNROLL for (int r = 0; r < R; ++r) UNROLL for (int v = 0; v < V; ++v)
       store(out[r] + column + v * kLanes, sums[r][v]);
   }
@@ -89,13 +104,13 @@ void linear_with(Pool& pool, const Linear& op) {
     }
   });
 
-  for (int slice = 0; slice < slices; ++slice) pool.run(op.weight.panels, [&](int panel, int) {
+  for (int slice = 0; slice < slices; ++slice) pool.run(op.weight.panels, [&](int panel, int thread) {
     const int start = blocks * slice / slices, end = blocks * (slice + 1) / slices;
     const auto* weights = static_cast<const typename B::Weights*>(op.weight.data) + int64_t(panel) * blocks + start;
     // One pass over a panel is bound by memory, and needs only enough of a lead to hide its latency.
     const bool one_pass = tiling.tiles == 1 && tile_vectors<B>(op.rows, kPanel) * kLanes == kPanel;
     const int64_t lead = one_pass ? 8192 : sizeof *weights * blocks;
-    Prefetch next(reinterpret_cast<const char*>(weights) + lead, tiling.tiles, one_pass);
+    Prefetch next(reinterpret_cast<const char*>(weights) + lead, tiling.tiles, one_pass, B::kLine);
     for (int tile = 0; tile < tiling.tiles; ++tile) {
       const int first = tiling.first(tile), rows = tiling.rows(tile);
       for (int r = 0; r < rows && end == blocks; ++r)
@@ -105,7 +120,7 @@ void linear_with(Pool& pool, const Linear& op) {
       auto* sums = slices > 1 ? carried + int64_t(panel) * op.rows + first : whole;
       const Inputs* inputs = staged + int64_t(first) * blocks + start * rows;
       with_rows<B::kRows>(rows, [&](auto R) {
-        next = linear_tile<B, R>(inputs, weights, end - start, sums, next, slice > 0);
+        next = linear_tile<B, R>(inputs, weights, end - start, sums, next, slice > 0, pool.readahead(thread));
       });
       if (end == blocks) finish_tile(op, sums, first, rows, panel * width, width);
     }
@@ -116,6 +131,9 @@ void linear(Pool& pool, const Linear& op) {
   if (op.rows == 0) return;
   if (op.weight.storage == Storage::f32) linear_with<FloatBlocks<Float32>>(pool, op);
   else if (op.weight.storage == Storage::int8) linear_with<Int8Blocks>(pool, op);
+#ifdef MARC_DOT_PRODUCTS
+  else if (op.weight.storage == Storage::compact) linear_with<CompactBlocks>(pool, op);
+#endif
   else if (op.exact) linear_with<FloatBlocks<Widened>>(pool, op);
   else linear_with<FloatBlocks<BFloat16>>(pool, op);
 }

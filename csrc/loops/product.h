@@ -78,8 +78,9 @@ struct Prefetch {
 
   // `soon` bytes are read once, before they could leave the first-level cache. On AMD they can then pass
   // the other caches by at full speed, and leave activations and the interpreter there.
-  Prefetch(const void* from, int tiles, bool soon)
-      : at(static_cast<const char*>(from)), stride(ceil_div(64, tiles)), fleeting(soon && is_amd()) {}
+  // Each cache line of operands comes from `line` bytes of memory.
+  Prefetch(const void* from, int tiles, bool soon, int line = 64)
+      : at(static_cast<const char*>(from)), stride(ceil_div(line, tiles)), fleeting(soon && is_amd()) {}
 
   // Goes with reading V vectors.
   template <int V>

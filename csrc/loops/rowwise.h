@@ -21,6 +21,18 @@ void unpack_output(const Matrix& weight, int output, int width, float* out) {
   for (int k = 0; k < width; ++k) out[k] = widen(panel[interleaved<T>(k, output % kPanel, kPanel)]);
 }
 
+#ifdef MARC_DOT_PRODUCTS
+void expand_output(const Matrix& weight, int output, int width, float* out) {
+  const int64_t blocks = weight.padded_inputs / kPanel;
+  const auto* panel = static_cast<const CompactBlock*>(weight.data) + output / kPanel * blocks;
+  bf16 block[kBlock];
+  for (int k = 0; k < width; ++k) {
+    if (k % kPanel == 0) expand(panel[k / kPanel], block);
+    out[k] = widen(block[interleaved<bf16>(k % kPanel, output % kPanel, kPanel)]);
+  }
+}
+#endif
+
 void dequantize_output(const Matrix& weight, int output, int width, float* out) {
   const int64_t blocks = weight.padded_inputs / kPanel;
   const auto* panel = static_cast<const Int8Block*>(weight.data) + output / kPanel * blocks;
@@ -32,9 +44,12 @@ void dequantize_output(const Matrix& weight, int output, int width, float* out) 
 
 void embed(Pool& pool, const Embed& op) {
   const Storage storage = op.weight.storage;
-  const auto read = storage == Storage::f32    ? unpack_output<float>
-                    : storage == Storage::bf16 ? unpack_output<bf16>
-                                               : dequantize_output;
+  auto read = storage == Storage::f32    ? unpack_output<float>
+              : storage == Storage::bf16 ? unpack_output<bf16>
+                                         : dequantize_output;
+#ifdef MARC_DOT_PRODUCTS
+  if (storage == Storage::compact) read = expand_output;
+#endif
   for_rows(pool, op.rows.count, [&](int64_t row) {
     read(op.weight, op.tokens.of(op.rows.seat[row])[op.rows.position[row]], op.width, op.out + row * op.width);
   });

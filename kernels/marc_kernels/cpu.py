@@ -59,9 +59,13 @@ class CpuKernels(Kernels[Packed, Plan]):
         int8: bool = False,
         replay: bool = True,
         shared_attention: bool = True,
+        compact_weights: bool = True,
+        readahead: bool = True,
     ) -> None:
         if dtype not in (torch.float32, torch.bfloat16):
             raise ValueError(f"the CPU kernels run float32 and bfloat16, not {dtype}")
+        if threads is not None and threads > _cpu.MOST_THREADS:
+            raise ValueError(f"the CPU kernels run at most {_cpu.MOST_THREADS:,} threads, not {threads:,}")
         self.name = instruction_set or instruction_sets()[0]
         self.device = torch.device("cpu")
         self.dtype = dtype
@@ -69,7 +73,8 @@ class CpuKernels(Kernels[Packed, Plan]):
         self.threads = threads or torch.get_num_threads()
         self.replays = replay
         self._int8 = int8
-        self._shared_attention = shared_attention
+        self._compact = compact_weights and dtype == torch.bfloat16 and self.name == "avx512_bf16"
+        self._shared_attention, self._readahead = shared_attention, readahead
         self._machine = _cpu.Machine(self.name, self.threads)
         self._arena = packing.Arena()
         self._recording: list[_cpu.Op] | None = None
@@ -91,10 +96,20 @@ class CpuKernels(Kernels[Packed, Plan]):
     def pack(self, weight: Tensor, bias: Tensor | None = None) -> Packed:
         if bias is not None:
             bias = packing.padded_to(bias[:, None], _cpu.PANEL).flatten().to(torch.float32, copy=True)
-        if self._int8:
-            return Packed(packing.int8_panels(weight, self._arena), bias)
-        stored = weight if weight.dtype == torch.bfloat16 else weight.to(self.dtype)
-        return Packed(packing.float_panels(stored, self._arena), bias)
+        panels = packing.int8_panels(weight) if self._int8 else self._float_panels(weight)
+        return Packed(self._arena.copy(panels), bias)
+
+    def _float_panels(self, weight: Tensor) -> Tensor:
+        """A matrix whose exponents are too scattered for the compact form stays plain."""
+        plain = packing.float_panels(weight if weight.dtype == torch.bfloat16 else weight.to(self.dtype))
+        if not self._compact:
+            return plain
+        blocks = plain[0].numel() // _cpu.PANEL**2
+        compact = torch.empty(len(plain), blocks, _cpu.COMPACT_BLOCK, dtype=torch.uint8)
+        if not self._machine.compact(*_arrays(plain, compact)):
+            return plain
+        self.spared_bytes += plain.nbytes - compact.nbytes
+        return compact
 
     def pack_gated(self, gate: Tensor, up: Tensor) -> Packed:
         return self.pack(packing.interleave_gated(gate, up))
@@ -142,7 +157,7 @@ class CpuKernels(Kernels[Packed, Plan]):
         plan.native.build(page_table, seat, position, min_groups, self._shared_attention)
 
     def attention(self, query: Tensor, cache: Tensor, plan: Plan, out: Tensor) -> None:
-        self._do(_cpu.attention(*_arrays(query, cache), plan.native, _array(out)))
+        self._do(_cpu.attention(*_arrays(query, cache), plan.native, _array(out), self._readahead))
 
     def gather(self, x: Tensor, picks: Picks, out: Tensor) -> None:
         self._do(_cpu.gather(*_arrays(x, picks.count, picks.row, out)))

@@ -84,6 +84,8 @@ class Kernels(ABC, Generic[Weight, Plan]):
     head_sizes: Collection[int] = range(16, 257, 16)
     replays: bool
     """Whether `record` gives a real replay, or just the step."""
+    spared_bytes: int = 0
+    """What packing has saved so far of the weights' size, with nothing lost."""
 
     def empty_cache(self, layers: int, pages: int, heads: Heads) -> Tensor:
         """Zeroed KV pages, [layers, pages, kv heads, 2, PAGE * head size].

@@ -46,13 +46,13 @@ def interleave_gated(gate: Tensor, up: Tensor) -> Tensor:
     return torch.stack(halves, dim=1).flatten(0, 2)
 
 
-def float_panels(matrix: Tensor, arena: Arena) -> Tensor:
+def float_panels(matrix: Tensor) -> Tensor:
     """[panel, input / depth, PANEL, depth], where `depth` values fill four bytes."""
     words = padded_to(matrix, PANEL, PANEL).contiguous().view(torch.int32)
-    return arena.copy(words.unflatten(0, (-1, PANEL)).transpose(1, 2).unsqueeze(-1)).view(matrix.dtype)
+    return words.unflatten(0, (-1, PANEL)).transpose(1, 2).contiguous().unsqueeze(-1).view(matrix.dtype)
 
 
-def int8_panels(matrix: Tensor, arena: Arena) -> Tensor:
+def int8_panels(matrix: Tensor) -> Tensor:
     """[panel, input / PANEL, bytes]: each block's values, then a scale for each of its outputs."""
     parts = []
     for part in padded_to(matrix, PANEL, PANEL).split(64 * PANEL):  # bounds the float32 copy
@@ -61,4 +61,4 @@ def int8_panels(matrix: Tensor, arena: Arena) -> Tensor:
         values = (blocks / scales).nan_to_num(0).round().to(torch.int8)
         values = values.unflatten(-1, (-1, 4)).transpose(2, 3).flatten(2)
         parts.append(torch.cat([values, scales.flatten(2).contiguous().view(torch.int8)], dim=-1))
-    return arena.copy(torch.cat(parts))
+    return torch.cat(parts)

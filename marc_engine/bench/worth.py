@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from marc_engine.bench.subject import Subject
 from marc_engine.bench.tables import markdown
 from marc_engine.bench.workload import Size, panel_trace, play
-from marc_engine.llm.device import resolve
+from marc_engine.llm.device import CPU_SWITCHES, resolve
 from marc_engine.llm.engine import OPTIMISATIONS
 
 
@@ -32,7 +32,7 @@ def worth(subject: Subject, size: Size) -> Worth:
     device, dtype = resolve(subject.device, subject.dtype)
     questions, shorten = size.on(device, dtype)
     calls = panel_trace(questions, shorten=shorten)
-    skipped = {*subject.without, *(["overlap"] if device == "cpu" else [])}
+    skipped = {*subject.without, *(["overlap"] if device == "cpu" else CPU_SWITCHES)}
 
     def seconds(variant: Subject) -> float:
         return play(variant.warmed_up(questions), calls).seconds

@@ -10,6 +10,7 @@ from marc_kernels.ops import Kernels
 
 DTYPES = ("float32", "bfloat16", "float16")
 GPU_KERNELS = ("triton", "flash_attn")
+CPU_SWITCHES = ("compact_weights", "readahead")
 
 
 def resolve(device: str = "auto", dtype: str = "auto", kernels: str | None = None) -> tuple[str, str]:
@@ -48,10 +49,10 @@ def make_kernels(
     if quantize not in (None, "int8"):
         raise InputError(f"the only quantization is int8, not {quantize!r}")
     precision = getattr(torch, dtype)
-    replay, shared = "replay" not in without, "shared_attention" not in without
     if device != "cpu" or name in GPU_KERNELS:
         if quantize or name not in (None, *GPU_KERNELS):
             raise InputError(f"{quantize or name} runs only in the CPU's C++ kernels")
+        replay, shared = "replay" not in without, "shared_attention" not in without
         flash = name == "flash_attn"
         try:
             from marc_kernels.gpu import TritonKernels
@@ -68,6 +69,8 @@ def make_kernels(
         raise InputError(f"this CPU runs the kernels {', '.join(instruction_sets())}, not {name!r}")
     if dtype == "float16":
         raise InputError("float16 needs a GPU: on a CPU, use bfloat16 or float32")
-    return CpuKernels(
-        precision, name, threads=threads, int8=bool(quantize), replay=replay, shared_attention=shared
-    )
+    switches = {switch: switch not in without for switch in ("replay", "shared_attention", *CPU_SWITCHES)}
+    try:
+        return CpuKernels(precision, name, threads=threads, int8=bool(quantize), **switches)
+    except (ValueError, RuntimeError) as error:
+        raise InputError(f"the CPU kernels cannot run: {error}") from error

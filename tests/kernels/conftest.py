@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from marc_kernels import packing
 from marc_kernels.cpu import CpuKernels, instruction_sets
 
 CPU = [(name, dtype) for name in instruction_sets() for dtype in ("float32", "bfloat16")]
@@ -26,3 +27,10 @@ def kernels(request):
     from marc_kernels.gpu import TritonKernels
 
     return TritonKernels(torch.device(name), getattr(torch, dtype))
+
+
+@pytest.fixture(autouse=True)
+def separate_allocations(monkeypatch):
+    """Weights and caches get heap blocks of their own, whose ends the address sanitizer watches."""
+    monkeypatch.setattr(packing, "huge_zeros", lambda shape, dtype: torch.zeros(shape, dtype=dtype))
+    monkeypatch.setattr(packing.Arena, "CHUNK", 0)

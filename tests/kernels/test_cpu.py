@@ -44,6 +44,52 @@ def test_float32_is_the_same_from_weights_kept_in_bfloat16(name):
     assert torch.equal(narrow, wide)
 
 
+def with_rare_exponents(rare):
+    """A matrix whose first block has 16 common high bytes, and `rare` others."""
+    weight = (torch.randn(70, 200) * 0.02).bfloat16()
+    weight[5], weight[40, 50], weight[41, 70] = 0, torch.inf, 1e-40
+    high = torch.cat([0x30 + torch.arange(1024 - rare) % 16, 0x10 + torch.arange(rare)])
+    bits = (high[torch.randperm(1024)] << 8 | torch.randint(256, (1024,))).short()
+    weight[:32, :32] = bits.view(torch.bfloat16).view(32, 32)
+    return weight
+
+
+@pytest.mark.skipif("avx512_bf16" not in instruction_sets(), reason="only that set keeps weights compact")
+@pytest.mark.parametrize(("rare", "fits"), [(0, True), (1, True), (15, True), (16, False)])
+def test_compact_weights_lose_no_bit(rare, fits):
+    torch.manual_seed(rare)
+    weight, x = with_rare_exponents(rare), torch.randn(27, 200)
+    compact, plain = (CpuKernels(torch.bfloat16, compact_weights=on) for on in (True, False))
+    small, large = compact.pack(weight), plain.pack(weight)
+    assert compact.spared_bytes == large.panels.nbytes - small.panels.nbytes
+    assert small.panels.nbytes / large.panels.nbytes == (12.5 / 16 if fits else 1)
+    for rows in range(1, 28):
+        assert torch.equal(product(compact, x[:rows], small, 70), product(plain, x[:rows], large, 70))
+    out, rows = poisoned(compact, 70, 200), make_rows(compact, [0] * 70, range(70), [0] * 70)
+    compact.embed(ints(compact, [range(70)]), rows, small, out)
+    assert torch.equal(out[:70], weight.float())
+
+
+def test_fetching_pages_during_products_changes_no_result(cpu_kernels):
+    def step(readahead):
+        torch.manual_seed(0)
+        kernels = CpuKernels(cpu_kernels.dtype, cpu_kernels.name, threads=3, readahead=readahead)
+        forest = Forest(kernels, Heads(4, 2, 16), [(0, 0, 70), *[(0, 1, 70)] * 29])
+        forest.step([(seat, 69, 70) for seat in range(30)])
+        x, weight = torch.randn(30, 64), kernels.pack(torch.randn(64, 64))
+        query, out = torch.empty(30, 4, 16), torch.empty(30, 64)
+
+        def layers():
+            for given in (x, out):
+                kernels.linear(given, weight, query.flatten(1), ints(kernels, [30]))
+                kernels.attention(query, forest.cache, forest.plan, out)
+
+        kernels.record(layers)()
+        return out
+
+    assert torch.equal(step(readahead=True), step(readahead=False))
+
+
 @pytest.mark.parametrize("name", instruction_sets())
 def test_int8_is_the_product_of_both_sides_rounded_by_block(name):
     def rounded(matrix):
