@@ -6,6 +6,9 @@ from dataclasses import replace
 from marc_engine.cases import prompts
 from marc_engine.cases.case import Case
 from marc_engine.cases.outcome import Finding
+from marc_engine.cases.reasoning import Reasoner
+from marc_engine.cases.tasks import Task
+from marc_engine.coroutines import together
 
 ALONE = "language model alone"
 ONLY = "only "
@@ -15,10 +18,15 @@ INVERSE = "inverse weights"
 Weigh = Callable[[Sequence[Finding]], Awaitable[list[Finding]]]
 
 
-async def variants(
-    case: Case, earlier: Sequence[prompts.Earlier], findings: Sequence[Finding], weigh: Weigh
-) -> dict[str, list[str]]:
-    """Each variant's evidence. A modality that is left out is left out of the earlier cases too."""
+async def probabilities(
+    case: Case,
+    earlier: Sequence[prompts.Earlier],
+    findings: Sequence[Finding],
+    tasks: Sequence[Task],
+    weigh: Weigh,
+    reasoner: Reasoner,
+) -> dict[str, dict[str, float | None]]:
+    """By variant and task. A modality that is left out is left out of the earlier cases too."""
 
     async def only(modality: str | None) -> list[str]:
         def kept(findings: Sequence[Finding]) -> tuple[Finding, ...]:
@@ -29,11 +37,16 @@ async def variants(
 
     modalities = sorted({each.modality for each in findings})
     context = prompts.context(case, earlier)
-    return {
+    variants = {
         ALONE: await only(None),
         **{ONLY + modality: await only(modality) for modality in modalities if len(modalities) > 1},
         UNANNOTATED: prompts.evidence(context, findings, annotated=False),
         INVERSE: prompts.evidence(context, inverted(findings)),
+    }
+    results = await together(*(reasoner.reason(evidence, tasks) for evidence in variants.values()))
+    return {
+        name: {each.task.name: each.probability for each in result.decisions}
+        for name, result in zip(variants, results, strict=True)
     }
 
 

@@ -1,20 +1,16 @@
 """What `marc calibrate` fits on a labelled cohort, and its file."""
 
-import json
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
-from typing import Any, Self
-
-import numpy as np
+from typing import Any
 
 from marc_engine.cases.equations import Uncertainty
 from marc_engine.cases.tasks import Task
 from marc_engine.errors import InputError
 from marc_engine.llm.identity import IDENTITY, same_model
+from marc_engine.stored import FittedFormat, number
 
-KIND = "marc-engine case calibration"
 FORMAT = 1
 
 Setup = Mapping[str, str | None]
@@ -48,40 +44,24 @@ class Calibration:
                 raise InputError(f"the calibration was fitted with the {name} {fitted}, and this is {now}")
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Replaces an earlier calibration, and no other file."""
-        path = Path(path)
-        if path.exists() and path.stat().st_size:
-            try:
-                self.load(path)
-            except InputError as error:
-                raise InputError(f"{error}; it is left as it is") from None
-        path.write_text(json.dumps({"kind": KIND, "format": FORMAT, **asdict(self)}) + "\n", "utf-8")
+        _FILE.save(self, path)
 
-    @classmethod
-    def load(cls, path: str | PathLike[str]) -> Self:
-        try:
-            data: dict[str, Any] = json.loads(Path(path).expanduser().read_bytes())
-            is_ours, version = data.pop("kind") == KIND, int(data.pop("format"))
-        except (ValueError, KeyError, TypeError, AttributeError):
-            is_ours = False
-        if not is_ours:
-            raise InputError(f"{path} is no case calibration, as `marc calibrate STORE` writes them")
-        if version > FORMAT:
-            raise InputError(f"{path} has format {version}, and this marc-engine reads up to {FORMAT}")
-        try:
-            found = cls(
-                dict(data["setup"]),
-                None if data["threshold"] is None else float(data["threshold"]),
-                float(data["risk"]),
-                float(data["probability"]),
-                tuple(data["questions"]),
-                tuple(map(tuple, data["parts"])),
-                float(data["alpha"]),
-                tuple(map(float, data["mu"])),
-            )
-            sound = 0 <= (found.threshold or 0) <= 1 and np.isfinite([found.alpha, *found.mu]).all()
-        except (ValueError, KeyError, TypeError):
-            sound = False
-        if not sound:
-            raise InputError(f"{path} is damaged: fit it again")
-        return found
+    @staticmethod
+    def load(path: str | PathLike[str]) -> "Calibration":
+        return _FILE.load(path)
+
+
+def _calibration(data: Mapping[str, Any]) -> Calibration:
+    return Calibration(
+        dict(data["setup"]),
+        None if data["threshold"] is None else number(data["threshold"], 0, 1),
+        number(data["risk"], 0, 1),
+        number(data["probability"], 0, 1),
+        tuple(data["questions"]),
+        tuple(map(tuple, data["parts"])),
+        number(data["alpha"]),
+        tuple(map(number, data["mu"])),
+    )
+
+
+_FILE = FittedFormat("case calibration", "marc-engine case calibration", FORMAT, _calibration)

@@ -90,6 +90,10 @@ class Case:
     def modalities(self) -> list[str]:
         return sorted({each.modality for each in self.examinations})
 
+    @property
+    def files(self) -> list[str]:
+        return [name for each in self.examinations for name in each.files]
+
     def _check_tasks(self) -> None:
         if not all(isinstance(task, Task) for task in self.tasks):
             raise InputError("a case's tasks must be Task objects, such as BUILT_IN['acuity']")

@@ -13,6 +13,7 @@ from marc_engine.cases import equations
 from marc_engine.cases.batching import Batched
 from marc_engine.cases.calibration import Calibration
 from marc_engine.cases.contradiction import contradictions
+from marc_engine.cases.equations import Uncertainty
 from marc_engine.cases.outcome import Finding, Reason
 from marc_engine.errors import ModelError
 from marc_engine.llm.entailment import Relation, load_entailment
@@ -78,7 +79,9 @@ class Evidence:
         )
         return [Reason("contradiction", ", but ".join(pair)) for pair in quoted]
 
-    async def incoherence(self, steps: Iterable[str]) -> float | None:
-        """Eq. 9. A step that repeats another does not count, or a model that is stuck would look coherent."""
+    async def uncertainty(self, findings: Sequence[Finding], steps: Iterable[str]) -> Uncertainty:
+        """Eq. 9 and 10. A step that repeats another does not count, or a stuck model would look coherent."""
         distinct = list(dict.fromkeys(steps))
-        return equations.incoherence(await self._embed(distinct)) if len(distinct) > 1 else None
+        coherence = equations.incoherence(await self._embed(distinct)) if len(distinct) > 1 else None
+        confidences, conflicts = [each.confidence for each in findings], [each.conflict for each in findings]
+        return Uncertainty.of(confidences, conflicts, coherence)

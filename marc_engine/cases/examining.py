@@ -5,15 +5,15 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike, sep
-from os.path import isfile
 from pathlib import Path
 
 from marc_engine import specialists
 from marc_engine.cases.batching import Batched
 from marc_engine.cases.case import MAX_CHARACTERS, WRITTEN, Examination
 from marc_engine.cases.outcome import Finding
+from marc_engine.coroutines import together
 from marc_engine.errors import InputError, MarcError
-from marc_engine.specialists.inputs.files import dicom_patients
+from marc_engine.specialists.inputs.files import dicom_patients, record_files
 from marc_engine.specialists.registry import CARD
 
 SpecialistSource = specialists.Specialist | str | PathLike[str]
@@ -53,9 +53,12 @@ class Examiners:
                 raise InputError(f"two specialists read {specialist.modality}: give one of them")
             self._read[specialist.modality], self.names[specialist.modality] = Batched(specialist.read), name
 
-    async def examine(self, position: int, examination: Examination, folder: Path) -> Reading:
-        """Files are found from `folder`, which no message names."""
+    async def examine(self, examinations: Sequence[Examination], folder: Path) -> list[Reading]:
+        """A case's examinations, in parallel. Files are found from `folder`, which no message names."""
+        readings = await together(*(self._examine_in(folder, *each) for each in enumerate(examinations)))
+        return await asyncio.to_thread(_of_one_patient, examinations, readings, folder)
 
+    async def _examine_in(self, folder: Path, position: int, examination: Examination) -> Reading:
         def local(message: str) -> str:
             return message.replace(f"{folder}{sep}", "") if folder.parts else message
 
@@ -97,7 +100,7 @@ class Examiners:
         return Reading(_finding(position, modality, read), exhibit, error)
 
 
-def of_one_patient(
+def _of_one_patient(
     examinations: Sequence[Examination], readings: Sequence[Reading], folder: Path
 ) -> list[Reading]:
     """Where the DICOM files are of several patients, none of those files gives a finding."""
@@ -137,10 +140,3 @@ def _exhibit(modality: str, study: specialists.Examination) -> Exhibit | None:
         return Exhibit("image/png", png)
     with study.files[0].open("rb") as report:
         return Exhibit("text/plain; charset=utf-8", report.read(MAX_CHARACTERS))
-
-
-def record_files(file: Path) -> list[Path]:
-    """The files that a name stands for. A WFDB record is a header and a signal, under either name or none."""
-    wfdb = (".hea", ".dat", ".mat")
-    stem = str(file).removesuffix(file.suffix) if file.suffix in wfdb else str(file)
-    return [Path(name) for name in sorted({str(file), *(stem + each for each in wfdb)}) if isfile(name)]

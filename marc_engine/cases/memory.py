@@ -1,8 +1,11 @@
 """The paper's memory module: each case with its steps, the patient's earlier cases, and the threshold."""
 
+import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 
 from marc_engine.cases.calibration import Setup
 from marc_engine.cases.case import Case, case_from_json, misfit
@@ -13,10 +16,14 @@ from marc_engine.cases.prompts import Earlier
 from marc_engine.cases.reviewing import Proposal, Summary, case_reviews, enter, reviews, threshold_of
 from marc_engine.cases.routing import urgency
 from marc_engine.cases.store import Store, to_text
+from marc_engine.digests import digest
+from marc_engine.specialists.inputs.files import record_files
 
 EARLIER = 3
 """How many of a patient's earlier cases the model is shown."""
 PAGE = 500
+DIGEST = 32
+"""The length of the store's digests."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,23 @@ class Memory:
 
     def threshold(self) -> Threshold | None:
         return threshold_of(self._store, self._policy)
+
+    def content(self, case: Case, folder: Path) -> str:
+        """Tells one case from another: by its fields but the labels, and by its files' names and bytes.
+
+        The path to a file changes with the working directory. It counts only for a case that was stored so.
+        """
+        hashes = []
+        for path in (path for name in case.files for path in record_files(folder / name)):
+            with suppress(OSError), path.open("rb") as file:
+                hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
+        fields = asdict(case) | {"labels": None}
+        by_path = digest([fields, hashes], DIGEST)
+        if not case.files or self._store.rows("SELECT 1 FROM entries WHERE content = ?", by_path):
+            return by_path
+        for each in fields["examinations"]:
+            each["files"] = [Path(name).name for name in each["files"]]
+        return digest([fields, hashes], DIGEST)
 
     def recall(self, content: str, inputs: str) -> Outcome | None:
         """The case's latest outcome, if nothing that it depends on has changed since."""

@@ -1,12 +1,8 @@
 """HetMedAgent's Algorithm 1: a case goes in, and a recommendation or an escalation comes out."""
 
 import asyncio
-import hashlib
-import json
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Self
@@ -14,15 +10,16 @@ from typing import Self
 from marc_engine.case_defaults import DEFAULT_EMBEDDER, DEFAULT_STEP_TOKENS, DEFAULT_STORE
 from marc_engine.cases import ablations, prompts, reviewing
 from marc_engine.cases.case import Case
-from marc_engine.cases.equations import Uncertainty
 from marc_engine.cases.evidence import Embedder, Entailment, Evidence, load_embedder
-from marc_engine.cases.examining import Examiners, Reading, SpecialistSource, of_one_patient, record_files
-from marc_engine.cases.memory import Assessment, Memory, Step
+from marc_engine.cases.examining import Examiners, Reading, SpecialistSource
+from marc_engine.cases.memory import DIGEST, Assessment, Memory, Step
+from marc_engine.cases.ordering import consult_all
 from marc_engine.cases.outcome import Decision, Finding, Outcome, Reason, Review
 from marc_engine.cases.reasoning import Reasoned, Reasoner, candidates
 from marc_engine.cases.routing import Routing
 from marc_engine.cases.store import Store
-from marc_engine.coroutines import run_blocking, together
+from marc_engine.coroutines import run_blocking
+from marc_engine.digests import digest
 from marc_engine.errors import InputError
 from marc_engine.llm import Generator
 from marc_engine.llm.entailment import DEFAULT_ENTAILMENT
@@ -60,9 +57,11 @@ class Orchestrator:
         start, calibration = self.routing.start, self.routing.calibration
         if calibration:
             calibration.check(setup)
-        self._settings = _digest(setup, asdict(self.routing), ablate)
+        self._settings = digest([setup, asdict(self.routing), ablate], DIGEST)
         self.store = Store(store)
-        self.memory = Memory(self.store, setup, _digest(setup, repr(start), repr(calibration)), start)
+        self.memory = Memory(
+            self.store, setup, digest([setup, repr(start), repr(calibration)], DIGEST), start
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -78,7 +77,8 @@ class Orchestrator:
         self, cases: Iterable[Case], on_outcome: Callable[[Outcome], None] | None = None
     ) -> list[Outcome]:
         """Many cases at once. The outcomes are returned, and passed to `on_outcome`, in their order."""
-        return run_blocking(self._consult_all(list(cases), on_outcome))
+        checked = list(map(_checked, cases))
+        return run_blocking(consult_all(checked, self.consult, self.generator.concurrency, on_outcome))
 
     def review(
         self, outcome: Outcome, reviewer: str, decisions: dict[str, str] | None = None, note: str = ""
@@ -92,46 +92,32 @@ class Orchestrator:
         `generator` is a client of the orchestrator's own model, and the case's files are found from `folder`.
         Only a failure of a model or of the store is raised: a fault of the case escalates it.
         """
-        if not isinstance(case, Case):
-            raise InputError(f"expected a Case, not {case!r:.200}")
-        content = await asyncio.to_thread(_content, case, folder)
-        inputs = _digest(self._settings, dict(case.labels))
+        content = await asyncio.to_thread(self.memory.content, _checked(case), folder)
+        inputs = digest([self._settings, dict(case.labels)], DIGEST)
         if stored := await asyncio.to_thread(self.memory.recall, content, inputs):
             return stored
-        readings = await together(
-            *(self._examiners.examine(*each, folder) for each in enumerate(case.examinations))
-        )
-        readings = await asyncio.to_thread(of_one_patient, case.examinations, readings, folder)
         reasoner = Reasoner(generator or self.generator, self._step_tokens)
-        outcome = await self._decide(case, readings, reasoner)
+        outcome, readings = await self._assess(case, reasoner, folder)
         exhibits = {position: each.exhibit for position, each in enumerate(readings) if each.exhibit}
         assessment = Assessment(case, outcome, content, inputs, _steps(case, readings, reasoner), exhibits)
         return await asyncio.to_thread(self.memory.remember, assessment)
 
-    async def _decide(self, case: Case, readings: Sequence[Reading], reasoner: Reasoner) -> Outcome:
-        """Lines 7 to 15 of Algorithm 1."""
-        faults = [Reason("unread", each.error) for each in readings if each.error]
+    async def _assess(self, case: Case, reasoner: Reasoner, folder: Path) -> tuple[Outcome, list[Reading]]:
+        """Algorithm 1, by its line numbers. The clinician's part, lines 15 and 16, is `review`."""
+        # 3-6: each specialist reads its examination.
+        readings = await self._examiners.examine(case.examinations, folder)
+        # 7-8: the findings' conflicts and weights.
         findings = await self._evidence.weigh([each.finding for each in readings if each.finding])
+        # 9-10: the preliminary decisions, from the findings and the patient's context.
         earlier, strangers = await asyncio.to_thread(self.memory.earlier, case)
-        context = prompts.context(case, earlier)
-        variants = {}
-        try:
-            tasks = await reasoner.identify(case, context)
-            reasoned = await reasoner.reason(prompts.evidence(context, findings), tasks)
-            if self._ablate:
-                variants = await self._variants(case, earlier, findings, reasoned, reasoner)
-        except InputError as error:
-            faults.append(Reason("undecided", f"The model could not take this case: {error}"))
-            reasoned = Reasoned({}, (), tuple(map(Decision, candidates(case))))
-        uncertainty = Uncertainty.of(
-            (each.confidence for each in findings),
-            (each.conflict for each in findings),
-            await self._evidence.incoherence(reasoned.chain.values()),
-        )
+        reasoned = await self._reason(case, earlier, findings, reasoner)
+        # 11: their uncertainty.
+        uncertainty = await self._evidence.uncertainty(findings, reasoned.chain.values())
+        # 12-14: over the threshold a clinician decides, and so with any other reason for doubt.
         contradictions = await self._evidence.contradictions(findings)
-        threshold = self.routing.applied(
-            await asyncio.to_thread(self.memory.threshold), reasoned.decisions, uncertainty
-        )
+        learnt = await asyncio.to_thread(self.memory.threshold)
+        threshold = self.routing.applied(learnt, reasoned.decisions, uncertainty)
+        faults = _faults(readings, reasoned)
         reasons = (
             *faults,
             *([] if case.examinations else [Reason("unexamined", "The case has no examination")]),
@@ -139,8 +125,7 @@ class Orchestrator:
             *contradictions,
             *self.routing.reasons(findings, reasoned.decisions, uncertainty, threshold),
         )
-        errors = tuple(each.text for each in (*faults, *contradictions) if each.code != "contradiction")
-        return Outcome(
+        outcome = Outcome(
             case.id,
             reasoned.decisions,
             tuple(findings),
@@ -149,50 +134,39 @@ class Orchestrator:
             threshold,
             reasons,
             reasoned.cut,
-            errors,
-            variants,
+            errors=tuple(each.text for each in (*faults, *contradictions) if each.code != "contradiction"),
+            ablations=reasoned.ablations,
         )
+        return outcome, readings
 
-    async def _variants(
-        self,
-        case: Case,
-        earlier: Sequence[prompts.Earlier],
-        findings: Sequence[Finding],
-        full: Reasoned,
-        reasoner: Reasoner,
-    ) -> dict[str, dict[str, float | None]]:
-        evidence = await ablations.variants(case, earlier, findings, self._evidence.weigh)
-        tasks = [each.task for each in full.decisions]
-        results = await together(*(reasoner.reason(lines, tasks) for lines in evidence.values()))
-        return {
-            name: {each.task.name: each.probability for each in result.decisions}
-            for name, result in zip(evidence, results, strict=True)
-        }
+    async def _reason(
+        self, case: Case, earlier: Sequence[prompts.Earlier], findings: Sequence[Finding], reasoner: Reasoner
+    ) -> Reasoned:
+        context = prompts.context(case, earlier)
+        try:
+            tasks = await reasoner.identify(case, context)
+            reasoned = await reasoner.reason(prompts.evidence(context, findings), tasks)
+            if not self._ablate:
+                return reasoned
+            found = await ablations.probabilities(
+                case, earlier, findings, tasks, self._evidence.weigh, reasoner
+            )
+            return replace(reasoned, ablations=found)
+        except InputError as error:
+            return Reasoned({}, (), tuple(map(Decision, candidates(case))), error=str(error))
 
-    async def _consult_all(
-        self, cases: Sequence[Case], on_outcome: Callable[[Outcome], None] | None
-    ) -> list[Outcome]:
-        """One patient's cases go one after another, by date, so that each is in memory for the next."""
-        patients: dict[object, list[int]] = defaultdict(list)
-        for position, case in enumerate(cases):
-            if not isinstance(case, Case):
-                raise InputError(f"expected a Case, not {case!r:.200}")
-            patients[case.patient or position].append(position)
-        waiting = iter(patients.values())
-        finished: dict[int, Outcome] = {}
-        outcomes: list[Outcome] = []
 
-        async def work() -> None:
-            for positions in waiting:
-                for position in sorted(positions, key=lambda each: cases[each].date or ""):
-                    finished[position] = await self.consult(cases[position])
-                    while len(outcomes) in finished:
-                        outcomes.append(finished.pop(len(outcomes)))
-                        if on_outcome:
-                            on_outcome(outcomes[-1])
+def _checked(case: Case) -> Case:
+    if not isinstance(case, Case):
+        raise InputError(f"expected a Case, not {case!r:.200}")
+    return case
 
-        await together(*(work() for _ in range(min(self.generator.concurrency, len(patients)))))
-        return outcomes
+
+def _faults(readings: Sequence[Reading], reasoned: Reasoned) -> list[Reason]:
+    faults = [Reason("unread", each.error) for each in readings if each.error]
+    if reasoned.error is not None:
+        faults.append(Reason("undecided", f"The model could not take this case: {reasoned.error}"))
+    return faults
 
 
 def _steps(case: Case, readings: Sequence[Reading], reasoner: Reasoner) -> list[Step]:
@@ -202,20 +176,6 @@ def _steps(case: Case, readings: Sequence[Reading], reasoner: Reasoner) -> list[
         if not each.finding and (result := reading.finding.text if reading.finding else reading.error)
     ]
     return [*read, *(Step("Language model", *exchange) for exchange in reasoner.exchanges)]
-
-
-def _content(case: Case, folder: Path) -> str:
-    """Tells one case from another, by its fields but the labels, and by the bytes of its files."""
-    files = []
-    for name in (name for each in case.examinations for name in each.files):
-        for path in record_files(folder / name):
-            with suppress(OSError), path.open("rb") as file:
-                files.append(hashlib.file_digest(file, "sha256").hexdigest())
-    return _digest(asdict(case) | {"labels": None}, files)
-
-
-def _digest(*data: object) -> str:
-    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:32]
 
 
 def _name(model: object) -> str:

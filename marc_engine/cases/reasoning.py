@@ -1,7 +1,7 @@
 """The language model's two jobs: identifying the tasks (Eq. 2), and deciding them (Eq. 8)."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from marc_engine.cases import prompts
 from marc_engine.cases.case import Case
@@ -22,6 +22,9 @@ class Reasoned:
     chain: Mapping[str, str]
     cut: tuple[str, ...]
     decisions: tuple[Decision, ...]
+    ablations: Mapping[str, Mapping[str, float | None]] = field(default_factory=dict)
+    error: str | None = None
+    """Why the model decided nothing."""
 
 
 class Reasoner:

@@ -11,6 +11,7 @@ from marc_engine.cases.examining import Exhibit
 from marc_engine.cases.outcome import Review
 from marc_engine.cases.store import Store, now, to_text
 from marc_engine.errors import InputError
+from marc_engine.questions.question import letters_for
 
 Status = Literal["waiting", "automatic", "reviewed"]
 
@@ -52,8 +53,7 @@ def enter(store: Store, kind: str, name: str, summary: Summary, urgency: float, 
 
 def enter_question(store: Store, name: str, question: str, verdict: Mapping[str, Any]) -> int:
     """Takes a panel's verdict as JSON. Deferred questions wait behind every case, the least sure first."""
-    letters = tuple(chr(ord("A") + position) for position in range(len(verdict["options"])))
-    proposals = (Proposal("answer", letters, verdict["answer"]),)
+    proposals = (Proposal("answer", letters_for(len(verdict["options"])), verdict["answer"]),)
     summary = Summary(question[:TITLE], proposals, ("deferred",) if verdict["deferred"] else ())
     body = to_text({"question": question, "verdict": verdict})
     return enter(store, "question", name, summary, -1 - (verdict["confidence"] or 0), body=body)

@@ -1,8 +1,4 @@
-"""The case store: a folder with one SQLite database, which several processes may use at once.
-
-Stores of every released format must keep opening. A change to the tables, or to the JSON in them, raises
-FORMAT, converts older stores as they are opened, and adds a store of the new format to the tests.
-"""
+"""The case store: a folder with one SQLite database, which several processes may use at once."""
 
 import json
 import sqlite3
@@ -15,6 +11,7 @@ from threading import RLock
 from typing import Any, Self
 
 from marc_engine.errors import InputError, MarcError
+from marc_engine.stored import sqlite_version
 
 FORMAT = 1
 APPLICATION_ID = int.from_bytes(b"MARc")
@@ -105,10 +102,8 @@ class Store:
         if self.folder.is_file():
             raise InputError(f"{self.folder} is a file, and a case store is a folder")
         self.folder.mkdir(0o700, parents=True, exist_ok=True)
-        if not is_store(self.folder):
-            (self.folder / DATABASE).touch(
-                0o600
-            )  # It holds patients' data. SQLite's log takes this mode too.
+        if not is_store(self.folder):  # It holds patients' data. SQLite's log takes this mode too.
+            (self.folder / DATABASE).touch(0o600)
         self._lock = RLock()
         with self._explained():
             self._connection = sqlite3.connect(
@@ -157,17 +152,12 @@ class Store:
             with self.transaction():
                 for statement in SCHEMA.split("\n\n") if self._is_empty() else ():
                     self.rows(statement)
-        if self.rows("PRAGMA application_id") != [(APPLICATION_ID,)]:
-            raise InputError(f"{self.folder / DATABASE} is another program's database")
-        if (version := self.rows("PRAGMA user_version")[0][0]) > FORMAT:
-            raise InputError(
-                f"{self.folder} has store format {version}, and this marc-engine reads up to {FORMAT}"
-            )
         self.rows("PRAGMA synchronous = FULL")
         self.rows("PRAGMA foreign_keys = ON")
 
     def _is_empty(self) -> bool:
-        return not self.rows("SELECT 1 FROM sqlite_master LIMIT 1")
+        with self._explained():
+            return sqlite_version(self._connection, self.folder / DATABASE, APPLICATION_ID, FORMAT) is None
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -2,22 +2,20 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from hashlib import sha256
+from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from marc_engine.digests import digest
 from marc_engine.errors import InputError
-from marc_engine.files import write_whole
 from marc_engine.llm.identity import IDENTITY, same_model
 from marc_engine.panel.weights import Weights
+from marc_engine.stored import FittedFormat, number
 
 if TYPE_CHECKING:
     from marc_engine.metrics import Isotonic, Platt
 
-KIND, FORMAT = "marc-calibrator", 1
-MAX_BYTES = 10_000_000
+FORMAT = 1
 METHODS = ("platt", "isotonic", "logistic")
 SHAPING = (
     "mode",
@@ -72,13 +70,10 @@ class Calibrator:
                 raise InputError(f"the calibrator was fitted for {difference}: use the settings of its run")
 
     def to_json(self) -> dict[str, Any]:
-        return {"kind": KIND, "format": FORMAT, **json.loads(json.dumps(asdict(self)))}
+        return _FILE.to_json(self)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """The file appears whole, and replaces only a calibrator that this release reads."""
-        path = Path(path).expanduser()
-        check_destination(path)
-        write_whole(path, f"{json.dumps(self.to_json(), indent=2)}\n".encode())
+        _FILE.save(self, path)
 
 
 def circumstances(recipe: Mapping[str, Any]) -> dict[str, Any]:
@@ -87,50 +82,16 @@ def circumstances(recipe: Mapping[str, Any]) -> dict[str, Any]:
     return found | {"prompts": digest(recipe["prompts"])}
 
 
-def digest(data: object) -> str:
-    return sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def check_destination(path: Path) -> None:
-    if not path.parent.is_dir():
-        raise InputError(f"cannot write {path}: there is no folder {path.parent}")
-    if path.exists() and path.stat().st_size:
-        try:
-            load_calibrator(path)
-        except InputError as error:
-            raise InputError(f"{error}. It is left as it is: choose another --out") from None
-
-
 def load_calibrator(source: CalibratorSource) -> Calibrator:
     """From a file, or from `Calibrator.to_json`'s data."""
     if isinstance(source, Calibrator):
         return source
-    name = "the calibrator" if isinstance(source, Mapping) else str(source)
-    data = source if isinstance(source, Mapping) else _read(Path(source).expanduser())
-    if not isinstance(data, Mapping) or data.get("kind") != KIND:
-        raise InputError(f"{name} is no calibrator: `marc calibrate` writes one")
-    if data.get("format") != FORMAT:
-        raise InputError(f"{name} has format {data.get('format')}, and this marc-engine reads {FORMAT}")
-    try:
-        return _calibrator(data)
-    except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-        raise InputError(f"{name} is damaged ({cause:.200}): fit it again") from error
-
-
-def _read(path: Path) -> Any:
-    """None for a file that is no JSON."""
-    try:
-        return json.loads(path.read_bytes()) if path.stat().st_size <= MAX_BYTES else None
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
-    except (ValueError, RecursionError):
-        return None
+    return _FILE.from_json(source, "the calibrator") if isinstance(source, Mapping) else _FILE.load(source)
 
 
 def _calibrator(data: Mapping[str, Any]) -> Calibrator:
     names = ("probability", "risk", "threshold", "coverage", "cutoff")
-    promises = {name: None if data[name] is None else _number(data[name], 0, 1) for name in names}
+    promises = {name: None if data[name] is None else number(data[name], 0, 1) for name in names}
     scaling = _scaling(data["method"], data["scaling"])
     return Calibrator(dict(data["made_for"]), str(data["labels"]), data["method"], scaling, **promises)
 
@@ -139,18 +100,15 @@ def _scaling(method: str, data: Mapping[str, Any]) -> Scaling:
     from marc_engine.metrics import Isotonic, Platt  # Slow to import, and most panels have no calibrator.
 
     if method == "platt":
-        return Platt(_number(data["slope"]), _number(data["intercept"]), _number(data["highest"], 0, 1))
+        return Platt(number(data["slope"]), number(data["intercept"]), number(data["highest"], 0, 1))
     if method == "logistic":
-        return Weights({name: _number(weight) for name, weight in data["weights"].items()})
+        return Weights({name: number(weight) for name, weight in data["weights"].items()})
     if method != "isotonic":
         raise ValueError(f"{method!r} is no method")
-    x, y = ([_number(each, 0, 1) for each in data[name]] for name in ("confidence", "chance"))
+    x, y = ([number(each, 0, 1) for each in data[name]] for name in ("confidence", "chance"))
     if not x or len(x) != len(y) or x != sorted(x):
         raise ValueError("its points make no line")
     return Isotonic(tuple(x), tuple(y))
 
 
-def _number(value: Any, low: float = -1e100, high: float = 1e100) -> float:
-    if type(value) not in (int, float) or not low <= value <= high:
-        raise ValueError(f"{value!r} is no number in range")
-    return float(value)
+_FILE = FittedFormat("calibrator", "marc-calibrator", FORMAT, _calibrator)

@@ -9,8 +9,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from marc_engine.digests import digest
 from marc_engine.errors import InputError
-from marc_engine.panel.calibrator import digest
 from marc_engine.panel.verdict import Passage
 from marc_engine.questions import BrokenRow, read_table
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Self, TypeVar
 
 from marc_engine.errors import InputError
-from marc_engine.panel.options import first_letters
 from marc_engine.panel.verdict import Verdict
+from marc_engine.questions.question import first_letters
 
 T = TypeVar("T")
 

@@ -6,8 +6,8 @@ from numbers import Real
 from statistics import fmean
 
 from marc_engine.errors import InputError
-from marc_engine.panel.options import letters_for
 from marc_engine.panel.verdict import Decision
+from marc_engine.questions.question import letters_for
 
 RULES = ("pooled", "paper")
 DEFAULT_RULE = "pooled"

@@ -1,28 +1,9 @@
-"""A question's options and their letters."""
+"""Whether the panel can take a question."""
 
 from collections.abc import Sequence
-from string import ascii_uppercase
 
 from marc_engine.errors import InputError
-from marc_engine.questions.question import MAX_OPTIONS
-
-
-def letters_for(n_options: int) -> tuple[str, ...]:
-    if not 2 <= n_options <= MAX_OPTIONS:
-        raise InputError(f"a question needs 2 to {MAX_OPTIONS} options, not {n_options}")
-    return tuple(ascii_uppercase[:n_options])
-
-
-def first_letters(options: Sequence[str]) -> dict[str, str]:
-    """Each option's letter, mapped to that of the first option with the same text.
-
-    Spacing is ignored but case is not: `mg` and `Mg`, or `Aa` and `AA`, are different answers.
-    """
-    first: dict[str, str] = {}
-    return {
-        letter: first.setdefault(" ".join(text.split()), letter)
-        for letter, text in zip(letters_for(len(options)), options, strict=True)
-    }
+from marc_engine.questions.question import letters_for
 
 
 def check_question(question: str, options: Sequence[str]) -> tuple[str, ...]:

@@ -1,6 +1,6 @@
 """The MARC pipeline for one question (Figure 1 of the paper)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import ceil
 from typing import Any
 
@@ -11,10 +11,12 @@ from marc_engine.llm.generator import Generator
 from marc_engine.llm.identity import identify
 from marc_engine.panel.options import check_question
 from marc_engine.panel.rotation import orders
-from marc_engine.panel.scoring import Scoring, beats_chance, conclude
+from marc_engine.panel.scoring import Scoring, beats_chance, conclude, verified
 from marc_engine.panel.settings import Settings
-from marc_engine.panel.specialist import Consultation, Observer
-from marc_engine.panel.verdict import Specialist, Verdict
+from marc_engine.panel.specialist import Agent, informed
+from marc_engine.panel.verdict import Mode, Specialist, Stage, Verdict
+
+Observer = Callable[[Stage], object]
 
 
 class Panel:
@@ -51,20 +53,39 @@ class Panel:
         `on_stage` is called on the event loop as each specialist finishes a stage.
         """
         options = check_question(question, options)
+        settings, agents = self.settings, self._convene(question, options)
+
+        async def opinion(agent: Agent) -> Specialist:
+            specialist = await agent.diagnose()  # Component 1: an answer, with its reasoning.
+            on_stage(Stage("diagnosis", specialist))
+            if settings.mode != "vote":  # Component 2: two-phase verification, which gives the S-score.
+                specialist = verified(await agent.ground(await agent.verify(specialist)), settings.formula)
+                on_stage(Stage("checks", specialist))
+            return specialist
+
+        async def evidence(agent: Agent) -> Specialist:
+            return informed(*await together(opinion(agent), agent.read_letters()))
+
+        async def first_impression(agent: Agent) -> Specialist:
+            impression = await agent.read_letters()
+            on_stage(Stage("letters", impression))
+            return impression
+
+        if settings.mode in ("fast", "auto"):  # Our shortcut: the letters alone may decide.
+            impressions = await together(*map(first_impression, agents))
+            if settings.unsure is None or is_sure(impressions, options, settings.unsure):
+                return conclude(impressions, options, "fast", settings.scoring)
+        specialists = await together(*map(evidence, agents))
+        mode: Mode = "vote" if settings.mode == "vote" else "full"
+        return conclude(specialists, options, mode, settings.scoring)  # Component 3: fusion.
+
+    def _convene(self, question: str, options: Sequence[str]) -> list[Agent]:
         settings, roles = self.settings, self.settings.prompts.specialists
         shown = orders(question, options, len(roles)) if settings.rotate else [None] * len(roles)
-        panel = [
-            Consultation(self.generator, self._entailment, settings, role, question, options, order, on_stage)
+        return [
+            Agent(self.generator, self._entailment, settings, role, question, options, order)
             for role, order in zip(roles, shown, strict=True)
         ]
-        if settings.mode in ("full", "vote"):
-            specialists = await together(*(each.evidence() for each in panel))
-            return conclude(specialists, options, settings.mode, settings.scoring)
-        impressions = await together(*(each.first_impression() for each in panel))
-        if settings.unsure is None or is_sure(impressions, options, settings.unsure):
-            return conclude(impressions, options, "fast", settings.scoring)
-        specialists = await together(*map(Consultation.second_look, panel, impressions))
-        return conclude(specialists, options, "full", settings.scoring)
 
 
 def is_sure(impressions: Sequence[Specialist], options: Sequence[str], unsure: float) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 from marc_engine.errors import InputError
 from marc_engine.llm.formats import Text
 from marc_engine.panel.prompts import ANSWER, CONFIDENCE, EXPLANATION, VERSION, Call, Prompts, Role, Slot
+from marc_engine.stored import refuse_newer
 
 PromptsSource = str | PathLike[str] | Mapping[str, Any] | Prompts | None
 
@@ -64,8 +65,8 @@ def _read(path: Path) -> dict[str, Any]:
 def _prompts(data: dict[str, Any]) -> Prompts:
     if not data:
         raise InputError("it sets nothing")
-    if isinstance(version := data.get("version"), int) and version != VERSION:
-        raise InputError(f"it has version {version}, and this release reads version {VERSION}")
+    if isinstance(version := data.get("version"), int):
+        refuse_newer("it", version, VERSION)
     tables = dict.fromkeys(_PLACEHOLDERS, "a table")
     _check(data, (), version="a whole number", system="text", specialists="a list", **tables)
     default = _read(LAYOUTS[DEFAULT_PROMPTS])

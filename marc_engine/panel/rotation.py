@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from itertools import groupby
 
-from marc_engine.panel.options import letters_for
+from marc_engine.questions.question import letters_for
 
 _LABEL = r"(?<![\w.-])(?:[a-z]|\d\d?)(?![\w%-]|\.\d)"
 _JOINT = r"(?:[\s()]*+(?:[,&+/]|\b(?:and|or|nor|not|but|to|y|o|ni)\b))++[\s()]*+"

@@ -18,10 +18,10 @@ from marc_engine.panel.fusion import (
     shares,
     weighted_vote,
 )
-from marc_engine.panel.options import first_letters
 from marc_engine.panel.signals import Same, ballots, features, first_impressions, votes
 from marc_engine.panel.verdict import Configs, Decision, Mode, Specialist, Verdict
 from marc_engine.panel.weights import Weights
+from marc_engine.questions.question import first_letters
 
 ALPHA = 0.65
 FORMULAS: dict[str, Callable[[float | None, float], float | None]] = {

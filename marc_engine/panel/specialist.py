@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from hashlib import blake2b
 
@@ -12,17 +12,16 @@ from marc_engine.llm.formats import Field
 from marc_engine.llm.generator import Generator
 from marc_engine.panel.consistency import usable
 from marc_engine.panel.corpus import Corpus
-from marc_engine.panel.options import letters_for
 from marc_engine.panel.prompts import ANSWER, CONFIDENCE, EXPLANATION, Call, Role
 from marc_engine.panel.reading import with_contradiction, with_entailment
-from marc_engine.panel.scoring import verified
 from marc_engine.panel.settings import Settings
-from marc_engine.panel.verdict import Check, Specialist, Stage
+from marc_engine.panel.verdict import Check, Specialist
+from marc_engine.questions.question import letters_for
 
-Observer = Callable[[Stage], object]
 
+class Agent:
+    """`order` is the options' letters as this agent is shown them for `read_letters`, if they are rotated."""
 
-class Consultation:
     def __init__(
         self,
         generator: Generator,
@@ -32,7 +31,6 @@ class Consultation:
         question: str,
         options: Sequence[str],
         order: str | None,
-        on_stage: Observer,
     ) -> None:
         self._generator = generator
         self._entailment = entailment
@@ -41,30 +39,12 @@ class Consultation:
         self._question = question
         self._options = dict(zip(letters_for(len(options)), options, strict=True))
         self._order = order
-        self._on_stage = on_stage
-
-    async def evidence(self) -> Specialist:
-        return informed(*await together(self.opinion(), self.read_letters()))
-
-    async def first_impression(self) -> Specialist:
-        impression = await self.read_letters()
-        self._on_stage(Stage("letters", impression))
-        return impression
-
-    async def second_look(self, impression: Specialist) -> Specialist:
-        return informed(await self.opinion(), impression)
-
-    async def opinion(self) -> Specialist:
-        specialist = await self.diagnose()
-        self._on_stage(Stage("diagnosis", specialist))
-        if self._settings.mode != "vote":
-            specialist = await self.ground(await self.verify(specialist))
-            specialist = verified(specialist, self._settings.formula)
-            self._on_stage(Stage("checks", specialist))
-        return specialist
+        self._impression: Specialist | None = None
 
     async def read_letters(self) -> Specialist:
-        """The letter probabilities before any reasoning, under the question's own letters."""
+        """The letter probabilities before any reasoning, under the question's own letters. Read once."""
+        if self._impression is not None:
+            return self._impression
         own = dict(zip(self._options, self._order or self._options, strict=True))
         reply, fields = await self._call("letters", (), [self._options[letter] for letter in own.values()])
         read = _probabilities(fields.get(ANSWER))
@@ -73,12 +53,13 @@ class Consultation:
             max(letters, key=letters.__getitem__) if letters else own.get(_text(fields.get(ANSWER)) or "")
         )
         unread = None if answer else reply
-        return Specialist(
+        self._impression = Specialist(
             self._role.specialty, answer, reply=unread, letters_before=letters, order=self._order
         )
+        return self._impression
 
     async def diagnose(self) -> Specialist:
-        """Phase 1: five steps of reasoning, an answer, a stated confidence and an explanation."""
+        """Five steps of reasoning, an answer, a stated confidence and an explanation."""
         reply, fields = await self._call("diagnosis")
         confidence = _text(fields.get(CONFIDENCE))
         return Specialist(
@@ -92,7 +73,7 @@ class Consultation:
         )
 
     async def verify(self, diagnosis: Specialist) -> Specialist:
-        """Phase 2: draws checks from the explanation, and answers them without it and with it."""
+        """Draws checks from the explanation, and answers them without it and with it."""
         if not diagnosis.answer or not diagnosis.explanation:
             return diagnosis
         claim = {

@@ -1,6 +1,7 @@
 """The one type that every question file becomes."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from string import ascii_uppercase as LETTERS
 
@@ -11,6 +12,24 @@ MAX_CHARACTERS = 1_000_000
 """Of a question and its options together."""
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LETTERS = tuple(LETTERS)
+
+
+def letters_for(n_options: int) -> tuple[str, ...]:
+    if not 2 <= n_options <= MAX_OPTIONS:
+        raise InputError(f"a question needs 2 to {MAX_OPTIONS} options, not {n_options}")
+    return _LETTERS[:n_options]
+
+
+def first_letters(options: Sequence[str]) -> dict[str, str]:
+    """Each option's letter, mapped to that of the first option with the same text.
+
+    Spacing is ignored but case is not: `mg` and `Mg`, or `Aa` and `AA`, are different answers.
+    """
+    first: dict[str, str] = {}
+    return {
+        letter: first.setdefault(" ".join(text.split()), letter)
+        for letter, text in zip(letters_for(len(options)), options, strict=True)
+    }
 
 
 def check_options(options: tuple[str, ...]) -> None:
@@ -25,8 +44,8 @@ class Question:
     """A multiple-choice question. Its options are lettered A, B, ... by position.
 
     >>> question = Question("1", "Which is a vitamin?", ("Niacin", "Iron", "Niacin"), gold="C")
-    >>> question.is_right("A"), question.is_right("B"), question.canonical("C")
-    (True, False, 'A')
+    >>> question.is_right("A"), question.is_right("B")
+    (True, False)
     """
 
     id: str
@@ -53,12 +72,7 @@ class Question:
     def letters(self) -> tuple[str, ...]:
         return _LETTERS[: len(self.options)]
 
-    def canonical(self, letter: str | None) -> str | None:
-        """The first letter whose option reads as `letter`'s does; None if it names no option."""
-        if letter is None or letter not in self.letters:
-            return None
-        return LETTERS[self.options.index(self.options[LETTERS.index(letter)])]
-
     def is_right(self, letter: str | None) -> bool | None:
         """Whether `letter` names the gold option or a duplicate of it; None if there is no gold."""
-        return None if self.gold is None else self.canonical(letter) == self.canonical(self.gold)
+        same = first_letters(self.options)
+        return None if self.gold is None else same.get(letter or "") == same[self.gold]

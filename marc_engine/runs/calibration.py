@@ -8,15 +8,16 @@ from statistics import fmean
 from typing import Any
 
 from marc_engine import metrics
+from marc_engine.digests import digest
 from marc_engine.errors import InputError
 from marc_engine.metrics.deferral import DEFAULT_PROBABILITY, check_rates, labels_needed
 from marc_engine.metrics.scaling import END_ROWS
 from marc_engine.panel import Calibrator, Decision, Scoring, Specialist
-from marc_engine.panel.calibrator import METHODS, Scaling, circumstances, digest
-from marc_engine.panel.options import first_letters
+from marc_engine.panel.calibrator import METHODS, Scaling, circumstances
 from marc_engine.panel.scoring import conclude, scaled
 from marc_engine.panel.signals import SPECIALTY, Features, Same, features
 from marc_engine.panel.weights import Weights
+from marc_engine.questions.question import first_letters
 from marc_engine.runs.reader import Run
 from marc_engine.runs.scores import Scores
 

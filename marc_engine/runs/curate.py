@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from marc_engine.errors import InputError
+from marc_engine.files import write_whole
 from marc_engine.panel import Settings
 from marc_engine.panel.curation import PAPER_POOL, Mix, distinct_answers, subset
 from marc_engine.panel.prompts_file import PromptsSource
@@ -62,7 +63,7 @@ def curate(
         if not chosen:
             raise InputError(f"the specialists agree on all {len(candidates.pool):,} questions")
         lines = (json.dumps(asdict(question) | {"distinct_answers": count}) for question, count in chosen)
-        out.write_text("\n".join(lines) + "\n")
+        write_whole(out, "".join(f"{line}\n" for line in lines).encode())
         agreeing = sum(count == 1 for _, count in chosen)
         written = Mix(len(chosen) - agreeing, agreeing)
     return Curation(folder, candidates.read, candidates.found, wanted, written)

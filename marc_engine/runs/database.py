@@ -1,9 +1,6 @@
 """A run's database: its tables, its version, and connections to it.
 
 A run is a folder, so that SQLite's log is copied and moved along with the database.
-
-Runs of every released format must keep opening. A change to the tables, or to the JSON in them, raises
-FORMAT, converts older runs as they are opened, and adds a run of the new format to the tests.
 """
 
 import json
@@ -14,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from marc_engine.errors import InputError, MarcError
+from marc_engine.stored import sqlite_version
 
 FORMAT = 2
 APPLICATION_ID = int.from_bytes(b"MARC")
@@ -94,13 +92,13 @@ def write(folder: Path) -> sqlite3.Connection:
     """A connection for the holder of the run's lock. It makes the tables of a new run."""
     connection = sqlite3.connect(folder / DATABASE, isolation_level=None, timeout=60, check_same_thread=False)
     try:
-        started = _is_started(connection, folder)
+        version = _version(connection, folder)
         connection.execute("PRAGMA journal_mode = WAL")
         # A commit then outlives the process at once, and a power cut from the next checkpoint on.
         connection.execute("PRAGMA synchronous = NORMAL")
         connection.execute("PRAGMA journal_size_limit = 16777216")
         connection.execute("PRAGMA foreign_keys = ON")
-        if not started:
+        if version is None:
             connection.executescript(SCHEMA)
     except BaseException:
         connection.close()
@@ -108,9 +106,9 @@ def write(folder: Path) -> sqlite3.Connection:
     return connection
 
 
-def upgrade(connection: sqlite3.Connection) -> None:
+def upgrade(connection: sqlite3.Connection, folder: Path) -> None:
     """Brings a run to this format, within the writer's transaction."""
-    if _version(connection) == 1:
+    if _version(connection, folder) == 1:
         connection.execute("ALTER TABLE scores ADD COLUMN calibrated INTEGER")
         connection.execute("ALTER TABLE scores ADD COLUMN answer_set TEXT")
         connection.execute(f"PRAGMA user_version = {FORMAT}")
@@ -142,9 +140,9 @@ def _snapshot(uri: str, folder: Path) -> sqlite3.Connection:
     connection = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=60)
     try:
         connection.execute("BEGIN")
-        if not _is_started(connection, folder):
+        if (version := _version(connection, folder)) is None:
             raise InputError(f"{folder} holds no questions yet")
-        if _version(connection) == 1:
+        if version == 1:
             connection.execute(
                 "CREATE TEMP VIEW scores AS SELECT *, NULL AS calibrated, NULL AS answer_set FROM main.scores"
             )
@@ -155,18 +153,5 @@ def _snapshot(uri: str, folder: Path) -> sqlite3.Connection:
     return connection
 
 
-def _is_started(connection: sqlite3.Connection, folder: Path) -> bool:
-    """False for an empty database, True for a run that this version reads; anything else is refused."""
-    if not connection.execute("SELECT 1 FROM sqlite_master").fetchone():
-        return False
-    if connection.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
-        raise InputError(f"{folder / DATABASE} is another program's database")
-    if (version := _version(connection)) > FORMAT:
-        raise InputError(
-            f"{folder} has run format {version}, and this marc-engine reads up to {FORMAT}: upgrade it"
-        )
-    return True
-
-
-def _version(connection: sqlite3.Connection) -> int:
-    return connection.execute("PRAGMA user_version").fetchone()[0]
+def _version(connection: sqlite3.Connection, folder: Path) -> int | None:
+    return sqlite_version(connection, folder / DATABASE, APPLICATION_ID, FORMAT)

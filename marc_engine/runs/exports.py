@@ -2,14 +2,15 @@
 
 import csv
 import json
-import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import fields
 from itertools import islice
+from os import PathLike
 from pathlib import Path
 from typing import Any, TextIO
 
 from marc_engine.errors import InputError
+from marc_engine.files import replacing
 from marc_engine.panel import Configs
 from marc_engine.runs.outputs import check_output
 from marc_engine.runs.reader import Result, Run
@@ -46,19 +47,15 @@ _TYPES = {
 _readable = json.JSONEncoder(ensure_ascii=False, default=vars).encode
 
 
-def export(run: Run, to: str | os.PathLike[str], *, replies: bool = True) -> None:
+def export(run: Run, to: str | PathLike[str], *, replies: bool = True) -> None:
     """In the format that the file's name ends with. It appears whole, and replaces only an export."""
     path = Path(to)
     write = _WRITERS.get(path.suffix.lower())
     if write is None:
         raise InputError(f"cannot tell the format of {path.name}: end it with {', '.join(_WRITERS)}")
     check_output(path, ("deferred", "configs", "specialists"), "export")
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        write(run.results(replies=replies), partial)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as draft:
+        write(run.results(replies=replies), draft)
 
 
 def write_lines(results: Iterable[Result], file: TextIO) -> None:

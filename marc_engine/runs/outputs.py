@@ -5,14 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from marc_engine.errors import InputError
+from marc_engine.files import would_overwrite
 from marc_engine.questions import BrokenRow, read_table
 
 
 def check_output(path: Path, columns: Collection[str], kind: str) -> None:
     """`path` must be new, or hold no rows, or be an earlier output, which is known by its `columns`."""
-    if not path.parent.is_dir():
-        raise InputError(f"cannot write {path}: there is no folder {path.parent}")
-    if not path.exists() or not path.stat().st_size:
+    if not would_overwrite(path):
         return
     with suppress(InputError):
         row = next(read_table(path, columns), None)

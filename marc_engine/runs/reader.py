@@ -16,7 +16,7 @@ from marc_engine.panel.verdict import Verdict
 from marc_engine.questions import Question
 from marc_engine.runs import database
 from marc_engine.runs.recipe import FIRST_FORMAT, RESCORED
-from marc_engine.runs.rows import Outcome, accepted_letters, pack, unpack, unpack_question
+from marc_engine.runs.rows import Outcome, pack, unpack, unpack_question
 
 if TYPE_CHECKING:
     from marc_engine.runs.scores import Scores
@@ -131,23 +131,19 @@ class Run:
         reformulate = self.scoring.formula != self._stored.formula
         with database.explained(self.path, "read"):
             for result in select_results(self._db, clause, values, replies or reformulate):
-                verdict = result.verdict
-                if verdict is None or self.scoring == self._stored:
+                if result.verdict is None or self.scoring == self._stored:
                     yield result
-                    continue
-                if reformulate:
-                    verdict = rescore(verdict, self.scoring)
-                    verdict = verdict if replies else _without_text(verdict)
-                elif (self.scoring.rule, self.scoring.calibrator) != (
-                    self._stored.rule,
-                    self._stored.calibrator,
-                ):
-                    verdict = conclude(verdict.specialists, verdict.options, verdict.mode, self.scoring)
                 else:
-                    verdict = replace(
-                        verdict, deferred=self.scoring.defers(verdict.confidence, verdict.options)
-                    )
-                yield _result(result.question, result.file, verdict, None)
+                    yield _result(result.question, result.file, self._rescored(result.verdict, replies), None)
+
+    def _rescored(self, verdict: Verdict, replies: bool) -> Verdict:
+        """With no more work than what has changed needs."""
+        now, then = self.scoring, self._stored
+        if now.formula != then.formula:
+            return rescore(verdict, now) if replies else _without_text(rescore(verdict, now))
+        if (now.rule, now.calibrator) != (then.rule, then.calibrator):
+            return conclude(verdict.specialists, verdict.options, verdict.mode, now)
+        return replace(verdict, deferred=now.defers(verdict.confidence, verdict.options))
 
     def _query(self, sql: str) -> Iterator[Any]:
         with database.explained(self.path, "read"):
@@ -175,9 +171,7 @@ def select_results(
 
 
 def _result(question: Question, file: str, verdict: Verdict | None, error: str | None) -> Result:
-    accepted = accepted_letters(question.options, question.gold)
-    answer = verdict.answer if verdict else None
-    return Result(question, file, verdict, error, None if accepted is None else answer in set(accepted))
+    return Result(question, file, verdict, error, question.is_right(verdict.answer if verdict else None))
 
 
 def _without_text(verdict: Verdict) -> Verdict:

@@ -6,8 +6,8 @@ import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from marc_engine.panel.options import first_letters
 from marc_engine.panel.verdict import Configs, Decision, Verdict, specialist_from_json
+from marc_engine.questions.question import first_letters
 
 TEXTS = ("reply", "explanation", "checks")
 """The fields of a specialist that hold the model's text. They are stored compressed, apart from the rest."""

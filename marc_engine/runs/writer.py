@@ -84,7 +84,7 @@ class Writer:
         """
         db = self._db
         with self._transaction():
-            database.upgrade(db)
+            database.upgrade(db, self.folder)
             has_verdicts = self.has_verdicts
             has_loaded = db.execute("SELECT 1 FROM sittings").fetchone()
             broken = enrol(db, selection, notify)

@@ -3,7 +3,7 @@
 import re
 
 from marc_engine.panel import Specialist, Stage, Verdict, notice
-from marc_engine.panel.options import letters_for
+from marc_engine.questions.question import letters_for
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~$&#]")
 

@@ -17,6 +17,7 @@ from marc_engine.specialists.registry import CARD, read_card
 from marc_engine.specialists.scores import Scores
 from marc_engine.specialists.shapes import Architecture
 from marc_engine.specialists.vocabulary import Vocabulary
+from marc_engine.stored import refuse_newer
 
 FORMAT = 1
 WEIGHTS = "model.safetensors"
@@ -58,8 +59,8 @@ def save_checkpoint(folder: Path, card: Card, network: Network) -> None:
 def load_card(folder: Path) -> Card:
     data, path = read_card(folder), folder / CARD
     try:
-        if data["format"] > FORMAT or data["preprocessing"] > PREPROCESSING:
-            raise ModelError(f"{path} was written by a newer marc-engine: upgrade to read it")
+        refuse_newer(path, data["format"], FORMAT, ModelError)
+        refuse_newer(f"the preprocessing of {path}", data["preprocessing"], PREPROCESSING, ModelError)
         shape = data["architecture"]
         return Card(
             modality=data["modality"].lower(),

@@ -8,7 +8,6 @@ import numpy as np
 
 from marc_engine import specialists
 from marc_engine.cases import Case, Examination, Orchestrator, Routing, Task
-from marc_engine.cli import main
 from marc_engine.llm import Choice, Completion, Field, Number
 from marc_engine.llm.entailment import Relation
 
@@ -106,11 +105,3 @@ def case(id="one", *findings, confidence=0.8, chance=None, **fields):
 
 def codes(outcome):
     return [reason.code for reason in outcome.reasons]
-
-
-def marc(capsys, *args):
-    """Runs the command in this process, and gives its status, output and errors."""
-    try:
-        main(list(map(str, args)))
-    except SystemExit as exit:
-        return exit.code, *capsys.readouterr()

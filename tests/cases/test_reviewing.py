@@ -4,17 +4,16 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
-from marc_engine.cases import Calibration, Examination, Routing, Store, Task, reviewing
-from marc_engine.cases.memory import assessed
+from marc_engine.cases import Calibration, Examination, Routing, Store, Task, read_all, reviewing
 from marc_engine.cases.store import StoreError
 from marc_engine.errors import InputError
-from tests.cases.standins import Model, case, codes, orchestrator
+from tests.cases.standins import Model, Reader, case, codes, orchestrator
+from tests.stored import STORED
 
-FORMAT_1 = Path(__file__).parent / "formats" / "1"
+FORMAT_1 = STORED / "cases/1/first"
 CHANGE = {"sick": "well"}
 
 
@@ -70,6 +69,28 @@ def test_a_changed_decision_outlasts_other_settings(store):
         assert "Dr A decided sick: well (“seen at the bedside”)" in again.reasons[0].text
         assert [review["at"] for review in reviewing.entry(each.store, again.key)["reviews"]] == [changed.at]
         assert not any(o.escalated for o in each.assess_all([case("other"), case(patient="q"), case()]))
+
+
+def test_a_changed_decision_holds_from_any_working_directory(store, tmp_path, monkeypatch):
+    (tmp_path / "echo.txt").write_text("Ejection fraction 30%.")
+    (tmp_path / "case.yaml").write_text("{id: one, echo_file: echo.txt, tasks: admission}")
+    with orchestrator(store, threshold=1, specialists=[Reader()]) as each:
+        [first] = each.assess_all(read_all([tmp_path / "case.yaml"])[0])
+        changed = each.review(first, "Dr A", {"admission": "low risk"})
+        monkeypatch.chdir(tmp_path)
+        [again] = each.assess_all(read_all(["case.yaml"])[0])
+        assert (again.key, again.reviews) == (first.key, (changed,))
+
+
+@pytest.mark.parametrize("signal", ["record.dat", "leads.bin", "導出.dat"])
+def test_another_signal_under_the_same_header_is_another_case(store, tmp_path, signal):
+    (tmp_path / "record.hea").write_text(f"record 1 100\n{signal} 16\n")
+    one, keys = case(examinations=[Examination("other", tmp_path / "record.hea", finding="Regular")]), []
+    with orchestrator(store) as each:
+        for samples in (b"1", b"1", b"2"):
+            (tmp_path / signal).write_bytes(samples)
+            keys.append(each.assess(one).key)
+    assert keys == [1, 1, 2]
 
 
 def test_an_accepted_case_returns_only_if_the_model_now_differs(store):
@@ -172,25 +193,12 @@ def test_a_sigkill_loses_no_review_and_moves_the_threshold_for_no_other(store):
             assert reviewing.queue(each.store)["counts"]["reviewed"] == sum(counts)
 
 
-def test_a_store_and_a_calibration_of_format_1_still_open(store):
-    with Store(shutil.copytree(FORMAT_1, store)) as opened:
-        [(setup, one, outcome)] = assessed(opened)
-        assert (setup["embedder"], one.age, outcome.decisions[0].decision) == ("words", 70, "sick")
-        assert reviewing.entry(opened, 1)["reviews"][0]["decisions"] == CHANGE
-        assert reviewing.review(opened, 2, "Dr B").decisions == {"answer": "A"}
-    assert Calibration.load(FORMAT_1 / "calibration.json").threshold == 0.25
-
-
-@pytest.mark.parametrize(
-    ("pragma", "named"),
-    [("user_version = 2", "has store format 2"), ("application_id = 1", "another program's")],
-)
-def test_a_newer_or_foreign_store_is_refused_untouched(store, pragma, named):
+def test_a_foreign_store_is_refused_untouched(store):
     file = shutil.copytree(FORMAT_1, store) / "cases.sqlite"
     with closing(sqlite3.connect(file)) as connection:
-        connection.execute(f"PRAGMA {pragma}")
+        connection.execute("PRAGMA application_id = 1")
     before = file.read_bytes()
-    with pytest.raises(InputError, match=named):
+    with pytest.raises(InputError, match="another program's"):
         Store(store)
     assert file.read_bytes() == before
 
@@ -206,7 +214,6 @@ def test_a_damaged_store_is_named_and_a_new_one_is_private(store):
 @pytest.mark.parametrize(
     ("old", "new", "named"),
     [
-        ('"format": 1', '"format": 2', "has format 2"),
         ("0.25", "NaN", "damaged"),
         ('"kind"', '"sort"', "no case calibration"),
     ],

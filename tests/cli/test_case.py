@@ -1,17 +1,15 @@
 """`marc case`, with the real embedder and entailment model."""
 
 import json
-import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 from pytest import approx
 
-import marc_engine
-from marc_engine.cases import Examination, Orchestrator, Routing, read_all, read_cases
+from marc_engine.cases import Examination, Orchestrator, Routing, read_cases
 from marc_engine.specialists.text_encoder import TextEncoder
-from tests.cases.standins import Model, case, codes, marc
+from tests.cases.standins import Model, case, codes
 from tests.llm.remote.endpoint import Endpoint
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "case.json"
@@ -65,7 +63,7 @@ def test_an_embedding_is_the_mean_over_all_of_a_text_whatever_the_batch(encoder)
     assert vectors[2] @ vectors[1] > vectors[0] @ vectors[1] + 0.01
 
 
-def test_faults_are_named_and_the_other_cases_go_on_through_a_remote_model(tmp_path, capsys):
+def test_faults_are_named_and_the_other_cases_go_on_through_a_remote_model(tmp_path, marc):
     (table := tmp_path / "cases.csv").write_text(
         "id,age,ecg_file,eeg_file,ecg_finding\nlost,50,gone.png,,\nodd,50,,x.edf,\nold,212,,,sinus rhythm\n"
         "good\x1b[2J,50,,,sinus rhythm\n"
@@ -82,9 +80,9 @@ def test_faults_are_named_and_the_other_cases_go_on_through_a_remote_model(tmp_p
             tmp_path / "store",
         ]
         flags += ["--task", "acuity", "--threshold", 1, "--margin", 0]
-        status, out, err = marc(capsys, "case", table, tmp_path / "absent.json", "--json", *flags)
+        status, out, err = marc("case", table, tmp_path / "absent.json", "--json", *flags)
         calls = len(endpoint.calls)
-        again = marc(capsys, "case", table, *flags)[1]
+        again = marc("case", table, *flags)[1]
         assert len(endpoint.calls) == calls
     records = [json.loads(line) for line in out.splitlines()]
     assert status == 1 and [each["escalated"] for each in records] == [True, True, False]
@@ -109,17 +107,3 @@ def test_a_real_record_is_drawn_for_the_clinician(shared_data, encoder, tmp_path
         assert not outcome.errors and exhibit(orchestrator.store, outcome.key, 0).content.startswith(
             b"\x89PNG"
         )
-
-
-def test_the_manuals_examples_run(tmp_path, monkeypatch, capsys):
-    blocks = dict(
-        re.findall(r"```(\w+)\n(.*?)```", (EXAMPLE.parents[1] / "docs/cases.md").read_text("utf-8"), re.S)
-    )
-    monkeypatch.chdir(tmp_path)
-    for kind in ("yaml", "csv"):
-        Path(f"a.{kind}").write_text(blocks[kind])
-    (one, other), faults = read_all(["a.yaml", "a.csv"])
-    assert (one.examinations, one.labels, faults) == (other.examinations, {"admission": True}, [])
-    monkeypatch.setitem(vars(marc_engine), "Engine", lambda _: Model())
-    exec(blocks["python"], {})
-    assert capsys.readouterr().out == "high risk True\n"

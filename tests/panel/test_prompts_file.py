@@ -81,7 +81,7 @@ def test_settings_survive_json_and_show_any_change(tmp_path):
     ("old", "new", "cause"),
     [
         (OWN_WORDING, "# Nothing yet", "sets nothing"),
-        ("specialists =", "version = 2\nnovelty =", "version 2"),
+        ("specialists =", "version = 2\nnovelty =", "format 2, from a newer"),
         ("specialists =", "specialist =", "unknown key 'specialist'"),
         ("[diagnosis]", "[diagnosis", "not valid TOML.*line 4"),
         ('[{ specialty = "neurology",', '["neurology", {', "specialists: expected a table"),

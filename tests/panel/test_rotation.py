@@ -7,9 +7,9 @@ from marc_engine.llm.formats import Field
 from marc_engine.llm.generator import Completion
 from marc_engine.panel import Panel
 from marc_engine.panel.fusion import shares
-from marc_engine.panel.options import first_letters
 from marc_engine.panel.rotation import orders
 from marc_engine.panel.signals import ballots
+from marc_engine.questions.question import first_letters
 from tests.panel.scripted import OPTIONS, QUESTION
 
 DRUGS = ["Aspirin", "Heparin", "Insulin"]

@@ -17,7 +17,7 @@ from marc_engine.runs import Run, Selection, calibration, sweep
 from marc_engine.runs.calibration import calibrate
 from marc_engine.runs.report import open_source
 from tests.runs.standins import Dice, StandIn, Unloadable, results, rows, save
-from tests.runs.test_formats import FORMATS
+from tests.stored import STORED
 
 VOTE = Settings(mode="vote")
 
@@ -157,7 +157,7 @@ def test_a_curated_set_gets_a_calibrator_and_no_promise(out, mark):
 
 def test_a_run_that_may_be_curated_gets_no_promise(tmp_path):
     with pytest.raises(InputError, match="does not record"):
-        fit(shutil.copytree(FORMATS / "1", tmp_path / "old"), risk=0.1)
+        fit(shutil.copytree(STORED / "runs/1", tmp_path / "old"), risk=0.1)
 
 
 def test_too_few_labels_or_one_class_is_refused_with_the_reason(labelled, tmp_path):
@@ -174,14 +174,14 @@ def test_too_few_labels_or_one_class_is_refused_with_the_reason(labelled, tmp_pa
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"format": 2}, "has format 2"),
+        ({"format": "1"}, "damaged"),
         ({"kind": "other"}, "is no calibrator"),
         ({"threshold": "0.5"}, "damaged"),
         ({"scaling": {"slope": float("nan"), "intercept": 0}}, "damaged"),
         ({"method": "isotonic"}, "lacks 'confidence'"),
     ],
 )
-def test_a_newer_or_damaged_file_is_neither_read_nor_replaced(saved, tmp_path, change, cause):
+def test_a_foreign_or_damaged_file_is_neither_read_nor_replaced(saved, tmp_path, change, cause):
     text, path = json.dumps(json.loads(saved.read_text()) | change), tmp_path / "c.json"
     path.write_text(text)
     for action in (load_calibrator, load_calibrator(saved).save):

@@ -8,7 +8,6 @@ import pytest
 from marc_engine.errors import InputError, MarcError, ModelError
 from marc_engine.panel import Settings
 from marc_engine.runs import Run, Selection, sweep
-from marc_engine.runs.database import FORMAT
 from tests.runs.standins import StandIn, Unloadable, results, rows, save
 
 
@@ -81,19 +80,12 @@ def test_a_run_with_no_verdict_yet_reads_as_empty(out, file):
         assert (len(run.scores()), run.pending, list(run.results())) == (0, 12, [])
 
 
-@pytest.mark.parametrize(
-    ("sql", "cause"),
-    [
-        (f"PRAGMA user_version = {FORMAT + 1}", f"run format {FORMAT + 1}"),
-        ("PRAGMA application_id = 0", "another program"),
-    ],
-)
-def test_a_newer_or_foreign_database_is_refused_untouched(out, file, sql, cause):
+def test_a_foreign_database_is_refused_untouched(out, file):
     sweep(out, Selection([file], limit=1), StandIn())
-    change(out, sql)
+    change(out, "PRAGMA application_id = 0")
     before = (out / "run.sqlite").read_bytes()
     for use in (Run, lambda path: sweep(path, Selection([file]), StandIn())):
-        with pytest.raises(InputError, match=cause):
+        with pytest.raises(InputError, match="another program"):
             use(out)
     assert (out / "run.sqlite").read_bytes() == before
 

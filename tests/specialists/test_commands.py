@@ -1,15 +1,14 @@
 import json
-import re
-from pathlib import Path
 
 import pytest
 
 from marc_engine.bench import __main__ as bench
 from marc_engine.bench import specialists as racing
-from marc_engine.specialists import modalities, registry, shapes
+from marc_engine.specialists import shapes
+from tests import stored
 from tests.specialists.making import chest, heartbeats, paper, save_image, save_table, save_wfdb, tiny_shape
 
-STORED = Path(__file__).with_name("format-1")
+STORED = stored.STORED / "specialists/1/ecg"
 
 
 def test_a_bad_file_is_named_and_the_others_are_read(marc, tmp_path):
@@ -71,27 +70,6 @@ def test_a_mistake_gets_one_line_and_writes_nothing(marc, tmp_path, monkeypatch,
     monkeypatch.chdir(tmp_path)
     status, out, err = marc(*arguments.split())
     assert (status, out, err.count("\n")) == (1, "", 1) and cause in err and not list(tmp_path.iterdir())
-
-
-def test_the_manuals_plug_in_is_found_by_its_entry_point(marc, tmp_path, monkeypatch, request):
-    manual = (Path(__file__).parents[2] / "docs/specialists.md").read_text()
-    section = manual.partition("## Adding a specialist")[2]
-    code, entry = (
-        re.search(rf"```{language}\n(.*?)```", section, re.DOTALL)[1] for language in ("python", "toml")
-    )
-    assert (code + entry).count("\n") <= 30
-    (tmp_path / "spirometry.py").write_text(code)
-    (installed := tmp_path / "spirometry-1.dist-info").mkdir()
-    (installed / "METADATA").write_text("Name: spirometry\nVersion: 1\n")
-    (installed / "entry_points.txt").write_text(entry.replace("project.entry-points.", "").replace('"', ""))
-    (tmp_path / "specialist.json").write_text('{"modality": "spirometry", "least_ratio": 0.7}')
-    (tmp_path / "blow.json").write_text('{"fev1": 1.8, "fvc": 3.6}')
-    monkeypatch.syspath_prepend(tmp_path)
-    registry._entry_points.cache_clear()
-    request.addfinalizer(registry._entry_points.cache_clear)
-    assert modalities() == ["cxr", "ecg", "echo", "spirometry"]
-    status, out, err = marc("read", tmp_path, tmp_path / "blow.json", tmp_path / "absent.json")
-    assert status == 1 and "airflow obstruction" in out and "absent.json" in err and "did not beat" in out
 
 
 def test_the_benchmark_races_every_contender_and_times_reading(tmp_path, monkeypatch, capsys):

@@ -1,7 +1,6 @@
 import json
 import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from filelock import FileLock
@@ -15,19 +14,17 @@ from marc_engine.specialists.training import examples
 from marc_engine.specialists.training.loop import best_epoch, learning_rate
 from marc_engine.specialists.training.state import Epoch
 from marc_engine.specialists.training.trainer import Settings, score, train
+from tests import stored
 from tests.specialists.making import chest, heartbeats, save_image, save_table, save_wfdb
+from tests.stored import contents
 
 pytestmark = pytest.mark.usefixtures("tiny_sizes")
 CPU = Placement("cpu", "float32", 1)
-STORED = Path(__file__).with_name("format-1")
+STORED = stored.STORED / "specialists/1/ecg"
 
 
 def trained(modality, data, out, say=lambda line: None, scorer=None, **settings):
     return train(modality, data, out, Settings("small", **settings), CPU, scorer, say)
-
-
-def contents(folder):
-    return {file.name: file.read_bytes() for file in folder.iterdir() if file.name != ".lock"}
 
 
 def test_the_rate_rises_to_its_peak_and_falls_with_the_square_root():
@@ -95,6 +92,7 @@ def test_a_resumed_training_equals_an_unbroken_one(ecg_table, tmp_path, monkeypa
     with pytest.raises(InputError, match=r"other seed \(0, not 1\)"):
         trained("ecg", ecg_table, out, seed=1, **settings)
     assert contents(out) == before
+    (out / ".resume.safetensors.1.partial").write_text("left by a kill")
     trained("ecg", ecg_table, out, said.append, **settings)
     trained("ecg", ecg_table, tmp_path / "whole", **settings)
     assert contents(out) == contents(tmp_path / "whole") and not any(line.startswith(last) for line in said)
@@ -117,25 +115,16 @@ def test_a_folder_that_holds_something_else_is_left_alone(ecg_table, tmp_path):
         trained("ecg", ecg_table, out, epochs=1)
 
 
-def test_a_checkpoint_of_format_1_still_reads_as_it_did(tmp_path):
-    files = [save_wfdb(tmp_path / f"r{n}", heartbeats(t_wave=wave)) for n, wave in enumerate((0.4, -0.4))]
-    found = list(load(STORED, dtype="float32").read(map(Examination.of, files)))
-    assert [each.text for each in found] == ["sinus rhythm. normal ecg.", "inverted t waves."]
-    assert [each.confidence for each in found] == pytest.approx([0.927, 0.9228], abs=1e-3)
-
-
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"format": 2}, "newer marc-engine"),
-        ({"preprocessing": 2}, "newer marc-engine"),
         ({"architecture": {"layers": 1}}, "damaged"),
         ({"platt": {"slope": "steep"}}, "damaged"),
         ({"vocabulary": {"words": ["a"]}}, "model.safetensors is damaged, or not"),
         ({"modality": None}, "names no modality"),
     ],
 )
-def test_a_newer_or_damaged_checkpoint_is_refused_untouched(tmp_path, change, cause):
+def test_a_damaged_checkpoint_is_refused_untouched(tmp_path, change, cause):
     folder = shutil.copytree(STORED, tmp_path / "copy")
     card = folder / "specialist.json"
     card.write_text(json.dumps(json.loads(card.read_text()) | change))

@@ -14,10 +14,9 @@ from typing import Any
 import numpy as np
 
 from marc_engine.errors import InputError
-from marc_engine.panel.options import first_letters
 from marc_engine.panel.verdict import Specialist
 from marc_engine.questions import BrokenRow, cells, read_table
-from marc_engine.questions.question import MAX_OPTIONS
+from marc_engine.questions.question import MAX_OPTIONS, first_letters
 from marc_engine.runs.exports import CONFIGS
 from marc_engine.runs.rows import NO_VOTE
 from marc_engine.runs.scores import Decisions, Scores

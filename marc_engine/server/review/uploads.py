@@ -1,7 +1,5 @@
 """A case that comes over HTTP, with its files in the request."""
 
-import hashlib
-import json
 import re
 from base64 import b64decode
 from collections.abc import Mapping
@@ -9,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from marc_engine.cases import Case
-from marc_engine.cases.examining import record_files
 from marc_engine.cases.fields import parse_case
+from marc_engine.digests import digest
 from marc_engine.errors import InputError
+from marc_engine.specialists.inputs.files import record_files
 
 MAX_UPLOADS = 64
 _NAME = re.compile(r"\w[\w .,()+-]{0,59}|[A-Za-z0-9_][A-Za-z0-9_ .,()+-]{0,199}")
@@ -37,17 +36,8 @@ def receive(fields: Mapping[str, Any], uploads: Mapping[str, str], folder: Path)
             raise InputError(f"the file {name!r:.80} is not in `uploads`, and a request cannot name a path")
         return name
 
-    digest = hashlib.sha256(json.dumps([fields, uploads], sort_keys=True).encode()).hexdigest()
-    case = parse_case(fields, f"case-{digest[:12]}", locate)
-    if unused := sorted(uploads.keys() - _named(case, folder)):
+    case = parse_case(fields, f"case-{digest([fields, uploads], 12)}", locate)
+    named = {file.name for name in case.files for file in record_files(folder / name)}
+    if unused := sorted(uploads.keys() - named):
         raise InputError(f"no examination names the upload {unused[0]!r}: give it as an examination's `file`")
     return case
-
-
-def _named(case: Case, folder: Path) -> set[str]:
-    """A WFDB header names its signal files, each at the start of a line."""
-    files = {
-        file for each in case.examinations for name in each.files for file in record_files(folder / name)
-    }
-    headers = (file.read_text("latin-1") for file in files if file.suffix == ".hea")
-    return {file.name for file in files}.union(*(re.findall(r"(?m)^\S+", text) for text in headers))

@@ -1,5 +1,7 @@
 """What every examination's files go through: limits, their format, and errors that name them."""
 
+import os
+import re
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,7 +14,7 @@ from marc_engine.specialists.patients import real_id
 if TYPE_CHECKING:
     from pydicom import Dataset
 
-MAX_BYTES = 256 << 20
+MAX_BYTES, MAX_HEADER = 256 << 20, 1 << 20
 WFDB_SUFFIXES = (".hea", ".dat", ".mat")
 
 
@@ -44,6 +46,17 @@ def check_size(path: Path, limit: int = MAX_BYTES) -> None:
 def header_of(path: Path) -> Path:
     """A WFDB record goes by any of its files, or by its name alone."""
     return path.with_name(f"{path.stem if path.suffix.lower() in WFDB_SUFFIXES else path.name}.hea")
+
+
+def record_files(file: Path) -> list[Path]:
+    """The files that a name stands for. A WFDB header names its signal files, each at the start of a line."""
+    stem = str(file).removesuffix(file.suffix) if file.suffix in WFDB_SUFFIXES else str(file)
+    names = {str(file), *(stem + each for each in WFDB_SUFFIXES)}
+    if os.path.isfile(header := f"{stem}.hea"):
+        with suppress(OSError), open(header, "rb") as lines:
+            named = re.findall(rb"(?m)^[^\s/]+(?!\S)", lines.read(MAX_HEADER))
+            names |= {str(file.parent / os.fsdecode(name)) for name in named}
+    return [Path(name) for name in sorted(names) if os.path.isfile(name)]
 
 
 def format_of(path: Path) -> Literal["wfdb", "dicom", "other"]:

@@ -11,10 +11,11 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from marc_engine.errors import InputError, ModelError, first_line
-from marc_engine.files import write_whole
+from marc_engine.files import DRAFTS, write_whole
 from marc_engine.specialists.checkpoint import FORMAT
 from marc_engine.specialists.network import Network
 from marc_engine.specialists.registry import RESUME
+from marc_engine.stored import refuse_newer
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,10 @@ class State:
             f"{part}/{name}": each.contiguous() for part in parts for name, each in parts[part].items()
         }
         notes = {"format": FORMAT, "settings": self.settings, "history": list(map(asdict, self.history))}
+        for draft in folder.glob(
+            DRAFTS.format(RESUME, "*")
+        ):  # One that a kill left is as large as this file.
+            draft.unlink()
         write_whole(folder / RESUME, save(tensors, {"training": json.dumps(notes)}))
 
     def resume(self, folder: Path) -> None:
@@ -62,16 +67,15 @@ class State:
         try:
             with safe_open(path, "pt") as file:
                 notes = json.loads(file.metadata()["training"])
-                if notes["format"] > FORMAT:
-                    raise ModelError(f"{path} was written by a newer marc-engine: upgrade to resume")
+                refuse_newer(path, notes["format"], FORMAT, ModelError)
                 check_same(folder, notes["settings"], self.settings)
                 for key in file.keys():  # noqa: SIM118
                     part, name = key.split("/")
                     parts.setdefault(part, {})[name] = file.get_tensor(key).clone()
             for name, network in self._networks().items():
                 network.load_state_dict(parts.pop(name))
-        except (SafetensorError, KeyError, TypeError, RuntimeError) as error:
+            self.history = [Epoch(**each) for each in notes["history"]]
+        except (SafetensorError, KeyError, TypeError, RuntimeError, json.JSONDecodeError) as error:
             raise ModelError(f"{path} is damaged ({first_line(error)}): remove it to start again") from None
         moments = {int(index): each for index, each in parts.items()}
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
-        self.history = [Epoch(**each) for each in notes["history"]]

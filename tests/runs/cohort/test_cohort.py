@@ -15,7 +15,7 @@ from marc_engine.runs.cohort import Cohort, evaluate, fit, routing, to_json
 from marc_engine.runs.cohort.cohort import Answers
 from marc_engine.runs.cohort.scores import changes, scores
 from marc_engine.runs.report import Method
-from tests.cases.standins import Words, case, codes, marc, orchestrator
+from tests.cases.standins import Words, case, codes, orchestrator
 
 METHOD = Method(draws=200)
 
@@ -206,19 +206,16 @@ def test_no_threshold_is_fitted_where_the_model_guesses(cohort):
     assert fitted.threshold is None and Routing(calibration=fitted).start is None
 
 
-def test_report_and_calibrate_take_a_store(folder, tmp_path, capsys, monkeypatch):
-    status, out, _ = marc(capsys, "report", folder, "--draws", 50, "--html", tmp_path / "r.html")
+def test_report_and_calibrate_take_a_store(folder, tmp_path, marc, monkeypatch):
+    status, out, _ = marc("report", folder, "--draws", 50, "--html", tmp_path / "r.html")
     for shown in (out, (tmp_path / "r.html").read_text()):
         assert (
             status == 0 and "Routing by uncertainty alone" in shown and "sick, by weight annotation" in shown
         )
     assert (
-        json.loads(marc(capsys, "report", folder, "--json", "--draws", 50, "--threshold", 0.3)[1])[
-            "threshold"
-        ]
-        == 0.3
+        json.loads(marc("report", folder, "--json", "--draws", 50, "--threshold", 0.3)[1])["threshold"] == 0.3
     )
-    assert "--figures is for runs" in marc(capsys, "report", folder, "--figures", tmp_path)[2]
+    assert "--figures is for runs" in marc("report", folder, "--figures", tmp_path)[2]
     monkeypatch.setattr("marc_engine.runs.cohort.fitting.load_embedder", lambda _: Words())
-    status, out, _ = marc(capsys, "calibrate", folder, "--risk", 0.15, "--out", tmp_path / "c.json")
+    status, out, _ = marc("calibrate", folder, "--risk", 0.15, "--out", tmp_path / "c.json")
     assert f"threshold of {Calibration.load(tmp_path / 'c.json').threshold:.4f}, at most 15%" in out

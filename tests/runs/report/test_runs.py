@@ -36,7 +36,10 @@ def test_the_whole_each_file_and_each_subject_are_scored(full_run):
 def test_what_is_not_scored_is_counted(full_run):
     found = reported(full_run)
     votes = [
-        {each.question.canonical(one.answer) for one in each.verdict.specialists}
+        {
+            dict(zip("ABCD", each.question.options, strict=False)).get(one.answer)
+            for one in each.verdict.specialists
+        }
         for each in results(full_run)[1:]
     ]
     assert [found["counts"][name] for name in ("questions", "unlabelled", "failed", "unanswered")] == [

@@ -1,35 +1,24 @@
-"""Runs that released versions wrote. They are never made again: a new format adds a folder beside them.
-
-Each holds five questions, answered by the stand-in: one failed, one has no gold answer, and one is pending.
-"""
+"""Each run holds five questions, answered by the stand-in: one failed, one has no gold, one is pending."""
 
 import shutil
-from pathlib import Path
 
 import pytest
 
-from marc_engine.panel import Scoring, Settings, judge, load_calibrator
-from marc_engine.panel.verdict import specialist_from_json
+from marc_engine.panel import Settings
+from marc_engine.questions import read_questions
 from marc_engine.runs import Run, Selection, export, sweep
 from marc_engine.runs.database import FORMAT
+from marc_engine.runs.report import Method, Report, open_source, to_json
 from tests.runs.standins import StandIn, results
 from tests.runs.test_exports import lines
+from tests.stored import STORED, holds
 
-FORMATS = Path(__file__).parent / "formats"
+FORMATS = STORED / "runs"
 
 
 @pytest.fixture(params=range(1, FORMAT + 1))
 def old(request, tmp_path):
     return shutil.copytree(FORMATS / str(request.param), tmp_path / "old")
-
-
-def holds(new, old):
-    """A later release may add fields to a record, and changes none."""
-    if isinstance(old, dict):
-        return all(holds(new[name], value) for name, value in old.items())
-    if isinstance(old, list):
-        return all(holds(*pair) for pair in zip(new, old, strict=True))
-    return new == old
 
 
 def test_an_old_run_exports_what_it_did_then(old):
@@ -63,11 +52,25 @@ def test_a_run_of_format_1_keeps_the_paper_s_rule_and_can_be_read_by_ours(tmp_pa
         assert run.curated is False
 
 
-def test_the_first_calibrator_still_gives_the_verdicts_of_its_run():
-    calibrator = load_calibrator(FORMATS / "2/calibrator.json")
-    for record in lines(FORMATS / "2/export.jsonl"):
-        if record["error"] is None:
-            specialists = list(map(specialist_from_json, record["specialists"]))
-            verdict = judge(specialists, record["options"], "full", Scoring(calibrator=calibrator))
-            assert verdict.confidence == pytest.approx(record["confidence"])
-            assert (list(verdict.answer_set), verdict.deferred) == (record["answer_set"], record["deferred"])
+@pytest.mark.parametrize(
+    "table", sorted(FORMATS.glob("*/export.*")), ids=lambda path: path.parent.name + path.suffix
+)
+def test_an_old_export_scores_as_its_run_does(table, copy):
+    def scores(path):
+        with open_source(path) as source:
+            found = to_json(Report.of([source], Method(draws=10)))
+        return [found[name] for name in ("n", "chance", "accuracy", "ece", "auroc", "brier", "configs")]
+
+    assert holds(scores(table), scores(copy(table.parent)))
+
+
+def test_an_old_subset_gives_its_questions_and_is_known_to_be_curated(tmp_path):
+    subset = STORED / "subsets/1/subset.jsonl"
+    read = [
+        [each.id, each.question, list(each.options), each.gold, each.subject]
+        for each in read_questions(subset)
+    ]
+    assert read == [list(row.values())[:5] for row in lines(subset)]
+    sweep(tmp_path / "run", Selection([subset]), StandIn(), Settings(mode="fast"))
+    with Run(tmp_path / "run") as run:
+        assert run.curated

@@ -1,0 +1,89 @@
+"""How a stored file says what it is and which version it has, so that no other is read or replaced.
+
+Files of every released version must keep opening. A change to a format raises its version, converts older
+files as they are opened, and adds a file of the new version to tests/stored/.
+"""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from marc_engine.errors import InputError, MarcError
+from marc_engine.files import would_overwrite, write_whole
+
+if TYPE_CHECKING:
+    from sqlite3 import Connection
+
+T = TypeVar("T")
+MAX_JSON_BYTES = 10_000_000
+
+
+def refuse_newer(name: object, version: int, newest: int, error: type[MarcError] = InputError) -> None:
+    if version > newest:
+        advice = f"this one reads up to {newest}: upgrade it"
+        raise error(f"{name} has format {version}, from a newer marc-engine; {advice}")
+
+
+def sqlite_version(connection: "Connection", file: Path, application_id: int, newest: int) -> int | None:
+    """None for a database that is still empty. Another program's is refused, and so is a newer one."""
+    if not connection.execute("SELECT 1 FROM sqlite_master").fetchone():
+        return None
+    if connection.execute("PRAGMA application_id").fetchone() != (application_id,):
+        raise InputError(f"{file} is another program's database")
+    (version,) = connection.execute("PRAGMA user_version").fetchone()
+    refuse_newer(file.parent, version, newest)
+    return version
+
+
+@dataclass(frozen=True)
+class FittedFormat(Generic[T]):
+    """A dataclass that `marc calibrate` fitted, as JSON. `parse` may raise anything that bad data causes."""
+
+    noun: str
+    kind: str
+    version: int
+    parse: Callable[[Mapping[str, Any]], T]
+
+    def to_json(self, fitted: Any) -> dict[str, Any]:
+        return {"kind": self.kind, "format": self.version, **json.loads(json.dumps(asdict(fitted)))}
+
+    def from_json(self, data: object, name: str) -> T:
+        if not isinstance(data, Mapping) or data.get("kind") != self.kind:
+            raise InputError(f"{name} is no {self.noun}: `marc calibrate` writes one")
+        try:
+            refuse_newer(name, int(number(data["format"], 1)), self.version)
+            return self.parse(data)
+        except InputError:
+            raise
+        except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+            raise InputError(f"{name} is damaged ({cause:.200}): fit it again") from error
+
+    def load(self, path: str | PathLike[str]) -> T:
+        file = Path(path).expanduser()
+        try:
+            data = json.loads(file.read_bytes()) if file.stat().st_size <= MAX_JSON_BYTES else None
+        except OSError as error:
+            raise InputError(f"{file}: {error.strerror}") from error
+        except (ValueError, RecursionError):
+            data = None
+        return self.from_json(data, str(path))
+
+    def save(self, fitted: T, path: str | PathLike[str]) -> None:
+        """The file appears whole, and replaces only one of this kind that this release reads."""
+        file = Path(path).expanduser()
+        if would_overwrite(file):
+            try:
+                self.load(file)
+            except InputError as error:
+                raise InputError(f"{error}. It is left as it is: choose another --out") from None
+        write_whole(file, f"{json.dumps(self.to_json(fitted), indent=2)}\n".encode())
+
+
+def number(value: Any, low: float = -1e100, high: float = 1e100) -> float:
+    if type(value) not in (int, float) or not low <= value <= high:
+        raise ValueError(f"{value!r} is no number in range")
+    return float(value)

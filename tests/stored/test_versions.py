@@ -1,0 +1,118 @@
+"""Every format has a file of each version here, and one of a newer version is refused by all that open it."""
+
+import json
+import sqlite3
+import tomllib
+from contextlib import closing
+
+import pytest
+from safetensors import safe_open
+from safetensors.torch import load_file, save
+
+from marc_engine.cases import Calibration, Store, calibration, store
+from marc_engine.errors import MarcError
+from marc_engine.panel import calibrator, load_calibrator, load_prompts, prompts
+from marc_engine.runs import Run, Selection, database, sweep
+from marc_engine.runs.cohort import Cohort
+from marc_engine.specialists import checkpoint, load
+from marc_engine.specialists.inputs.prepared import PREPROCESSING
+from tests.cases.standins import orchestrator
+from tests.runs.standins import StandIn
+from tests.stored import STORED, contents, read_json
+from tests.stored.test_specialists import train_echo
+
+
+class InSqlite:
+    def get(self, file):
+        with closing(sqlite3.connect(f"{file.as_uri()}?immutable=1", uri=True)) as connection:
+            return connection.execute("PRAGMA user_version").fetchone()[0]
+
+    def set(self, file, version):
+        with closing(sqlite3.connect(file)) as connection:
+            connection.executescript(f"PRAGMA user_version = {version}; DROP TABLE IF EXISTS facts;")
+
+
+class InJson:
+    def __init__(self, key="format"):
+        self.key = key
+
+    def get(self, file):
+        return read_json(file)[self.key]
+
+    def set(self, file, version):
+        """A newer version may have changed everything else."""
+        kept = {
+            name: value for name, value in read_json(file).items() if name in ("kind", "modality", "format")
+        }
+        file.write_text(json.dumps(kept | {self.key: version}))
+
+
+class InToml:
+    def get(self, file):
+        return tomllib.loads(file.read_text())["version"]
+
+    def set(self, file, version):
+        file.write_text(f"version = {version}\nnovelty = true")
+
+
+class InTensors:
+    def get(self, file):
+        with safe_open(file, "pt") as opened:
+            return json.loads(opened.metadata()["training"])["format"]
+
+    def set(self, file, version):
+        file.write_bytes(save(load_file(file), {"training": json.dumps({"format": version})}))
+
+
+def of_folder(*uses):
+    return [lambda file, use=use: use(file.parent) for use in uses]
+
+
+RUN = of_folder(Run, lambda run: sweep(run, Selection([run / "questions.jsonl"]), StandIn()))
+CHECKPOINT = of_folder(load, train_echo)
+CALIBRATOR = [load_calibrator, lambda file: load_calibrator(STORED / "calibrators/1/platt.json").save(file)]
+CALIBRATION = [
+    Calibration.load,
+    lambda file: Calibration.load(STORED / "cases/1/first/calibration.json").save(file),
+]
+# By the fixtures' pattern: the newest version, where a file says its own, and what opens or replaces one.
+FORMATS = {
+    "run": ("runs/*/run.sqlite", database.FORMAT, InSqlite(), RUN),
+    "store": (
+        "cases/*/*/cases.sqlite",
+        store.FORMAT,
+        InSqlite(),
+        of_folder(Store, Cohort.load, orchestrator),
+    ),
+    "calibrator": ("calibrators/*/platt.json", calibrator.FORMAT, InJson(), CALIBRATOR),
+    "calibration": ("cases/*/*/calibration.json", calibration.FORMAT, InJson(), CALIBRATION),
+    "checkpoint": ("specialists/*/echo/specialist.json", checkpoint.FORMAT, InJson(), CHECKPOINT),
+    "preprocessing": (
+        "specialists/*/echo/specialist.json",
+        PREPROCESSING,
+        InJson("preprocessing"),
+        CHECKPOINT,
+    ),
+    "training": ("specialists/*/*/resume.safetensors", checkpoint.FORMAT, InTensors(), of_folder(train_echo)),
+    "prompts": ("prompts/*/prompts.toml", prompts.VERSION, InToml(), [load_prompts]),
+}
+each_format = pytest.mark.parametrize(
+    ("pattern", "newest", "version", "uses"), FORMATS.values(), ids=list(FORMATS)
+)
+
+
+@each_format
+def test_every_version_has_a_stored_file(pattern, newest, version, uses):
+    assert set(map(version.get, STORED.glob(pattern))) == set(range(1, newest + 1))
+
+
+@each_format
+def test_a_newer_file_is_refused_and_its_folder_left_untouched(pattern, newest, version, uses, copy):
+    stored = max(STORED.glob(pattern))
+    file = copy(stored.parent) / stored.name
+    version.set(file, newest + 1)
+    before = contents(file.parent)
+    for use in uses:
+        with pytest.raises(MarcError, match=f"format {newest + 1}, from a newer marc-engine"):
+            use(file)
+        assert contents(file.parent) == before
