@@ -55,12 +55,15 @@ def parse_case(
     typed: Any, name: str, locate: Locate, tasks: Sequence[Task] = (), ignore: Collection[str] = ()
 ) -> Case:
     """`name` serves where the case has no id, and `tasks` where it names none."""
-    _check_size(typed)
-    fields = _fields(typed, "a case", OTHER_NAMES, set(map(column_name, ignore)))
+    if ignore and isinstance(typed, Mapping):
+        ignored = set(map(column_name, ignore))
+        typed = {key: value for key, value in typed.items() if column_name(key) not in ignored}
+    fields = _fields(_bounded(typed), "a case", OTHER_NAMES)
     fields = _lift(_lift(fields, "patient"), "clinical")
     own = {key: fields.pop(key, None) for key in OWN}
     if _AGE_BOUND.fullmatch(_text(own["age"], "the age") or ""):  # It is no number, so it stays as typed.
-        fields["clinical_age"], own["age"] = own["age"], None
+        _add(fields, "clinical_age", own["age"])
+        own["age"] = None
     known = BUILT_IN | {task.name: task for task in tasks}
     chosen = parse_tasks(own["tasks"], known) or tuple(tasks)
     known |= {task.name: task for task in chosen}
@@ -83,9 +86,8 @@ def parse_case(
 
 def parse_tasks(typed: Any, known: Mapping[str, Task]) -> tuple[Task, ...]:
     """Names, definitions, or a list of both."""
-    _check_size(typed)
     tasks = []
-    for each in _items(typed, "[,;|]"):
+    for each in _items(_bounded(typed), "[,;|]"):
         if isinstance(each, Mapping):
             tasks.append(_task(each))
         elif column_name(each) in known:
@@ -110,7 +112,7 @@ def _take_labels(
     typed: Any, fields: dict[str, Any], chosen: Sequence[Task], known: Mapping[str, Task]
 ) -> dict[str, bool | None]:
     """From `labels`, and from the fields `label_TASK`, `TASK_label` and those named after a given task."""
-    typed = cells.nested(typed)
+    typed = _nested(typed)
     if isinstance(typed, Mapping):
         given = _fields(typed, "labels")
     elif len(chosen) == 1 and typed is not None:
@@ -162,11 +164,14 @@ def _take_examinations(fields: dict[str, Any]) -> list[dict[str, Any]]:
     for key, (kind, part) in parts.items():
         if kind and kind in kinds and part in PARTS and not key.startswith("clinical_"):
             value = fields.pop(key)
+            if key == kind:
+                value = _nested(value)
             if isinstance(value, Mapping):
-                found[kind] |= value
+                for name, each in _fields(value, "an examination", PARTS).items():
+                    _add(found[kind], name, each)
             elif isinstance(value, list) or _identifier(value, key):
-                found[kind][part if part not in found[kind] else key] = value
-    return [_fields(each, "an examination", PARTS) | {"modality": kind} for kind, each in found.items()]
+                _add(found[kind], PARTS[part], value)
+    return [each | {"modality": kind} for kind, each in found.items()]
 
 
 def _examination(fields: dict[str, Any], locate: Locate) -> Examination:
@@ -186,7 +191,7 @@ def _examination(fields: dict[str, Any], locate: Locate) -> Examination:
 
 def _clinical(fields: Mapping[str, Any], labelled: bool) -> dict[str, str]:
     """Every field that is left. Beside labels it must be marked as clinical, since it may give them away."""
-    clinical = {}
+    clinical: dict[str, str] = {}
     for key, value in sorted(fields.items()):
         if not (text := _flat(value)) or not key or key.startswith("unnamed_"):  # pandas' row numbers
             continue
@@ -197,48 +202,45 @@ def _clinical(fields: Mapping[str, Any], labelled: bool) -> dict[str, str]:
                 f"the field {key!r} might give the label away: call it clinical_{key} to show it to the "
                 f"model, or leave it out with --ignore {key}"
             )
-        clinical[key.removeprefix("clinical_").replace("_", " ")] = text
+        _add(clinical, key.removeprefix("clinical_").replace("_", " "), text)
     return dict(sorted(clinical.items()))
 
 
 def _lift(fields: dict[str, Any], key: str) -> dict[str, Any]:
     """`patient` and `clinical` may be objects, whose fields then count as the case's own."""
-    inner = cells.nested(fields.get(key))
+    inner = _nested(fields.get(key))
     if not isinstance(inner, Mapping):
         if key == "clinical" and key in fields:
             fields["clinical_information"] = fields.pop(key)
         return fields
     del fields[key]
     for name, value in _fields(inner, key, OTHER_NAMES | ({"id": key} if key == "patient" else {})).items():
-        name = name if key == "patient" or name in ("age", "sex") else f"clinical_{name}"
-        if name in fields:
-            raise InputError(f"{name!r} is given twice")
-        fields[name] = value
+        _add(fields, name if key == "patient" or name in ("age", "sex") else f"clinical_{name}", value)
     return fields
 
 
-def _fields(
-    typed: Any, what: str, other_names: Mapping[str, str] | None = None, ignore: Collection[str] = ()
-) -> dict[str, Any]:
+def _fields(typed: Any, what: str, other_names: Mapping[str, str] | None = None) -> dict[str, Any]:
     if not isinstance(typed, Mapping):
         raise InputError(f"{what} must be an object with named fields, not {typed!r:.60}")
     fields: dict[str, Any] = {}
     for key, value in typed.items():
-        if (name := column_name(key)) in ignore:
-            continue
-        name = (other_names or {}).get(name, name)
-        if name in fields:
-            raise InputError(f"{name!r} is given twice")
-        fields[name] = value
+        name = column_name(key)
+        _add(fields, (other_names or {}).get(name, name), value)
     return fields
+
+
+def _add(fields: dict[str, Any], name: str, value: Any) -> None:
+    if name in fields:
+        raise InputError(f"{name!r} is given twice")
+    fields[name] = value
 
 
 def _only(fields: Mapping[str, Any], known: Collection[str], what: str) -> None:
     if unknown := [key for key in fields if key not in known]:
-        raise InputError(f"{unknown[0]!r} is unknown in {what}, which may have {', '.join(known)}")
+        raise InputError(f"{unknown[0]!r:.60} is unknown in {what}, which may have {', '.join(known)}")
 
 
-def _check_size(typed: Any) -> None:
+def _bounded(typed: Any) -> Any:
     """YAML's aliases can make a small file hold endless data."""
 
     def sizes(value: Any, depth: int) -> Iterator[int]:
@@ -254,10 +256,15 @@ def _check_size(typed: Any) -> None:
     found = list(islice(sizes(typed, 0), MAX_VALUES + 1))
     if len(found) > MAX_VALUES or sum(found) > MAX_ROW:
         raise InputError(f"a case may hold {MAX_ROW:,} characters and {MAX_VALUES:,} values at most")
+    return typed
+
+
+def _nested(typed: Any) -> Any:
+    return _bounded(cells.nested(typed)) if isinstance(typed, str) else typed
 
 
 def _items(typed: Any, separators: str) -> list[Any]:
-    typed = cells.nested(typed)
+    typed = _nested(typed)
     if isinstance(typed, list | Mapping):
         return typed if isinstance(typed, list) else [typed]
     return [each.strip() for each in re.split(separators, cells.text(typed) or "") if each.strip()]

@@ -4,12 +4,12 @@ import json
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import yaml
 
 from marc_engine.cases.case import WRITTEN, Case
-from marc_engine.cases.fields import CLINICAL, OTHER_NAMES, OWN, PARTS, parse_case, parse_tasks
+from marc_engine.cases.fields import CLINICAL, MAX_VALUES, OTHER_NAMES, OWN, PARTS, parse_case, parse_tasks
 from marc_engine.cases.tasks import BUILT_IN, Task
 from marc_engine.errors import InputError, first_line
 from marc_engine.questions import BrokenRow, read_table
@@ -75,21 +75,27 @@ def read_tasks(names: Iterable[str]) -> tuple[Task, ...]:
 
 def _rows(path: str) -> Iterator[tuple[str, Any]]:
     examinations = [f"{kind}_{part}" for kind in (*modalities(), *WRITTEN) for part in ("", *PARTS)]
-    for row in read_table(path, [*OWN, *OTHER_NAMES, *CLINICAL, *examinations]):
+    columnar = (
+        ".json" in Path(path.lower()).suffixes
+    )  # In JSON Lines, two tasks and two examinations are a case.
+    for row in read_table(path, [*OWN, *OTHER_NAMES, *CLINICAL, *examinations], columnar=columnar):
         yield f"{path}, line {row.line}", row if isinstance(row, BrokenRow) else row.fields
 
 
 def _document_cases(path: str) -> Iterator[tuple[str, Any]]:
     """A document is a case, a list of cases, or an object with `cases` and the fields that they share."""
-    cases: list[Any] = []
+    cases: list[tuple[dict[str, Any], Any]] = []
     for document in _documents(path):
         if isinstance(document, Mapping) and isinstance(document.get("cases"), list):
             shared = {key: value for key, value in document.items() if key != "cases"}
-            cases += [shared | each if isinstance(each, dict) else each for each in document["cases"]]
+            if len(shared) > MAX_VALUES:
+                raise InputError(f"{path}: the cases share over {MAX_VALUES:,} fields")
+            cases += [(shared, each) for each in document["cases"]]
         else:
-            cases += document if isinstance(document, list) else [document]
-    for number, case in enumerate(cases, 1):
-        yield (path if len(cases) == 1 else f"{path}, case {number}"), case
+            cases += [({}, each) for each in (document if isinstance(document, list) else [document])]
+    for number, (shared, case) in enumerate(cases, 1):
+        place = path if len(cases) == 1 else f"{path}, case {number}"
+        yield place, shared | case if isinstance(case, dict) else case
 
 
 def _documents(path: str) -> list[Any]:
@@ -108,7 +114,7 @@ def _documents(path: str) -> list[Any]:
         cause = f"line {error.lineno} is not valid JSON: {error.msg.removesuffix(' at')}"
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        cause = f"line {line} is not valid YAML: {error.problem}"
+        cause = f"line {line} is not valid YAML: {error.problem!s:.200}"
     except (ValueError, RecursionError, yaml.YAMLError) as error:
         cause = first_line(error)
     raise InputError(f"{path}: {cause}")
@@ -131,13 +137,22 @@ class _Loader(yaml.SafeLoader):
     def as_typed(self, node: Any) -> str:
         return str(self.construct_scalar(node))
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        pairs = node.value if isinstance(node, yaml.MappingNode) else ()
-        keys = [key.value for key, _ in pairs if isinstance(key.value, str)]
-        if len(set(keys)) < len(keys):
+    def flatten_mapping(self, node: yaml.MappingNode) -> None:
+        """Each key is kept once, or a mapping that merges another twice (`<<: [*a, *a]`) would double."""
+        if len(_by_key(node)) < len(node.value):
             raise yaml.MarkedYAMLError(problem="a field is given twice", problem_mark=node.start_mark)
-        return super().construct_mapping(node, deep)
+        super().flatten_mapping(node)
+        node.value = list(_by_key(node).values())
+
+    def parse_flow_mapping_empty_value(self) -> NoReturn:
+        """In `{history: gout, asthma}`, YAML would make the asthma a field with no value."""
+        problem = "between { and }, a text with a comma needs quotes"
+        raise yaml.MarkedYAMLError(problem=problem, problem_mark=self.peek_token().start_mark)
 
 
-for _kind in ("bool", "int", "float", "timestamp"):
+def _by_key(node: yaml.MappingNode) -> dict[object, tuple[yaml.Node, yaml.Node]]:
+    return {key.value if isinstance(key.value, str) else key: (key, value) for key, value in node.value}
+
+
+for _kind in ("bool", "int", "float", "timestamp", "binary", "value", "merge"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", _Loader.as_typed)

@@ -187,16 +187,17 @@ class AnswerColumn:
                 named = ()
         if kind == "text":
             return {*named}, f"the answer {cell!r:.60} matches {'several options' if named else 'no option'}"
+        shown = " ".join(cell.split())
         if kind == "several":
-            raise _several(cell)
+            raise _several(shown)
         base = self._base if kind == "number" else 0
         if kind != "none" and not 0 <= code - (base or 0) < count + (base is None):
-            raise InputError(f"the answer {cell} names none of the {count} options")
+            raise InputError(f"the answer {shown} names none of the {count} options")
         if base is None:  # With None among them, only another column can settle it.
             either = {at for at in (code, code - 1) if 0 <= at < count}
-            return {None, *either, *named}, f"the answer {cell} could count from 0 or 1; give --label-base"
+            return {None, *either, *named}, f"the answer {shown} could count from 0 or 1; give --label-base"
         at = None if kind == "none" else code - base
-        return {at, *named}, f"the answer {cell} could be a label or an option's text" if named else ""
+        return {at, *named}, f"the answer {shown} could be a label or an option's text" if named else ""
 
 
 def _several(cell: str) -> InputError:

@@ -1,11 +1,13 @@
 """What one cell of a table means. A cell that cannot be used raises ValueError."""
 
-import json
 import math
 import re
 from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache
+
+from marc_engine.errors import InputError
+from marc_engine.questions.json_rows import DECODER
 
 _MISSING = frozenset({"NA", "N/A", "#N/A", "NAN", "NONE", "NULL", "-", "-1"})
 _LETTER = re.compile(r"[(\[]?([A-Z])(?:[.):\]]+(?: .*)?)?")
@@ -24,7 +26,7 @@ def label(cell: object) -> str | None:
     >>> [label(cell) for cell in ("b", "(B)", "B. Aspirin", 2.0, " Yes. ", "N/A", "")]
     ['B', 'B', 'B. ASPIRIN', '2', 'YES', None, None]
     """
-    if isinstance(cell, list | dict):
+    if isinstance(cell, list | dict | InputError):
         raise ValueError("must be one label")
     return None if cell is None else _label(str(cell))
 
@@ -78,7 +80,7 @@ def nested(cell: object) -> object:
     """A list or an object, which in CSV and Parquet is JSON text. Any other cell comes back as it is."""
     if isinstance(cell, str) and cell.startswith(("[", "{")):
         with suppress(ValueError, RecursionError):
-            return json.loads(cell)
+            return DECODER.decode(cell)
     return cell
 
 

@@ -13,7 +13,7 @@ from statistics import mode
 from typing import IO, Any, NamedTuple
 
 from marc_engine.errors import InputError
-from marc_engine.questions.records import MAX_ROW, column_name, column_names, too_long
+from marc_engine.questions.records import MAX_ROW, by_name, column_name, column_names, too_long
 
 MAX_WORKBOOK = 500_000_000
 """Bytes of a workbook once unpacked. Its texts are held in memory, unlike those of any other format."""
@@ -58,7 +58,7 @@ def _records(rows: Iterable[_Row], header: _Header, wanted: frozenset[str], *, c
     if not header.matches:
         raise InputError(f"no header row names the columns needed; the first row is {header.cells!s:.200}")
     names = column_names(header.cells, wanted)
-    heading = {*header.cells}
+    heading, known = {*header.cells}, {*names}
     named = max(index for index, name in enumerate(names, 1) if name)
     widest = max(len(names), header.usual_width)
     for line, cells in rows:
@@ -66,12 +66,12 @@ def _records(rows: Iterable[_Row], header: _Header, wanted: frozenset[str], *, c
             continue
         if isinstance(cells, str):
             yield line, cells
-        elif cells[-1] in heading and {*map(column_name, cells)} == {*names}:
+        elif cells[-1] in heading and {*map(column_name, cells)} == known:
             names = column_names(cells, wanted)  # Files joined end to end, perhaps in another column order.
         elif counted and (not named <= len(cells) <= widest or any(cells[len(names) :])):
             yield line, f"{len(cells)} cells where the table has {named} columns"
         else:
-            yield line, dict(zip(names, cells + [""] * (named - len(cells)), strict=False))
+            yield line, by_name([*zip(names, cells + [""] * (named - len(cells)), strict=False)])
 
 
 def csv_records(file: io.TextIOWrapper, wanted: frozenset[str], headerless: Headerless | None) -> _Records:
@@ -104,6 +104,8 @@ def _csv_rows(file: IO[str], separator: str) -> Iterator[_Row]:
             if size > MAX_ROW:
                 return
             yield text.rstrip(" \n") + "\n"
+            if taken and again:  # Inside a quote, these lines have already been seen not to close it.
+                return
 
     def reader(source: Iterable[str], strict: bool) -> Iterator[list[str]]:
         return csv.reader(source, delimiter=separator, skipinitialspace=True, strict=strict)

@@ -8,25 +8,16 @@ from functools import lru_cache
 from typing import Any
 
 from marc_engine.errors import InputError
-from marc_engine.questions.records import MAX_ROW, column_name, column_names, too_long
+from marc_engine.questions.records import MAX_ROW, by_name, column_name, column_names, too_long
 
-
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """A key with two values gets an error in their place, for whoever uses that key to raise."""
-    fields = dict(pairs)
-    if len(fields) < len(pairs):
-        fields |= {
-            key: InputError(f"{key!r:.60} is given twice") for key, value in pairs if value != fields[key]
-        }
-    return fields
-
-
-DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=str, strict=False)  # 1.50 stays as typed.
+MAX_DEPTH = 32
+"""Of the objects and arrays around the rows. What they hold is decoded once for each."""
+DECODER = json.JSONDecoder(object_pairs_hook=by_name, parse_float=str, strict=False)  # 1.50 stays as typed.
 _GAP = re.compile(r'(?:[\s,]+|//.*|```.*)*(?:("(?:[^"\\]|\\.){0,1000}")\s*:\s*)?')
 
 
 def json_records(
-    file: io.TextIOWrapper, wanted: frozenset[str]
+    file: io.TextIOWrapper, wanted: frozenset[str], columnar: bool
 ) -> Iterator[tuple[int, dict[str, Any] | str]]:
     """JSON Lines, an array, or an object that holds the rows by id or in an array, whatever its name."""
 
@@ -42,10 +33,10 @@ def json_records(
     for line, value in _lines(file) if one_a_line else _document(file, is_row):
         if isinstance(value, dict):
             names = names_of(keys := tuple(value))
-            if rows := _by_columns(value):
-                yield from ((line, dict(zip(names, cells, strict=True))) for cells in rows)
+            if columnar and (rows := _by_columns(value)):
+                yield from ((line, by_name([*zip(names, cells, strict=True)])) for cells in rows)
             else:
-                yield line, value if names == keys else dict(zip(names, value.values(), strict=True))
+                yield line, value if names == keys else by_name([*zip(names, value.values(), strict=True)])
         elif isinstance(value, json.JSONDecodeError):
             yield line, f"not valid JSON: {value.msg.removesuffix(' at')} at character {value.pos + 1}"
         else:
@@ -95,6 +86,8 @@ def _document(file: io.TextIOWrapper, is_row: Callable[[Any], bool]) -> Iterator
             if inside:
                 raise InputError(f"the JSON is cut short at line {line}")
             return
+        if len(inside) > MAX_DEPTH:
+            raise InputError(f"line {line} is nested over {MAX_DEPTH} deep, and is in no row")
         if bracket in ("]", "}") and inside:
             inside.pop()
             end += 1
@@ -115,7 +108,8 @@ def _document(file: io.TextIOWrapper, is_row: Callable[[Any], bool]) -> Iterator
                     raise too_long(line) from None
                 value = {}  # Too large for a row, so it may hold the rows.
             if in_array or is_row(value):
-                yield line, {"id": json.loads(gap[1])} | value if gap[1] and is_row(value) else value
+                needs_id = gap[1] and is_row(value) and "id" not in map(column_name, value)
+                yield line, {"id": json.loads(gap[1])} | value if needs_id else value
             elif isinstance(value, dict):
                 inside.append(bracket)
                 end = start + 1

@@ -17,7 +17,8 @@ from marc_engine.questions.records import column_name
 LABEL = re.compile(
     r"([(\[\uff08]?)([A-Za-z]|\d\d?(?![.:]\d))([)\]:\uff09\uff1a\uff0e\u3001]|\.| -(?= ))\s*(?=\S)", re.ASCII
 )
-_QUOTED = re.compile(r"'(?:[^'\\]|\\.)*+'" + r'|"(?:[^"\\]|\\.)*+"')
+_QUOTED = re.compile(r"'(?:[^'\\]|\\.)*+'?" + r'|"(?:[^"\\]|\\.)*+"?', re.DOTALL)
+_NEVER_PRINTED = re.compile(r'"\s*"|0[box]|#', re.IGNORECASE)  # Python would join, convert or drop these.
 _MAX_LITERAL = 100_000  # Characters. Python's parser takes hundreds of bytes for each.
 _ANSWER_LINE = re.compile(r"\n[ \t]*(?:correct )?ans(?:wer)? ?:(.*)\Z", re.IGNORECASE | re.DOTALL)
 _NUMBERS = [str(number) for number in range(1, 28)]
@@ -116,9 +117,12 @@ def written_out(text: str) -> Any:
         except ValueError:
             if len(text) > _MAX_LITERAL:
                 raise
+            outline = _QUOTED.sub('"', text)
             with warnings.catch_warnings(action="ignore"):
-                if not _QUOTED.sub("", text).strip("[] \n"):  # NumPy writes no commas.
+                if re.fullmatch(r'\[[\s"]*\]', outline):  # NumPy writes no commas.
                     return [ast.literal_eval(item) for item in _QUOTED.findall(text)]
+                if _NEVER_PRINTED.search(outline):
+                    raise
                 return ast.literal_eval(text)
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         raise InputError(f"{text!r:.60} is not a complete list or mapping") from None

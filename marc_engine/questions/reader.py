@@ -22,6 +22,8 @@ from marc_engine.questions.question import Question, check_options
 from marc_engine.questions.records import BrokenRow, column_name
 from marc_engine.questions.tables import read_table
 
+MAX_CONTEXT_PARTS = 1000
+"""Each is looked for in the question."""
 _YES_NO_MAYBE = Options(("yes", "no", "maybe"), ())
 # A row's id, question, subject, the fields of its Options, and its answers by column. Plain, for `marshal`.
 _Draft = tuple[str, str, str, tuple[Any, ...], tuple[tuple[str, Reading], ...]]
@@ -83,10 +85,12 @@ class _Ids:
 
     def unique(self, name: str) -> str:
         byte, bit = divmod(hash(name) % self._BITS, 8)
-        if not self._twice[byte] >> bit & 1 and "#" not in name:
-            return name
-        self._times[name] += 1
-        return name if self._times[name] == 1 else self.unique(f"{name}#{self._times[name]}")
+        if self._twice[byte] >> bit & 1 or "#" in name:
+            while name in self._times:
+                self._times[name] += 1
+                name = f"{name}#{self._times[name]}"
+            self._times[name] = 1
+        return name
 
 
 class _QuestionFile:
@@ -209,4 +213,6 @@ def _context(fields: dict[str, Any], names: tuple[str, ...], stem: str) -> str:
         if isinstance(value, dict):  # PubMedQA on the hub.
             value = value.get("contexts", value)
         parts += value if isinstance(value, list) else [value]
+    if len(parts) > MAX_CONTEXT_PARTS:
+        raise InputError(f"the context has {len(parts):,} parts, and the limit is {MAX_CONTEXT_PARTS:,}")
     return "\n".join(part for part in map(as_text, parts) if part not in stem and not part.isdecimal())

@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ class Record(NamedTuple):
     """The line on which the row starts, from 1. In Excel and Parquet, the row's number."""
     fields: dict[str, Any]
     """By `column_name`. An empty cell is "" or None, and NaN stays NaN.
-    CSV cells, Excel numbers and JSON decimals are text."""
+    CSV cells, Excel numbers and JSON decimals are text. A name with two values holds an InputError."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,8 +48,19 @@ def column_names(typed: Iterable[object], wanted: Collection[str]) -> list[str]:
     names = [column_name(name) for name in typed]
     found = [name for name in names if name in wanted]
     if len(set(found)) < len(found):
-        raise InputError(f"two columns are named {max(found, key=found.count)!r}; rename one")
+        raise InputError(f"two columns are named {Counter(found).most_common(1)[0][0]!r}; rename one")
     return names
+
+
+def by_name(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
+    """A name with two values gets an error in their place, for whoever uses that name to raise."""
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        twice = {
+            name for name, value in pairs if name and value is not fields[name] and value != fields[name]
+        }
+        fields |= {name: InputError(f"{name!r:.60} is given twice") for name in twice}
+    return fields
 
 
 def too_long(line: int) -> InputError:

@@ -12,24 +12,37 @@ from typing import Any
 from marc_engine.errors import InputError
 from marc_engine.questions.grids import Headerless, csv_records, excel_records
 from marc_engine.questions.json_rows import json_records
-from marc_engine.questions.records import MAX_ROW, BrokenRow, Record, column_name, column_names, too_long
+from marc_engine.questions.records import (
+    MAX_ROW,
+    BrokenRow,
+    Record,
+    by_name,
+    column_name,
+    column_names,
+    too_long,
+)
 
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd"}
 
 
 def read_table(
-    path: str | PathLike[str], names: Collection[str], *, headerless: Headerless | None = None
+    path: str | PathLike[str],
+    names: Collection[str],
+    *,
+    headerless: Headerless | None = None,
+    columnar: bool = True,
 ) -> Iterator[Record | BrokenRow]:
     """Stream a file's rows. The header is the row that holds most of `names`; every column comes back.
 
     `headerless` sees the first rows of a CSV file or a sheet, and returns names for their columns
-    if it knows them as a layout that has no header. A fault of the whole file raises InputError.
+    if it knows them as a layout that has no header. `columnar` says that a JSON object of equally long
+    lists is a table's columns, and not one row. A fault of the whole file raises InputError.
     """
     path = fspath(path)
     wanted = frozenset(map(column_name, names))
     try:
         with ExitStack() as stack:
-            for line, fields in _rows(path, wanted, headerless, stack):
+            for line, fields in _rows(path, wanted, headerless, columnar, stack):
                 yield BrokenRow(path, line, fields) if isinstance(fields, str) else Record(line, fields)
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: not UTF-8 text; save it as UTF-8 (in Excel, as 'CSV UTF-8')") from error
@@ -43,7 +56,7 @@ def read_table(
 
 
 def _rows(
-    path: str, wanted: frozenset[str], headerless: Headerless | None, stack: ExitStack
+    path: str, wanted: frozenset[str], headerless: Headerless | None, columnar: bool, stack: ExitStack
 ) -> Iterator[tuple[int, dict[str, Any] | str]]:
     """Each row's line, with its fields or the reason why it has none."""
     book, mark, sheet = path.partition(".xlsx#")
@@ -60,7 +73,7 @@ def _rows(
     suffixes = set(Path(path.lower()).suffixes)
     looks_like_json = start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b"["))
     if not suffixes & {".csv", ".tsv"} and (looks_like_json or suffixes & {".json", ".jsonl", ".ndjson"}):
-        return json_records(text, wanted)
+        return json_records(text, wanted, columnar)
     return csv_records(text, wanted, headerless)
 
 
@@ -105,7 +118,8 @@ def _parquet_records(file: io.BufferedReader, wanted: frozenset[str]) -> Iterato
         if group.total_byte_size > MAX_ROW * max(group.num_rows, 1):
             raise too_long(line)
         for batch in table.iter_batches(128, row_groups=[index], use_threads=False):
-            for fields in batch.rename_columns(names).to_pylist():
+            for cells in zip(*(column.to_pylist() for column in batch.columns), strict=True):
+                fields = by_name([*zip(names, cells, strict=True)])
                 for name in classes.keys() & fields.keys():
                     fields[name] = classes[name].get(fields[name], fields[name])
                 yield line, fields

@@ -84,6 +84,10 @@ def test_every_form_of_a_case_reads_alike(tmp_path, name):
         ({"examinations": [{"modality": "ecg", "finding": "x", "confidance": 1}]}, "'confidance' is unknown"),
         ({"examinations": [{"modality": "ecg", "finding": "x", "confidence": 80}]}, "must be from 0 to 1"),
         ({"examinations": [{"modality": "eeg", "file": "a"}], "tasks": []}, "the modality 'eeg'"),
+        ({"clinical_history": "gout"}, "'history' is given twice"),
+        ({"age": "90+", "clinical_age": "frail"}, "'clinical_age' is given twice"),
+        ({"cxr": {"finding": "Clear."}, "cxr_finding": "Effusion."}, "'finding' is given twice"),
+        ({"labels": '{"acuity": 1, "acuity": 0}'}, "'acuity' is given twice"),
         ({"history": "\ud800"}, "not valid Unicode"),
         ({"history": "x" * 100_001}, "the limit is 100,000"),
     ],
@@ -112,17 +116,32 @@ def test_a_fault_is_named_with_its_case_and_the_others_are_read(tmp_path, change
         ("a.yaml", "history: !!map [a]", "not valid YAML"),
         ("a.yaml", f"a: &a {'x' * 5000}\nb: [{'*a,' * 999}]", "4,000,000 characters"),
         ("a.csv", "id,age,tasks\n1,50\n", "line 2: 2 cells"),
+        ("a.csv", "tasks,CD4+,CD4 %\nacuity,200,14\n", "'cd4' is given twice"),
+        ("a.yaml", "tasks: acuity\nclinical: {history: gout, asthma}", "line 2 is not valid YAML: between {"),
+        ("a.json", {"cases": [{}], **dict.fromkeys(range(10_001))}, "share over 10,000 fields"),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_a_broken_file_is_named(tmp_path, name, content, named):
     cases, [error] = read(tmp_path, name, content)
     assert not cases and error.startswith(name) and named in error
 
 
-def test_lists_of_one_length_are_one_case_and_not_columns(tmp_path):
-    [case], _ = read(tmp_path, "a.json", {key: FIELDS[key] for key in ("examinations", "tasks")})
-    assert (len(case.examinations), len(case.tasks), case.id) == (2, 2, str(tmp_path / "a.json"))
+@pytest.mark.parametrize(("name", "place"), [("a.json", "a.json"), ("a.jsonl", "a.jsonl, line 1")])
+def test_lists_of_one_length_are_one_case_and_not_columns(tmp_path, name, place):
+    [case], _ = read(tmp_path, name, {key: FIELDS[key] for key in ("examinations", "tasks")})
+    assert (len(case.examinations), len(case.tasks), case.id) == (2, 2, str(tmp_path / place))
+
+
+def test_columns_that_share_a_name_may_be_left_out(tmp_path):
+    [case], _ = read(tmp_path, "a.csv", ",,tasks,Notes,notes\n0,1,acuity,x,y\n", ignore=["notes"])
+    assert case.clinical == {}
+
+
+def test_yaml_merges_stay_small_and_its_signs_stay_text(tmp_path):
+    merges = "".join(f"- &a{n + 1} {{<<: [*a{n}, *a{n}], age: {n}}}\n" for n in range(60))
+    cases, errors = read(tmp_path, "a.yaml", "- &a0 {tasks: acuity, pupils: =}\n" + merges)
+    assert not errors and (cases[-1].age, cases[-1].clinical) == (59, {"pupils": "="})
 
 
 @pytest.mark.parametrize("age", [">89", "> 89", "90+", ">=90", "≥90 years", "Over 89", "90 or older"])

@@ -76,8 +76,11 @@ def test_a_workbook_past_the_limit_is_refused(tmp_path):
         ({"options": [1] * 1_000_000}, "2 to 26 options"),
         ({"options": "['a'," + "1," * 1_000_000 + "]"}, "list or mapping"),
         ({"options": "[" * 1_000_000}, "list or mapping"),
+        ({"options": "['" + "\\'" * 49_000}, "list or mapping"),
+        ({"options": "['a', 0x" + "f" * 5000 + "]"}, "list or mapping"),
+        ({"question": "a" * 900_000, "context": ["ab"] * 400_000}, "400,000 parts"),
     ],
-    ids=["long", "many options", "long literal", "deep literal"],
+    ids=["long", "many options", "long literal", "deep literal", "open quote", "huge number", "long context"],
 )
 def test_a_question_past_a_limit_costs_only_its_row(jsonl, columns, cause):
     first, middle, last = listed("A", "B", "C")
@@ -106,3 +109,22 @@ def test_no_room_for_the_temporary_file_is_one_line(jsonl, monkeypatch, tmp_path
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
     with pytest.raises(MarcError, match="TMPDIR"):
         golds(jsonl([row | {"question": "x" * 900_000} for row in listed(*"ABCDA")]))
+
+
+def test_files_that_invite_rereading_are_read_in_one_pass(typed):
+    """In quadratic time, each of these would take many minutes."""
+    header, count = "question,A,B,answer\n", 100_000
+    read = golds(typed(header + 'a","b\n' * count + "Why?,x,y,B\n"))
+    assert len(read) == count + 1 and read[-1] == "B"
+    with pytest.raises(MarcError, match="two columns are named 'a'"):
+        golds(typed("question," + "A," * count))
+    with pytest.raises(MarcError, match="1 cells where"):
+        golds(typed(",".join(["question,A,B", *(f"c{n}c" for n in range(count // 4))]) + "\nA" * count))
+    with pytest.raises(MarcError, match="nested over 32 deep"):
+        golds(typed('{"wrap":' * 500 + str([1] * count) + "}" * 500, "a.json"))
+
+
+def test_ids_stay_unique_however_they_imitate_our_numbering(jsonl):
+    ids = ["a" + "#2" * count for count in [*range(1100), 0]]
+    rows = [listed("A")[0] | {"id": name} for name in ids]
+    assert [each.id for each in read_questions(jsonl(rows))] == [*ids[:-1], "a" + "#2" * 1100]

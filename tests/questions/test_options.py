@@ -100,3 +100,11 @@ def test_ids_are_unique_and_do_not_depend_on_position(jsonl):
     assert [each.id for each in read_questions(jsonl(rows[::-1]))] == forward[::-1]
     named = [row | {"id": name} for row, name in zip(rows, ["x", "x", "x#2"], strict=True)]
     assert [each.id for each in read_questions(jsonl(named))] == ["x", "x#2", "x#2#2"]
+
+
+@pytest.mark.parametrize(
+    "options", ["['Iron' 'Zinc', 'Lead']", "['Iron', 'Zinc'] # or 'Lead'", "['a', 0b11]"]
+)
+def test_a_list_that_python_would_change_is_refused(jsonl, options):
+    first, second = listed("A", "A")
+    assert "not a complete list" in golds(jsonl([first, second | {"options": options}]))[1]

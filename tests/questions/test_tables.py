@@ -205,3 +205,20 @@ def test_any_table_gives_records_under_plain_names(typed):
         Record(3, {"gold": "A", "model_name": "x", "confidence": "0,9"}),
         BrokenRow(str(path), 4, "2 cells where the table has 3 columns"),
     ]
+
+
+def test_a_name_with_two_values_breaks_only_the_rows_that_use_it(in_each_format):
+    first, second = ROWS
+    rows = [first | {"context": "Gout.", "Context": "Asthma."}, second | {"note": "x", "Note": "y"}]
+    assert golds(in_each_format(rows)) == ["!'context' is given twice", "A"]
+
+
+def test_a_rows_own_id_outranks_its_key(typed):
+    text = json.dumps({"first": {"ID": "7", "question": "Why?", "options": DRUGS}}, indent=1)
+    assert [each.id for each in read_questions(typed(text, "a.json"))] == ["7"]
+
+
+@pytest.mark.parametrize("answer", ["A\nB", "A\u2028B", "answer:\nz"])
+def test_a_message_that_quotes_a_cell_is_one_line(jsonl, answer):
+    _, broken = golds(jsonl(listed("A", answer)))
+    assert " ".join(answer.split()) in broken

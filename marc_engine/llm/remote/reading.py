@@ -20,22 +20,28 @@ _NUMBER = re.compile(
     r"(?!\w|[.,]\d| ?(?:[-\u2013]|to|or|in) ?\.?\d)",
     re.I,
 )
+_SETTLES = re.compile(r"\n|[.!?;](?=\s)|\b(?:because|since)\b")
+_BLANKED = "\0"
 
 
 def read_fields(
     text: str, lines: Sequence[Line], is_cut: bool = False, probabilities: Probabilities = lambda *_: None
 ) -> dict[str, Field]:
-    """`is_cut` says that the reply ran into its budget, and so may end inside a word or a number."""
-    if is_cut and text and not text[-1].isspace():
-        text = text.removesuffix(text.rsplit(maxsplit=1)[-1])
+    """`is_cut` says that the reply ran into its budget. A choice or a number in its last, unfinished
+    sentence is then not read: `A or B` and `15 out of 20` begin as other values do.
+    """
+    settled = max((end.end() for end in _SETTLES.finditer(text)), default=0) if is_cut else len(text)
+    if is_cut:
+        text = _without_stub(text, lines)
     for blank in {line.blank for line in lines} - {GAP}:
-        text = text.replace(blank, "?" * len(blank))  # A copied blank is no value; offsets stay.
+        text = text.replace(blank, _BLANKED * len(blank))  # A copied blank is no value; offsets stay.
     is_alone = sum(isinstance(line.field, Choice) for line in lines) == 1
     fields: dict[str, Field | None] = {}
     for line, spans in zip(lines, sections(text, lines), strict=True):
-        part, after = line.field, [_after_start(text, line.start, span) for span in spans]
+        part, stretches = line.field, [_after_start(text, line.start, span) for span in spans]
+        after = [(start, min(end, settled)) for start, end in stretches if start <= settled]
         if isinstance(part, Choice):
-            pick = read_choice(text, part, after, is_alone)
+            pick = read_choice(text[:settled], part, after, is_alone)
             odds = probabilities(part, pick.offset) if pick.option and pick.offset is not None else None
             fields[part.name] = Field(pick.option, probabilities=odds) if pick.option else None
         elif isinstance(part, Number):
@@ -45,6 +51,19 @@ def read_fields(
                 filter(None, (_text(text, line, part, span, is_cut) for span in spans)), None
             )
     return {name: field for name, field in fields.items() if field}
+
+
+def _without_stub(text: str, lines: Sequence[Line]) -> str:
+    """A cut reply may end inside a label, which would pass for the value above it, or inside a word."""
+
+    def letters(words: str) -> str:
+        return re.sub(r"[\W_]+", "", words).casefold()
+
+    last = text.rpartition("\n")[2]
+    labels = [letters(label) for line in lines for label in (line.above, line.head + line.start)]
+    if (stub := letters(last)) and any(label.startswith(stub) for label in labels):
+        return text.removesuffix(last)
+    return text if text[-1:].isspace() or not text else text.removesuffix(text.rsplit(maxsplit=1)[-1])
 
 
 def _after_start(text: str, start: str, span: Span) -> Span:
@@ -68,7 +87,7 @@ def _number(text: str, span: Span) -> Field | None:
 def _text(text: str, line: Line, part: Text, span: Span, is_cut: bool) -> Field | None:
     """A value that starts under its label, as a list does, runs to the end of its paragraph."""
     start, end = _after_start(text, line.start, span)
-    section = text[start:end].replace("**", "")
+    section = text[start:end].replace("**", "").replace(_BLANKED, " ")
     value, stops = section.lstrip(), part.stop
     if not section.partition("\n")[0].strip() or span[0] == 0:
         stops = tuple("\n\n" if stop == "\n" else stop for stop in stops)

@@ -187,7 +187,18 @@ def test_a_cut_reply_gives_no_half_of_a_value():
     form = (*letters(), "\nSure:", Number("sure"), "\nWhy:", Text("why", 9))
     assert read("Answer: A", form, is_cut=True) == {}
     assert read("Answer: A\nSure: 0", form, is_cut=True) == {"answer": "A"}
+    for text in ("Answer: A or", "Answer: B cel", "Answer: A low ", "Sure: 15 out o", "Sure: 0.8 -"):
+        assert read(text, form, is_cut=True) == {}, text
+    for text in ("Answer: B. It is the", "Answer: B because the liver"):
+        assert read(text, form, is_cut=True) == {"answer": "B"}, text
     assert read_fields("Why: it is hyper", lines_of(form), is_cut=True) == {"why": Field("it is", cut=True)}
+
+
+def test_the_forms_own_words_are_never_a_value():
+    form = panel_form("independent", CHECKS)
+    assert read(f"Q: {CHECKS[0]}\n**Direct answer, in on", form, is_cut=True) == {}
+    assert read("Step 5, decision: The best is opt", panel_form("diagnosis"), is_cut=True) == {}
+    assert read("Why: pale <one of A, B, C, D>", (*letters(), "\nWhy:", Text("why", 9))) == {"why": "pale"}
 
 
 @pytest.mark.parametrize("call", ["letters", "diagnosis", "formulation", "independent"])
