@@ -86,7 +86,7 @@ def read_config(source: Source) -> ModelConfig:
     except Exception as error:  # transformers' checks raise many types
         raise ModelError(f"cannot read the config of {source.name}: {first_line(error)}") from error
     size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    _check_features(source.name, config)
+    _check_features(source, config)
     frequencies, gain = _rope(config, size)
     attention_bias = getattr(config, "attention_bias", False)
     return ModelConfig(
@@ -123,18 +123,23 @@ def _check_architecture(name: str, saved: dict[str, Any]) -> None:
         )
 
 
-def _check_features(name: str, config: Any) -> None:
+def _check_features(source: Source, config: Any) -> None:
     rope_type = config.rope_parameters["rope_type"]
+    rotated = config.rope_parameters.get("partial_rotary_factor", 1)
     unsupported = {
         "quantized weights": getattr(config, "quantization_config", None),
         "sliding-window attention": "sliding_attention" in (getattr(config, "layer_types", None) or ()),
         "biases in its MLP": getattr(config, "mlp_bias", False),
         f"the activation {config.hidden_act}": config.hidden_act != "silu",
         f"{rope_type} RoPE scaling": rope_type not in ROPE_TYPES,
+        "RoPE on part of a head": rope_type != "default" and rotated != 1,
+        "attention to later tokens": not getattr(config, "is_causal", True),
+        "weights under a name of their own": getattr(config, "transformers_weights", None),
+        "an adapter that is not merged": any(source.folder.glob("adapter_model.*")),
     }
     for feature, present in unsupported.items():
         if present:
-            raise ModelError(f"{name} has {feature}, which is unsupported")
+            raise ModelError(f"{source.name} has {feature}, which is unsupported")
 
 
 def _rope(config: Any, size: int) -> tuple[Tensor, float]:

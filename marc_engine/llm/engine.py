@@ -85,7 +85,7 @@ class Engine:
         where, precision = self.kernels.device, self.kernels.dtype
 
         source = locate(model, revision)
-        self.config = config = read_config(source)
+        config = read_config(source)
         if config.heads.size not in self.kernels.head_sizes:
             raise ModelError(
                 f"{source.name} has heads of size {config.heads.size}, "
@@ -111,9 +111,12 @@ class Engine:
             kv_tokens=kv_tokens,
         )
 
-        if not random_weights:
+        if random_weights:
+            weights = seeded_weights(config)
+        else:
             source.download()
-        weights = seeded_weights(config) if random_weights else saved_weights(source, config)
+            config, weights = saved_weights(source, config)
+        self.config = config
         self._tokenizer, self._end_tokens = load_tokenizer(source), read_end_tokens(source)
         if self._tokenizer is not None:
             self._constraints = Constraints(self._tokenizer, config.vocabulary, self._end_tokens)

@@ -52,12 +52,11 @@ class Source:
                 )
 
     def weight_files(self) -> list[Path]:
-        index = self.folder / "model.safetensors.index.json"
-        if index.exists():
-            return sorted(
-                {self.folder / name for name in json.loads(index.read_bytes())["weight_map"].values()}
-            )
-        return [self.folder / "model.safetensors"]
+        """As in transformers, a whole file outranks an index, which an earlier save may have left."""
+        whole, index = self.folder / "model.safetensors", self.folder / "model.safetensors.index.json"
+        if whole.exists() or not index.exists():
+            return [whole]
+        return sorted({self.folder / name for name in json.loads(index.read_bytes())["weight_map"].values()})
 
 
 def locate(model: str | os.PathLike[str], revision: str | None = None) -> Source:

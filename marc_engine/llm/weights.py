@@ -1,6 +1,9 @@
 """A model's tensors by name, one at a time, so that loading needs little more than the packed weights."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -12,30 +15,54 @@ from marc_engine.llm.source import Source
 
 Weights = Callable[[str], Tensor]
 
+EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
+FLOATS = ("BF16", "F16", "F32", "F64")
 
-def saved_weights(source: Source, config: ModelConfig) -> Weights:
-    files, shapes = {}, {}
+
+class _Saved(NamedTuple):
+    file: Path
+    key: str
+    shape: tuple[int, ...]
+    dtype: str
+
+
+def saved_weights(source: Source, config: ModelConfig) -> tuple[ModelConfig, Weights]:
+    """With the config that fits them: as in transformers, a head unlike the embedding is not tied."""
+    saved = _saved(source)
+    if config.tied_head and HEAD in saved:
+        saved.setdefault(EMBEDDING, saved[HEAD])
+    for name, shape in config.shapes().items():
+        if (found := saved[name].shape if name in saved else "missing") != shape:
+            raise ModelError(
+                f"the weights of {source.name} do not fit its config: {name} is {found}, not {shape}"
+            )
+        if saved[name].dtype not in FLOATS:
+            raise ModelError(
+                f"{source.name} has quantized weights ({saved[name].dtype}), which is unsupported"
+            )
+
+    def read(name: str) -> Tensor:
+        with safe_open(saved[name].file, "pt") as file:  # anew each time, or every page read stays resident
+            return file.get_tensor(saved[name].key)
+
+    if config.tied_head and HEAD in saved and not torch.equal(read(HEAD), read(EMBEDDING)):
+        return saved_weights(source, replace(config, tied_head=False))
+    return config, read
+
+
+def _saved(source: Source) -> dict[str, _Saved]:
+    saved = {}
     try:
         for path in source.weight_files():
             with safe_open(path, "pt") as file:
-                for name in file.offset_keys():
-                    files[name], shapes[name] = path, tuple(file.get_slice(name).get_shape())
+                for key in file.offset_keys():
+                    tensor = file.get_slice(key)
+                    saved[key] = _Saved(path, key, tuple(tensor.get_shape()), tensor.get_dtype())
     except (OSError, SafetensorError, ValueError, KeyError) as error:
         raise ModelError(
             f"cannot read the safetensors weights of {source.name}: {first_line(error)}"
         ) from None
-    for name, shape in config.shapes().items():
-        if shapes.get(name) != shape:
-            found = shapes.get(name, "missing")
-            raise ModelError(
-                f"the weights of {source.name} do not fit its config: {name} is {found}, not {shape}"
-            )
-
-    def read(name: str) -> Tensor:
-        with safe_open(files[name], "pt") as file:  # anew each time, or every page read stays resident
-            return file.get_tensor(name)
-
-    return read
+    return saved
 
 
 def seeded_weights(config: ModelConfig) -> Weights:

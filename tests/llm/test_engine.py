@@ -16,6 +16,7 @@ from marc_engine.errors import InputError, ModelError
 from marc_engine.llm import Sampling, memory
 from marc_engine.llm.source import Source
 from tests.llm.engines import engine_of, every_page_is_back, random_prompts, tokens_of
+from tests.tiny_models import LINEAR_ROPE
 
 
 @pytest.fixture
@@ -42,6 +43,14 @@ def refusal(kind, make):
         ({"architectures": ["Qwen2ForSequenceClassification"]}, "architecture Qwen2ForSequence"),
         ({"quantization_config": {"quant_method": "awq"}}, "quantized weights"),
         ({"hidden_act": "gelu"}, "activation gelu"),
+        (
+            {"use_sliding_window": True, "sliding_window": 8, "layer_types": ["sliding_attention"] * 2},
+            "sliding",
+        ),
+        ({"rope_parameters": LINEAR_ROPE | {"rope_type": "dynamic"}}, "dynamic RoPE"),
+        ({"rope_parameters": LINEAR_ROPE | {"partial_rotary_factor": 0.5}}, "part of a head"),
+        ({"is_causal": False}, "later tokens"),
+        ({"transformers_weights": "other.safetensors"}, "a name of their own"),
         ({"intermediate_size": 96}, "do not fit its config"),
         ({"hidden_size": "wide"}, "cannot read the config"),
     ],
@@ -56,6 +65,14 @@ def test_a_missing_or_damaged_model_is_refused_with_the_cause(copy):
     assert "no config.json" in refusal(ModelError, lambda: engine_of(copy.parent))
     (copy / "model.safetensors").write_bytes((copy / "model.safetensors").read_bytes()[:-100])
     assert "cannot read the safetensors" in refusal(ModelError, lambda: engine_of(copy))
+
+
+def test_weights_that_would_be_misread_are_refused(copy):
+    weights = {name: tensor.clone() for name, tensor in load_file(copy / "model.safetensors").items()}
+    save_file(weights | {"lm_head.weight": weights["lm_head.weight"].char()}, copy / "model.safetensors")
+    assert "quantized weights (I8)" in refusal(ModelError, lambda: engine_of(copy))
+    (copy / "adapter_model.safetensors").touch()
+    assert "an adapter that is not merged" in refusal(ModelError, lambda: engine_of(copy))
 
 
 def test_a_model_too_large_is_refused_before_the_download_and_a_smaller_one_named(copy, monkeypatch):

@@ -5,6 +5,7 @@ from itertools import islice
 
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 from transformers import AutoTokenizer
 
 from marc_kernels.cpu import instruction_sets
@@ -89,6 +90,32 @@ def test_each_architecture_writes_transformers_tokens(tmp_path, model_type, sett
     prompts, model = random_prompts([1, 31, 70, 200], shared=5), reference(folder)
     replies = engine_of(folder, kernels=kernels, max_step_tokens=48).generate(prompts, max_tokens=24)
     assert tokens_of(replies) == [greedy(model, prompt, 24) for prompt in prompts]
+
+
+@pytest.mark.parametrize("rope", [tiny_models.LINEAR_ROPE, tiny_models.YARN_ROPE], ids=["linear", "yarn"])
+def test_scaled_positions_are_transformers(tmp_path, rope):
+    assert_parity(tiny_models.save(tmp_path, rope_parameters=rope))
+
+
+@pytest.mark.parametrize("lacking", [None, "model.embed_tokens.weight"])
+def test_a_saved_head_is_used_though_the_config_ties_it(tmp_path, lacking):
+    config, file = tiny_models.save(tmp_path) / "config.json", tmp_path / "model.safetensors"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"tie_word_embeddings": True}))
+    save_file({name: each.clone() for name, each in load_file(file).items() if name != lacking}, file)
+    assert_parity(tmp_path)
+
+
+def test_shards_of_an_earlier_save_are_passed_over(tmp_path):
+    old = tiny_models.save(tmp_path / "old", shard="100KB")
+    weights = load_file(tiny_models.save(tmp_path / "new") / "model.safetensors")
+    save_file({name: each.flip(0) for name, each in weights.items()}, old / "model.safetensors")
+    assert_parity(old)
+
+
+def assert_parity(folder):
+    (prompt,) = random_prompts([200])
+    (reply,) = engine_of(folder).generate([prompt], max_tokens=12)
+    assert reply.token_ids == greedy(reference(folder), prompt, 12)
 
 
 def test_a_model_in_the_form_of_qwen_7b_writes_transformers_tokens(tmp_path):

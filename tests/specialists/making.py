@@ -75,7 +75,7 @@ def _save_dicom(path, dataset):
     return path
 
 
-def save_waveform(path, microvolts, rate=100):
+def save_waveform(path, microvolts, rate=100, **attributes):
     channels = [
         _dataset(
             ChannelSourceSequence=[_dataset(CodeMeaning=f"Lead {lead}")],
@@ -92,6 +92,7 @@ def save_waveform(path, microvolts, rate=100):
         WaveformBitsAllocated=16,
         WaveformSampleInterpretation="SS",
         WaveformData=microvolts.tobytes(),
+        **attributes,
     )
     return _save_dicom(path, _dataset(Modality="ECG", WaveformSequence=[group], file_meta=_meta()))
 

@@ -52,11 +52,21 @@ def test_one_xray_is_one_tensor_in_every_format_depth_and_polarity(tmp_path):
         save_dicom(tmp_path / "two.dcm", pixels),
         save_dicom(tmp_path / "IM0001", 4095 - deep * 16, "MONOCHROME1"),
         save_dicom(tmp_path / "slope.dcm", 255 - pixels, RescaleSlope=-1, RescaleIntercept=255),
+        save_dicom(tmp_path / "shape.dcm", 255 - pixels, PresentationLUTShape="INVERSE"),
+        save_dicom(tmp_path / "both.dcm", 255 - pixels, "MONOCHROME1", PresentationLUTShape="INVERSE"),
         tmp_path / "rle.dcm",
         tmp_path / "turned.png",
     ):
         assert np.array_equal(seen("cxr", file), expected), file
     assert np.abs(seen("cxr", save_image(tmp_path / "lossy.jpg", pixels)) - expected).mean() < 8
+
+
+@pytest.mark.parametrize("limits", [{}, {"PixelPaddingRangeLimit": 60_000}])
+def test_padding_is_black_and_costs_the_image_no_contrast(tmp_path, limits):
+    plain, padded = chest(), chest().astype(np.uint16)
+    plain[:, :9], padded[:, :9] = plain[:, 9:].min(), 61_000 if limits else 65_535
+    file = save_dicom(tmp_path / "a.dcm", padded, PixelPaddingValue=65_535, **limits)
+    assert np.array_equal(seen("cxr", file), seen("cxr", save_image(tmp_path / "a.png", plain)))
 
 
 def test_views_are_put_frontal_first_and_what_is_filled_or_left_out_is_noted(tmp_path):
@@ -109,6 +119,7 @@ def test_one_ecg_is_one_picture_in_every_format_order_case_and_unit(tmp_path):
         [tmp_path / "utf.hea"],
         [tmp_path / "latin.hea"],
         [tmp_path / "matlab.mat"],
+        [save_waveform(tmp_path / "zero.dcm", signal, WaveformPaddingValue=bytes(2))],
         [save_waveform(tmp_path / "wave.dcm", signal)],
     ):
         assert np.abs(seen("ecg", *files) - seen("ecg", plain)).max() <= 1, files
@@ -185,12 +196,20 @@ def test_a_signal_that_cannot_be_read_as_it_is_names_the_cause(tmp_path):
         "fewer than two whole heartbeats": (heartbeats(interval=20, t_wave=0),),
     }.items():
         refused("ecg", save_wfdb(tmp_path / "r", *arguments), cause)
+    wave = save_waveform(tmp_path / "gap.dcm", gap, WaveformPaddingValue=gap[5, 7].tobytes())
+    refused("ecg", wave, "lead V2 has missing samples")
+    dataset = pydicom.dcmread(save_waveform(wave, signal.byteswap()))
+    dataset.file_meta.TransferSyntaxUID = pydicom.uid.ExplicitVRBigEndian
+    pydicom.dcmwrite(wave, dataset)
+    refused("ecg", wave, "big-endian")
     noise = np.random.default_rng(0).normal(0, 200, signal.shape).astype(np.int16)
     refused("ecg", save_wfdb(tmp_path / "r", noise), "fewer than two whole heartbeats")
     header = save_wfdb(tmp_path / "r", signal, unit="uV")
     text = header.read_text()
     header.write_text(text.replace("uV", "mV"))
     refused("ecg", header, "units or gain")
+    header.write_text(text.replace("1.0(0)/uV", "0"))
+    refused("ecg", header, "lead I is in unstated units")
     (tmp_path / "inner").mkdir()
     (tmp_path / "inner/r.hea").write_text(text.replace("r.dat", "../r.dat"))
     refused("ecg", tmp_path / "inner/r.hea", "not beside its header|damaged")

@@ -136,7 +136,7 @@ class Endpoint:
                     f"{self.url} sent no chat completion: is it an API, ending in /v1?"
                 ) from None
             raise _Passing("the reply is no chat completion") from None
-        if response.finish_reason in ("error", "abort"):
+        if response.is_broken_off:
             raise _Passing("the reply was broken off")
         return response
 

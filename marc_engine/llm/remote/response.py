@@ -109,7 +109,11 @@ class Response:
 
     @property
     def is_cut(self) -> bool:
-        return self.finish_reason == "length"
+        return self.finish_reason in ("length", "model_length")  # The second is Mistral's.
+
+    @property
+    def is_broken_off(self) -> bool:
+        return self.finish_reason in ("error", "abort", "insufficient_system_resource")
 
     def probabilities(self, choice: Choice, offset: int) -> dict[str, float] | None:
         """Each option's probability at the token that holds `text[offset]`, summed over its spellings.

@@ -38,7 +38,7 @@ def open_image(path: Path) -> Image.Image:
 
 
 def dicom_image(dataset: "Dataset") -> Image.Image:
-    from pydicom.pixels import apply_color_lut, apply_modality_lut
+    from pydicom.pixels import apply_color_lut
 
     _check_area(dataset.Columns, dataset.Rows)
     if int(dataset.get("NumberOfFrames") or 1) > 1:
@@ -47,10 +47,23 @@ def dicom_image(dataset: "Dataset") -> Image.Image:
     if photometry == "PALETTE COLOR":
         pixels = apply_color_lut(pixels, dataset)[..., :3]
     elif pixels.ndim == 2:
-        pixels = apply_modality_lut(pixels, dataset)
-    if photometry == "MONOCHROME1":
-        pixels = -pixels if pixels.dtype.kind == "f" else ~pixels
+        pixels = _brightness(pixels, dataset)
     return Image.fromarray(stretched(pixels))
+
+
+def _brightness(stored: NDArray[Any], dataset: "Dataset") -> NDArray[Any]:
+    """Padding is no part of the image, so it is made black and leaves the range of values alone."""
+    from pydicom.pixels import apply_modality_lut
+
+    values = apply_modality_lut(stored, dataset)
+    if dataset.PhotometricInterpretation == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE":
+        values = -values if values.dtype.kind == "f" else ~values
+    if (first := dataset.get("PixelPaddingValue")) is None:
+        return values
+    last = dataset.get("PixelPaddingRangeLimit")
+    low, high = sorted((first, first if last is None else last))
+    is_image = (stored < low) | (stored > high)
+    return np.where(is_image, values, values.min(where=is_image, initial=values.max()))
 
 
 def stretched(values: NDArray[Any]) -> Pixels:

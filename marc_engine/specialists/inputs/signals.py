@@ -19,6 +19,7 @@ LEADS = ("I", "II", "III", "aVR", "aVL", "aVF", "V1", "V2", "V3", "V4", "V5", "V
 SECONDS, MIN_SECONDS = 10, 5
 MIN_RATE, MAX_RATE = 100, 10_000
 _MILLIVOLTS = {"v": 1e3, "mv": 1.0, "uv": 1e-3, "μv": 1e-3, "nv": 1e-6}
+_UNSTATED = "unstated units"
 _LEAD = re.compile(r"(?:(?:ecg|ekg|mdc|lead)[_-]?|\s)*(?:d(?=i))?(i{1,3}|av[rlf]|[vc][1-6])(?![\w-])")
 
 
@@ -50,7 +51,8 @@ def read_wfdb(path: Path) -> Signal:
     _check_rate(header.fs)
     end = header.n_frames and min(header.n_frames, round(SECONDS * header.fs))
     samples = wfdb.read_record(header_file, layout="uniform", stop=end, resolution=32).signals.values
-    units = [each.units for each in header.signals]
+    # Where a header gives no gain, wfdb assumes 200 a millivolt.
+    units = [each.units if each.adc_gain else _UNSTATED for each in header.signals]
     return _signal(samples, channels, units, header.fs, header.n_frames or len(samples))
 
 
@@ -62,13 +64,27 @@ def read_dicom(dataset: "Dataset") -> Signal:
     definitions = group.ChannelDefinitionSequence
     channels = _channels([each.ChannelSourceSequence[0].CodeMeaning for each in definitions])
     units = [
-        each.ChannelSensitivityUnitsSequence[0].CodeValue
-        if "ChannelSensitivity" in each
-        else "unstated units"
+        each.ChannelSensitivityUnitsSequence[0].CodeValue if "ChannelSensitivity" in each else _UNSTATED
         for each in definitions
     ]
     _check_rate(rate := float(group.SamplingFrequency))
-    return _signal(dataset.waveform_array(index), channels, units, rate, group.NumberOfWaveformSamples)
+    return _signal(_waveform(dataset, index), channels, units, rate, group.NumberOfWaveformSamples)
+
+
+def _waveform(dataset: "Dataset", index: int) -> NDArray[Any]:
+    """pydicom takes every waveform for little-endian, and the mark of a missing sample for a voltage."""
+    from pydicom.waveforms import multiplex_array
+
+    if dataset.original_encoding[1] is False:
+        raise InputError("a big-endian DICOM waveform; convert it to little-endian")
+    samples, padding = (
+        dataset.waveform_array(index),
+        dataset.WaveformSequence[index].get("WaveformPaddingValue"),
+    )
+    if padding and any(padding):  # A padding of 0 is also every lead's baseline.
+        stored = multiplex_array(dataset, index, as_raw=True)
+        samples[stored == np.frombuffer(padding, stored.dtype)[0]] = np.nan
+    return samples
 
 
 def _check_rate(rate: float) -> None:

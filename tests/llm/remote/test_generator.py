@@ -315,3 +315,21 @@ def test_a_cancelled_call_hangs_up_and_frees_its_place(endpoint):
     remote.close()
     with pytest.raises(ModelError, match="closed"):
         asyncio.run(remote.chat(ASK))
+
+
+@pytest.mark.parametrize("reason", ["error", "abort", "insufficient_system_resource"])
+def test_a_reply_that_the_server_broke_off_is_asked_for_again(endpoint, reason):
+    assert chat(endpoint, says("Answer: A", reason), says("Answer: B")).fields["answer"].text == "B"
+
+
+@pytest.mark.parametrize("reason", ["length", "model_length"])
+def test_a_reply_that_met_a_limit_is_read_as_cut(endpoint, reason):
+    done = chat(endpoint, says("Answer: A", reason))
+    assert (done.fields, done.finish_reason) == ({}, "length")
+
+
+def test_an_administrators_key_is_never_sent(endpoint, monkeypatch):
+    monkeypatch.setenv("OPENAI_ADMIN_KEY", "sk-secret")
+    Remote("m", endpoint.url)
+    ((_, headers, _),) = endpoint.requests
+    assert "secret" not in str(headers)
