@@ -80,7 +80,8 @@ class Transformers:
         with torch.inference_mode():
             if shared < len(self.cached):
                 self.cache.crop(shared - len(self.cached))
-            output = self.model(torch.tensor([tokens[shared:]]), past_key_values=self.cache, logits_to_keep=1)
+            # The cache goes by position, since its keyword differs among the versions that we allow.
+            output = self.model(torch.tensor([tokens[shared:]]), None, None, self.cache, logits_to_keep=1)
         self.cached = list(tokens)
         return output.logits[:, -1].float()
 

@@ -10,6 +10,7 @@ from typing import Any
 from marc_engine.bench.command import Parser, one_line_errors, positive
 from marc_engine.bench.subject import LARGE, MEDIUM, QWEN_7B_SHAPES, SMALL, Subject
 from marc_engine.bench.workload import Size
+from marc_engine.specialists import Placement
 from marc_engine.specialists.registry import BUILT_IN
 
 VERSION = 1
@@ -62,14 +63,15 @@ def parse(arguments: Sequence[str] | None) -> Namespace:
 
 def measure(args: Namespace) -> Any:
     """A frozen dataclass that prints as text. Each benchmark is imported only when it is chosen."""
-    if args.read or args.specialists is not None:
-        from marc_engine.bench import specialists
-        from marc_engine.specialists import Placement
+    placement = Placement(args.device, args.dtype, args.threads)
+    if args.read:
+        from marc_engine.bench.reading import time_reading
 
-        placement = Placement(args.device, args.dtype, args.threads)
-        if args.read:
-            return specialists.time_reading(args.read[0], args.read[1:], placement)
-        return specialists.race(args.specialists or BUILT_IN, placement)
+        return time_reading(args.read[0], args.read[1:], placement)
+    if args.specialists is not None:
+        from marc_engine.bench.specialists import race
+
+        return race(args.specialists or BUILT_IN, placement)
     model = args.model or (QWEN_7B_SHAPES if args.random_weights else SMALL)
     given = {field.name: getattr(args, field.name) for field in fields(Subject)}
     given |= {"model": model, "without": tuple(args.without)}

@@ -1,11 +1,10 @@
-"""Races fused inference against PyTorch at the paper's sizes, and times a checkpoint's reading of files."""
+"""Races fused inference against PyTorch at the paper's sizes."""
 
 import time
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -13,14 +12,14 @@ from torch._inductor import config as inductor
 
 from marc_engine.bench.machine import cpu_name
 from marc_engine.bench.tables import markdown
-from marc_engine.errors import InputError, ModelError
+from marc_engine.errors import ModelError
 from marc_engine.llm.device import make_kernels, resolve
-from marc_engine.specialists import Examination, Placement, Unread
+from marc_engine.specialists import Placement
 from marc_engine.specialists.eager import Eager, Input, Written, batch_of, generate
 from marc_engine.specialists.fused import Fused
 from marc_engine.specialists.inputs.images import SIDE
 from marc_engine.specialists.network import Network
-from marc_engine.specialists.reader import BATCH, Reader, input_of, prepare_all
+from marc_engine.specialists.reader import BATCH
 from marc_engine.specialists.shapes import ARCHITECTURES, Architecture
 from marc_engine.specialists.vocabulary import END, START
 
@@ -142,37 +141,3 @@ def race(modalities: Sequence[str], placement: Placement) -> Races:
     device, dtype = resolve(placement.device, placement.dtype)
     machine = f"{cpu_name()}, {torch.get_num_threads()} threads"
     return Races(machine if device == "cpu" else torch.cuda.get_device_name(device), dtype, races)
-
-
-@dataclass(frozen=True)
-class Reading:
-    files: int
-    tokens: int
-    checkpoint_seconds: float
-    input_seconds: float
-    """Opening and drawing the files."""
-    model_seconds: float
-
-    def __str__(self) -> str:
-        return (
-            f"{self.files:,} files, {self.tokens:,} tokens: {self.input_seconds:.2f} s to load and draw, "
-            f"{self.model_seconds:.2f} s in the model, and {self.checkpoint_seconds:.2f} s to start."
-        )
-
-
-def time_reading(folder: str, files: Sequence[str], placement: Placement) -> Reading:
-    """The steps of `marc read`, each timed. Starting includes a first file, which imports its decoder."""
-    start, examinations = time.perf_counter(), [Examination.of(file) for file in files]
-    reader = Reader.load(Path(folder), placement)
-    list(reader.read(examinations[:1]))
-    starting, opening, writing, tokens = time.perf_counter() - start, 0.0, 0.0, 0
-    for at in range(0, len(files), BATCH):
-        start, inputs = time.perf_counter(), []
-        for prepared in prepare_all(reader.modality, examinations[at : at + BATCH], reader.threads):
-            if isinstance(prepared, Unread):
-                raise InputError(prepared.error)
-            inputs.append(input_of(reader.card, prepared))
-        opened = time.perf_counter()
-        tokens += sum(len(each.tokens) for each in reader.write(inputs))
-        opening, writing = opening + opened - start, writing + time.perf_counter() - opened
-    return Reading(len(files), tokens, starting, opening, writing)

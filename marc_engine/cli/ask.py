@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from marc_engine.cli import groups
 from marc_engine.cli import options as opt
-from marc_engine.cli.terminal import plain, say
+from marc_engine.cli.terminal import plain, plain_console, say
 
 if TYPE_CHECKING:
     from marc_engine.panel import Settings, Verdict
@@ -41,12 +41,11 @@ def ask(
 
 
 def _show(verdict: "Verdict", threshold: float | None) -> None:
-    from rich.console import Console
     from rich.table import Table
 
     from marc_engine.panel import notice
 
-    console = Console(markup=False, emoji=False, highlight=False)
+    console = plain_console()
     if verdict.answer is None:
         console.print("No answer: the panel gave none that it could score.", style="bold")
     else:

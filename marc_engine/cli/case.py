@@ -1,4 +1,4 @@
-"""`marc case`, and the options that `marc serve` shares with it."""
+"""`marc case`"""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -7,6 +7,7 @@ from typer import Argument, Exit, Option
 
 from marc_engine.case_defaults import DEFAULT_EMBEDDER, DEFAULT_MARGIN, DEFAULT_STEP_TOKENS, DEFAULT_STORE
 from marc_engine.cli import groups
+from marc_engine.cli import options as opt
 from marc_engine.cli.terminal import json_line, plain, say
 from marc_engine.llm.entailment import DEFAULT_ENTAILMENT
 
@@ -16,36 +17,13 @@ if TYPE_CHECKING:
 
 NOTICE = "This is decision support for research, not a medical device."
 
-Store = Annotated[Path, Option("--store", metavar="DIR", help="Keeps the cases and their reviews.")]
-Embedder = Annotated[str, Option("--embedder", metavar="NAME|DIR", help="Embeds findings and reasoning.")]
-Specialists = Annotated[
-    list[str] | None, Option("--specialist", metavar="DIR", help="A checkpoint of `marc train`. Repeatable.")
-]
-Calibration = Annotated[
-    Path | None, Option("--calibration", metavar="FILE", help="For cases, from `marc calibrate STORE`.")
-]
-THRESHOLD = "Escalate a case whose uncertainty is over this. With none and no calibration, all are."
-Ceiling = Annotated[
-    float | None, Option("--ceiling", metavar="0..1", help="Let reviews raise the case threshold this far.")
-]
-Momentum = Annotated[float, Option("--momentum", metavar="0..1", help="Smooths the case threshold's moves.")]
-Severity = Annotated[
-    float, Option("--severity", metavar="0..1", help="How far a severe task lowers the case threshold.")
-]
-Margin = Annotated[
-    float, Option("--margin", metavar="0..0.5", help="Always escalate a probability this close to 0.5.")
-]
-StepTokens = Annotated[
-    int, Option("--step-tokens", min=1, metavar="N", help="The budget of each step of a case's reasoning.")
-]
-
 
 @groups.taking(source=groups.model)
 def case(
     files: Annotated[list[str], Argument(metavar="FILE...", help="Cases as JSON, YAML or a table.")],
     as_json: Annotated[bool, Option("--json", help="Print JSON Lines.")] = False,
-    store: Store = Path(DEFAULT_STORE),
-    specialists: Specialists = None,
+    store: opt.Store = Path(DEFAULT_STORE),
+    specialists: opt.Specialists = None,
     tasks: Annotated[
         list[str] | None,
         Option("--task", metavar="NAME|FILE", help="For the cases that name no tasks. Repeatable."),
@@ -54,14 +32,14 @@ def case(
         list[str] | None, Option("--ignore", metavar="FIELD", help="Leave this field out. Repeatable.")
     ] = None,
     ablate: Annotated[bool, Option("--ablate", help="Also run the ablations, for `marc report`.")] = False,
-    calibration: Calibration = None,
-    threshold: Annotated[float | None, Option("--threshold", metavar="0..1", help=THRESHOLD)] = None,
-    ceiling: Ceiling = None,
-    momentum: Momentum = 0.0,
-    severity: Severity = 0.0,
-    margin: Margin = DEFAULT_MARGIN,
-    step_tokens: StepTokens = DEFAULT_STEP_TOKENS,
-    embedder: Embedder = DEFAULT_EMBEDDER,
+    calibration: opt.Calibration = None,
+    threshold: Annotated[float | None, Option("--threshold", metavar="0..1", help=opt.CASE_THRESHOLD)] = None,
+    ceiling: opt.Ceiling = None,
+    momentum: opt.Momentum = 0.0,
+    severity: opt.Severity = 0.0,
+    margin: opt.Margin = DEFAULT_MARGIN,
+    step_tokens: opt.StepTokens = DEFAULT_STEP_TOKENS,
+    embedder: opt.Embedder = DEFAULT_EMBEDDER,
     entailment: Annotated[
         str, Option("--entailment-model", metavar="NAME|DIR", help="Finds contradictions between findings.")
     ] = DEFAULT_ENTAILMENT,

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from marc_engine.cli.terminal import plain, say
+from marc_engine.cli.terminal import plain, plain_console, say
 from marc_engine.errors import InputError
 
 if TYPE_CHECKING:
@@ -21,9 +21,8 @@ def refuse_options(**given: object) -> None:
 def report_cohort(
     paths: list[str], method: "Method", threshold: float | None, html: Path | None, as_json: bool
 ) -> None:
-    from rich.console import Console
 
-    from marc_engine.cli.report import show_table
+    from marc_engine.cli.tables import show_table
     from marc_engine.runs.cohort import Cohort, evaluate, tables, to_json
 
     if len(paths) > 1:
@@ -35,7 +34,7 @@ def report_cohort(
     if as_json:
         print(json.dumps(to_json(evaluation), indent=2, allow_nan=False))
         return
-    console = Console(markup=False, highlight=False, emoji=False)
+    console = plain_console()
     console.print(plain(tables.facts(evaluation)), end="\n\n")
     for table in tables.tables(evaluation):
         show_table(console, table)

@@ -4,6 +4,7 @@ A command annotates its parameters with these: `model: ModelName = DEFAULT_MODEL
 Where a default is None, the library's own applies.
 """
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Context, Option
@@ -132,6 +133,31 @@ MaxHours = Annotated[
     float | None, Option("--max-hours", metavar="HOURS", help="Stop cleanly after this long.")
 ]
 
+# For cases.Orchestrator
+Store = Annotated[Path, Option("--store", metavar="DIR", help="Keeps the cases and their reviews.")]
+Embedder = Annotated[str, Option("--embedder", metavar="NAME|DIR", help="Embeds findings and reasoning.")]
+Specialists = Annotated[
+    list[str] | None, Option("--specialist", metavar="DIR", help="A checkpoint of `marc train`. Repeatable.")
+]
+Calibration = Annotated[
+    Path | None, Option("--calibration", metavar="FILE", help="For cases, from `marc calibrate STORE`.")
+]
+CASE_THRESHOLD = "Escalate a case whose uncertainty is over this. With none and no calibration, all are."
+Ceiling = Annotated[
+    float | None, Option("--ceiling", metavar="0..1", help="Let reviews raise the case threshold this far.")
+]
+Momentum = Annotated[float, Option("--momentum", metavar="0..1", help="Smooths the case threshold's moves.")]
+Severity = Annotated[
+    float, Option("--severity", metavar="0..1", help="How far a severe task lowers the case threshold.")
+]
+Margin = Annotated[
+    float, Option("--margin", metavar="0..0.5", help="Always escalate a probability this close to 0.5.")
+]
+StepTokens = Annotated[
+    int, Option("--step-tokens", min=1, metavar="N", help="The budget of each step of a case's reasoning.")
+]
+
+Scorer = Annotated[str, Option("--scorer", metavar="NAME|DIR", help="BERTScore's encoder, or none.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 

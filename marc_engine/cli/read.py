@@ -9,7 +9,6 @@ from typer import Argument, Exit, Option
 
 from marc_engine.cli import options as opt
 from marc_engine.cli.terminal import json_line, plain, say
-from marc_engine.cli.train import Scorer, print_scores
 from marc_engine.errors import InputError
 from marc_engine.specialists import Examination, Placement, Unread, load
 from marc_engine.specialists.scores import SCORER
@@ -24,7 +23,7 @@ def read(
     score: Annotated[
         bool, Option("--score", help="FILE is labelled data, as for `marc train`: print the scores on it.")
     ] = False,
-    scorer: Scorer = SCORER,
+    scorer: opt.Scorer = SCORER,
     device: opt.Device = "auto",
     dtype: opt.Dtype = "auto",
     threads: opt.Threads = None,
@@ -34,6 +33,7 @@ def read(
     if score:
         if len(files) > 1:
             raise InputError("--score takes one table or folder")
+        from marc_engine.cli.scores import print_scores
         from marc_engine.specialists.training import trainer
 
         placement, encoder = Placement(device, dtype, threads), None if scorer == "none" else scorer

@@ -1,7 +1,6 @@
 """`marc report`"""
 
 import json
-import re
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -9,14 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, Option
 
 from marc_engine.cli.options import Calibrator, Formula, Json, Rule
-from marc_engine.cli.terminal import plain, say
+from marc_engine.cli.terminal import plain, plain_console, say
 from marc_engine.errors import InputError
 
 if TYPE_CHECKING:
-    from rich.console import Console
-
     from marc_engine.runs.report import Report
-    from marc_engine.runs.report.tables import Table
 
 
 def report(
@@ -79,11 +75,11 @@ def report(
 
 
 def _show(result: "Report") -> None:
-    from rich.console import Console
 
+    from marc_engine.cli.tables import show_table
     from marc_engine.runs.report import tables
 
-    console = Console(markup=False, highlight=False, emoji=False)
+    console = plain_console()
     for summary in result.summaries:
         console.print(plain(summary.whole.name), style="bold underline")
         console.print(plain(tables.facts(summary)), end="\n\n")
@@ -97,26 +93,3 @@ def _show(result: "Report") -> None:
             show_table(console, table)
     show_table(console, tables.comparisons(result, tables.HEADLINE))
     console.print(tables.method_note(result.method), style="dim")
-
-
-def show_table(console: "Console", table: "Table") -> None:
-    from rich import box
-    from rich.table import Column, Table
-    from rich.text import Text
-
-    if not table.rows:
-        return
-    columns = (
-        Column(name, justify="left" if position < table.labels else "right", overflow="fold")
-        for position, name in enumerate(table.head)
-    )
-    grid = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1), pad_edge=False)
-    for row in table.rows:
-        cells = [Text.assemble((plain(cell.text), "bold" if cell.best else "")) for cell in row]
-        for text, cell in zip(cells, row, strict=True):
-            narrow = re.sub(r"\b0\.(?=\d{3})", ".", cell.interval)  # so that four columns fit 80 characters
-            text.append(narrow and f"\n{narrow}", "dim")
-        grid.add_row(*cells)
-    console.print(plain(table.title), style="bold")
-    console.print(grid)
-    console.print(table.note, style="dim", end="\n\n" if table.note else "\n")

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from marc_engine.case_defaults import DEFAULT_EMBEDDER, DEFAULT_MARGIN, DEFAULT_STEP_TOKENS, DEFAULT_STORE
-from marc_engine.cli import case, groups
+from marc_engine.cli import groups
+from marc_engine.cli import options as opt
 from marc_engine.llm.entailment import DEFAULT_ENTAILMENT
 
 if TYPE_CHECKING:
@@ -40,19 +41,19 @@ def serve(
     *,
     source: "Model",
     settings: "Settings",
-    store: case.Store = Path(DEFAULT_STORE),
-    embedder: case.Embedder = DEFAULT_EMBEDDER,
+    store: opt.Store = Path(DEFAULT_STORE),
+    embedder: opt.Embedder = DEFAULT_EMBEDDER,
     case_entailment_model: Annotated[
         str, Option(metavar="NAME|DIR", help="Finds contradictions between findings.")
     ] = DEFAULT_ENTAILMENT,
-    specialists: case.Specialists = None,
-    calibration: case.Calibration = None,
-    case_threshold: Annotated[float | None, Option(metavar="0..1", help=case.THRESHOLD)] = None,
-    ceiling: case.Ceiling = None,
-    momentum: case.Momentum = 0.0,
-    severity: case.Severity = 0.0,
-    margin: case.Margin = DEFAULT_MARGIN,
-    step_tokens: case.StepTokens = DEFAULT_STEP_TOKENS,
+    specialists: opt.Specialists = None,
+    calibration: opt.Calibration = None,
+    case_threshold: Annotated[float | None, Option(metavar="0..1", help=opt.CASE_THRESHOLD)] = None,
+    ceiling: opt.Ceiling = None,
+    momentum: opt.Momentum = 0.0,
+    severity: opt.Severity = 0.0,
+    margin: opt.Margin = DEFAULT_MARGIN,
+    step_tokens: opt.StepTokens = DEFAULT_STEP_TOKENS,
 ) -> None:
     """Serve the panel and its model over an OpenAI-compatible API, with cases and a review page."""
     from marc_engine.cases import Orchestrator, Routing

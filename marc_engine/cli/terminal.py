@@ -2,6 +2,10 @@
 
 import json
 import sys
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 _CONTROLS = [*range(0x20), *range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A)]
 _SPELLED = {code: ascii(chr(code))[1:-1] for code in _CONTROLS if not chr(code).isspace()}
@@ -10,6 +14,12 @@ _SPELLED = {code: ascii(chr(code))[1:-1] for code in _CONTROLS if not chr(code).
 def plain(text: str) -> str:
     """One line, with control characters spelled out. For Rich, wrap it in `Text` so it is not markup."""
     return " ".join(text.translate(_SPELLED).split())
+
+
+def plain_console() -> "Console":
+    from rich.console import Console
+
+    return Console(markup=False, emoji=False, highlight=False)
 
 
 def json_line(data: object) -> str:

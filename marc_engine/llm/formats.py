@@ -53,6 +53,20 @@ class Number:
 Format = Sequence[str | Text | Choice | Number]
 
 
+def labels_and_fields(reply: Format) -> tuple[list[str], list[Text | Choice | Number]]:
+    """A label stands before each field, and one more after the last. Any may be empty."""
+    labels, fields = [""], []
+    for part in reply:
+        if isinstance(part, str):
+            labels[-1] += part
+        else:
+            fields.append(part)
+            labels.append("")
+    if not fields or len({part.name for part in fields}) < len(fields):
+        raise InputError("a reply format needs fields with distinct names")
+    return labels, fields
+
+
 @dataclass(frozen=True)
 class Json:
     """In place of a `Format`: one JSON value that fits `schema`, unless `max_tokens` ends it first."""

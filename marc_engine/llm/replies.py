@@ -6,7 +6,7 @@ from typing import Literal
 
 from marc_engine.errors import InputError
 from marc_engine.llm.constraints import UNCONSTRAINED, Constraints
-from marc_engine.llm.formats import Choice, Field, Format, Number, Text
+from marc_engine.llm.formats import Choice, Field, Format, Number, Text, labels_and_fields
 from marc_engine.llm.sampling import Sampling
 
 # Each `yield` waits for a drawn token, and for the log probabilities of the tokens being watched.
@@ -93,15 +93,9 @@ class FormattedReply(Reply):
     def __init__(self, prompt: Sequence[int], parts: Format, constraints: Constraints) -> None:
         super().__init__(prompt)
         self._constraints = constraints
-        labels, fields = [""], []
-        for part in parts:
-            if isinstance(part, str):
-                labels[-1] += part
-            else:
-                fields.append(part)
-                labels.append("")
-        if not fields or not all(labels[1:-1]) or len({part.name for part in fields}) < len(fields):
-            raise InputError("a reply format needs fields with distinct names, and a label between each two")
+        labels, fields = labels_and_fields(parts)
+        if not all(labels[1:-1]):
+            raise InputError("a reply format needs a label between each two fields")
         self.limit += sum(len(constraints.label(label)) for label in labels)
         self.limit += sum(
             p.max_tokens + SEAM if isinstance(p, Text) else constraints.spellings(p)[1] for p in fields

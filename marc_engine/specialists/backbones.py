@@ -30,9 +30,8 @@ class Backbone(nn.Module):
                 batch_norm_momentum=0.1,
             )
             self.body = library.EfficientNetModel(config)
-        for (
-            module
-        ) in self.body.modules():  # transformers starts EfficientNet's norms near 0, where none learns
+        # transformers starts EfficientNet's norms near 0, where none learns.
+        for module in self.body.modules():
             if isinstance(module, nn.Conv2d | nn.BatchNorm2d):
                 module.reset_parameters()
         self.project = nn.Linear(channels, width)

@@ -7,8 +7,7 @@ from math import ceil
 from statistics import fmean
 from typing import Self
 
-from marc_engine.errors import InputError
-from marc_engine.llm.formats import Choice, Format, Number, Text
+from marc_engine.llm.formats import Choice, Format, Number, Text, labels_and_fields
 from marc_engine.llm.generator import Message
 
 GAP = "..."
@@ -45,16 +44,7 @@ class Line:
 
 
 def lines_of(reply: Format) -> list[Line]:
-    lines, label = [], ""
-    for part in reply:
-        if isinstance(part, str):
-            label += part
-        else:
-            lines.append(Line.of(label, part))
-            label = ""
-    if not lines or len({line.field.name for line in lines}) < len(lines):
-        raise InputError("a reply format needs fields with distinct names")
-    return lines
+    return list(map(Line.of, *labels_and_fields(reply)))
 
 
 def with_form(messages: Sequence[Message], lines: Sequence[Line]) -> list[Message]:

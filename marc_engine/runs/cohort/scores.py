@@ -87,9 +87,8 @@ def _draws(answers: Answers, method: Method) -> dict[str, Column]:
     if (n := len(answers.label)) < 2:
         return dict.fromkeys(SCORES, np.full(1, np.nan))
     area = metrics.resample(answers.probability, answers.label, draws=method.draws, seed=method.seed)["auroc"]
-    with catch_warnings(
-        action="ignore"
-    ):  # SciPy's own interval is not used, and is undefined for a NaN draw.
+    # SciPy's own interval is not used, and is undefined for a NaN draw.
+    with catch_warnings(action="ignore"):
         rates = stats.bootstrap(
             (_cells(answers),),
             _rates,

@@ -7,7 +7,8 @@ from marc_engine.metrics import Interval
 from marc_engine.runs.cohort.evaluation import Evaluation, TaskReport, Variant
 from marc_engine.runs.cohort.routing import Split
 from marc_engine.runs.cohort.scores import SCORES, TESTED
-from marc_engine.runs.report.tables import UNDEFINED, Cell, Table
+from marc_engine.runs.report.scorecard import Estimate
+from marc_engine.runs.report.tables import Cell, Table, ranges_note, score_cell
 
 TITLES = {name: name.capitalize() for name in SCORES} | {"auroc": "AUROC", "npv": "NPV"}
 
@@ -28,8 +29,7 @@ def facts(evaluation: Evaluation) -> str:
 def note(evaluation: Evaluation) -> str:
     ablated = any(each.by_modality for each in evaluation.tasks.values())
     return (
-        f"Ranges are 95% bootstrap intervals ({evaluation.method.draws:,} draws, "
-        f"seed {evaluation.method.seed}). No p-value is corrected for the number of tests. "
+        f"{ranges_note(evaluation.method)} No p-value is corrected for the number of tests. "
         + ("" if ablated else "`marc case --ablate` adds the baseline and the ablations of the evidence. ")
         + "This is decision support, not a medical device."
     )
@@ -43,7 +43,7 @@ def tables(evaluation: Evaluation) -> list[Table]:
         _splits(
             "Routing by uncertainty alone",
             evaluation.by_uncertainty,
-            f"Forced escalations play no part. The threshold starts at {_number(evaluation.threshold)}, "
+            f"Forced escalations play no part. The threshold starts at {_cell(evaluation.threshold).text}, "
             f"{evaluation.threshold_source}. That wrong decisions have the higher uncertainty: "
             f"p {_p(evaluation.uncertainty_p)} (Mann-Whitney).",
         ),
@@ -100,9 +100,10 @@ def _variants(title: str, variants: Mapping[str, Variant]) -> Table:
         for score in TESTED:
             change = variant.changes.get(score)
             row.append(_cell(variant.scores[score]))
-            row += (
-                [_cell(change.value, change.interval, "+"), Cell(_p(change.p))] if change else [Cell("")] * 2
-            )
+            if change:
+                row += [_cell(change.value, change.interval, signed=True), Cell(_p(change.p))]
+            else:
+                row += [Cell("")] * 2
         rows.append(row)
     head = ["", *(name for score in TESTED for name in (TITLES[score], "Δ", "p"))]
     return Table(title, head, rows, "Each Δ is against the first row, by a paired bootstrap.")
@@ -117,13 +118,10 @@ def _subgroups(task: str, report: TaskReport) -> Table:
     return Table(f"{task}, by sex and age", ["", "n", "AUROC", "F1", "Accuracy", "p"], rows, note)
 
 
-def _cell(value: float | None, interval: Interval | None = None, sign: str = "") -> Cell:
-    return Cell(_number(value, sign), " to ".join(_number(end, sign) for end in interval or ()))
-
-
-def _number(value: float | None, sign: str = "") -> str:
-    return UNDEFINED if value is None else f"{value:{sign}z.3f}"
+def _cell(value: float | None, interval: Interval | None = None, signed: bool = False) -> Cell:
+    """Every score of a cohort is a plain fraction, as AUROC is."""
+    return score_cell("auroc", Estimate(value, interval), signed)
 
 
 def _p(p: float | None) -> str:
-    return "<0.001" if p is not None and p < 0.001 else _number(p)
+    return "<0.001" if p is not None and p < 0.001 else _cell(p).text

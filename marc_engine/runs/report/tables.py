@@ -47,11 +47,14 @@ def best(score: str, cards: Iterable[Scorecard]) -> float | None:
     return (min if score == "ece" else max)(values) if len(values) > 1 else None
 
 
+def ranges_note(method: Method) -> str:
+    return f"Ranges are 95% bootstrap intervals ({method.draws:,} draws, seed {method.seed})."
+
+
 def method_note(method: Method) -> str:
     return (
-        f"Ranges are 95% bootstrap intervals ({method.draws:,} draws, seed {method.seed}). ECE has "
-        f"{method.bins} bins. AURC is the area under the risk-coverage curve. A failed or unanswered "
-        "question is a wrong one. This is decision support, not a medical device."
+        f"{ranges_note(method)} ECE has {method.bins} bins. AURC is the area under the risk-coverage curve. "
+        "A failed or unanswered question is a wrong one. This is decision support, not a medical device."
     )
 
 
@@ -80,7 +83,7 @@ def verdict(summary: Summary) -> Table:
     baselines["accuracy"] = f"chance {number('accuracy', card.chance)}"
     rows = []
     for name in SCORES:
-        cell = _cell(name, card.scores[name])
+        cell = score_cell(name, card.scores[name])
         rows.append([Cell(TITLES[name]), Cell(cell.text), Cell(cell.interval), Cell(baselines[name])])
     note = "Below accuracy, the baseline is one constant confidence for every answer, equal to the accuracy."
     if summary.source.chance_assumed:
@@ -110,8 +113,8 @@ def main_results(report: Report) -> Table:
             step = section.ablation.get(("c1", config))
             for score, change in zip(HEADLINE, changes, strict=True):
                 row.append(_scored(score, card, section.configs.values()))
-                row.append(_cell(change, step[change], signed=True) if step else Cell(""))
-            rows.append([*row, _cell("mean_confidence", card.scores["mean_confidence"])])
+                row.append(score_cell(change, step[change], signed=True) if step else Cell(""))
+            rows.append([*row, score_cell("mean_confidence", card.scores["mean_confidence"])])
     head = ["Dataset", "Configuration", "Accuracy", "Δ", "ECE", "Δ", "AUROC", "Δ", TITLES["mean_confidence"]]
     note = "Each Δ is against C1, and paired. The best is bold. A constant confidence can score ECE 0."
     return Table("Table 1. Main results", head, rows, note, labels=2)
@@ -133,7 +136,7 @@ def breakdown(kind: str, parts: Breakdown, names: Sequence[str], config: str | N
     cards = {each.name: each.configs.get(config) if config else each.verdict for each in parts.sections}
     rows = [
         [Cell(name), Cell(f"{card.n:,}"), Cell(number("accuracy", card.chance))]
-        + [_cell(score, card.scores[score]) for score in names]
+        + [score_cell(score, card.scores[score]) for score in names]
         for name, card in cards.items()
         if card
     ]
@@ -164,16 +167,16 @@ def _shared_note(section: Section) -> str:
 
 
 def _changes(names: Sequence[str], changes: dict[str, Estimate]) -> list[Cell]:
-    return [_cell(name, changes[name], signed=True) for name in names]
+    return [score_cell(name, changes[name], signed=True) for name in names]
 
 
 def _scored(name: str, card: Scorecard, rivals: Iterable[Scorecard]) -> Cell:
     estimate = card.scores[name]
     wins = name in HEADLINE and estimate.value is not None and estimate.value == best(name, rivals)
-    return _cell(name, estimate)._replace(best=wins)
+    return score_cell(name, estimate)._replace(best=wins)
 
 
-def _cell(name: str, estimate: Estimate, signed: bool = False) -> Cell:
+def score_cell(name: str, estimate: Estimate, signed: bool = False) -> Cell:
     ends = (number(name, end, signed).rstrip("% p") for end in estimate.interval or ())
     return Cell(number(name, estimate.value, signed), " to ".join(ends))
 

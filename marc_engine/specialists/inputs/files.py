@@ -82,9 +82,7 @@ def _dataset(path: Path, tags: list[str] | None = None) -> "Dataset":
     with needs_extra("specialists", "reading DICOM"):
         import pydicom
 
-    warnings.filterwarnings(
-        "ignore", module="pydicom"
-    )  # About attributes that break the standard, as many do.
+    warnings.filterwarnings("ignore", module="pydicom")  # Many files break the standard in some attribute.
     return pydicom.dcmread(path, force=True, specific_tags=tags)
 
 
