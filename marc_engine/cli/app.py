@@ -11,6 +11,7 @@ import typer
 from marc_engine.cli.ask import ask
 from marc_engine.cli.calibrate import calibrate
 from marc_engine.cli.case import case
+from marc_engine.cli.collector import spare_imports
 from marc_engine.cli.curate import curate
 from marc_engine.cli.export import export
 from marc_engine.cli.questions import questions
@@ -41,6 +42,8 @@ def marc(
 
 
 def main(args: Sequence[str] | None = None) -> NoReturn:
+    if args is None:  # The process is ours.
+        spare_imports()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -1,0 +1,21 @@
+"""Keeps the garbage collector off what is imported, which lives as long as the process.
+
+It would walk torch and transformers several times as they load, and again at the exit.
+"""
+
+import atexit
+import gc
+import sys
+
+
+def spare_imports() -> None:
+    modules = 0
+
+    def before_collecting(*_: object) -> None:
+        nonlocal modules
+        if modules != len(sys.modules):
+            modules = len(sys.modules)
+            gc.freeze()
+
+    gc.callbacks.append(before_collecting)
+    atexit.register(gc.freeze)
