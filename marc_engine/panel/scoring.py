@@ -89,13 +89,17 @@ def rescore(verdict: Verdict, scoring: Scoring) -> Verdict:
 
 
 def verified(specialist: Specialist, formula: str) -> Specialist:
-    """With its S-score: the paper's, times the share of its claims that a corpus does not contradict."""
+    """With its checks' answers compared, and the S-score that follows."""
     checks = compare(specialist.checks)
     share, against = inconsistency(checks), contradicted(checks)
+    return scored(replace(specialist, checks=checks, inconsistency=share, contradicted=against), formula)
+
+
+def scored(specialist: Specialist, formula: str) -> Specialist:
+    """With its S-score: the paper's, times the share of its claims that a corpus does not contradict."""
+    share, against = specialist.inconsistency, specialist.contradicted
     score = None if share is None else FORMULAS[formula](specialist.confidence, share)
-    if score is not None:
-        score = settle(score * (1 - (against or 0)))
-    return replace(specialist, checks=checks, inconsistency=share, contradicted=against, s_score=score)
+    return replace(specialist, s_score=None if score is None else settle(score * (1 - (against or 0))))
 
 
 def conclude(panel: Sequence[Specialist], options: Sequence[str], mode: Mode, scoring: Scoring) -> Verdict:

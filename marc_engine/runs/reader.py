@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 from marc_engine.errors import InputError
 from marc_engine.panel.calibrator import CalibratorSource, load_calibrator
-from marc_engine.panel.scoring import Scoring, conclude, rescore
+from marc_engine.panel.scoring import Scoring, conclude, scored
 from marc_engine.panel.verdict import Verdict
 from marc_engine.questions import Question
 from marc_engine.runs import database
 from marc_engine.runs.recipe import FIRST_FORMAT, RESCORED
-from marc_engine.runs.rows import Outcome, pack, unpack, unpack_question
+from marc_engine.runs.rows import Outcome, conclusion, unpack, unpack_question
 
 if TYPE_CHECKING:
     from marc_engine.runs.scores import Scores
@@ -104,7 +104,7 @@ class Run:
         return [json.loads(facts) for (facts,) in self._query("SELECT facts FROM sittings ORDER BY key")]
 
     def scores(self) -> "Scores":
-        """Every finished question's scores. Only another formula needs the replies decompressed."""
+        """Every finished question's scores. No reply is decompressed."""
         from marc_engine.runs.scores import COLUMNS, to_columns
 
         rows = self._query(f"SELECT {', '.join(COLUMNS)} FROM {FINISHED} {INPUT_ORDER}")
@@ -112,7 +112,7 @@ class Run:
             return to_columns(rows)
 
         def rescored(row: Sequence[Any], result: Result) -> list[Any]:
-            changed = {} if result.verdict is None else pack(_without_text(result.verdict))._asdict()
+            changed = {} if result.verdict is None else conclusion(result.verdict)
             return [changed.get(name, value) for name, value in zip(COLUMNS, row, strict=True)]
 
         return to_columns(map(rescored, rows, self.results(replies=False)))
@@ -128,22 +128,20 @@ class Run:
         raise InputError(f"{self.path} has no finished question with the id {id!r}")
 
     def _results(self, clause: str, values: Sequence[object], replies: bool) -> Iterator[Result]:
-        reformulate = self.scoring.formula != self._stored.formula
         with database.explained(self.path, "read"):
-            for result in select_results(self._db, clause, values, replies or reformulate):
+            for result in select_results(self._db, clause, values, replies):
                 if result.verdict is None or self.scoring == self._stored:
                     yield result
                 else:
-                    yield _result(result.question, result.file, self._rescored(result.verdict, replies), None)
+                    yield _result(result.question, result.file, self._rescored(result.verdict), None)
 
-    def _rescored(self, verdict: Verdict, replies: bool) -> Verdict:
-        """With no more work than what has changed needs."""
+    def _rescored(self, verdict: Verdict) -> Verdict:
+        """From the specialists' stored numbers, which need none of their text."""
         now, then = self.scoring, self._stored
-        if now.formula != then.formula:
-            return rescore(verdict, now) if replies else _without_text(rescore(verdict, now))
-        if (now.rule, now.calibrator) != (then.rule, then.calibrator):
-            return conclude(verdict.specialists, verdict.options, verdict.mode, now)
-        return replace(verdict, deferred=now.defers(verdict.confidence, verdict.options))
+        if (now.formula, now.rule, now.calibrator) == (then.formula, then.rule, then.calibrator):
+            return replace(verdict, deferred=now.defers(verdict.confidence, verdict.options))
+        panel = [scored(each, now.formula) for each in verdict.specialists]
+        return conclude(panel, verdict.options, verdict.mode, now)
 
     def _query(self, sql: str) -> Iterator[Any]:
         with database.explained(self.path, "read"):
@@ -172,8 +170,3 @@ def select_results(
 
 def _result(question: Question, file: str, verdict: Verdict | None, error: str | None) -> Result:
     return Result(question, file, verdict, error, question.is_right(verdict.answer if verdict else None))
-
-
-def _without_text(verdict: Verdict) -> Verdict:
-    bare = (replace(each, reply=None, explanation=None, checks=()) for each in verdict.specialists)
-    return replace(verdict, specialists=tuple(bare))

@@ -54,19 +54,26 @@ def pack(verdict: Verdict) -> Outcome:
     same = first_letters(verdict.options)
     signals = [_present(each) for each in verdict.specialists]
     texts = [{name: fields.pop(name) for name in TEXTS if name in fields} for fields in signals]
-    configs = {name: (each.answer, each.confidence) for name, each in _present(verdict.configs).items()}
     return Outcome(
         mode=verdict.mode,
-        answer=verdict.answer,
-        confidence=verdict.confidence,
-        deferred=verdict.deferred,
         votes="".join(same[each.answer] if each.answer else NO_VOTE for each in verdict.specialists),
-        configs=to_json(configs),
         signals=to_json(signals),
         calibrated=verdict.calibrated,
         answer_set=None if verdict.answer_set is None else "".join(verdict.answer_set),
         texts=zlib.compress(to_json(texts).encode(), 3) if any(texts) else None,
+        **conclusion(verdict),
     )
+
+
+def conclusion(verdict: Verdict) -> dict[str, Any]:
+    """The columns that a report reads, and that another way of scoring changes."""
+    configs = {name: (each.answer, each.confidence) for name, each in _present(verdict.configs).items()}
+    return {
+        "answer": verdict.answer,
+        "confidence": verdict.confidence,
+        "deferred": verdict.deferred,
+        "configs": to_json(configs),
+    }
 
 
 def unpack(outcome: Outcome, options: tuple[str, ...]) -> Verdict | None:

@@ -58,10 +58,11 @@ def test_the_columns_agree_with_the_records_and_need_no_replies(out, mixed, monk
 @pytest.mark.parametrize(
     "scoring", [{"formula": "pure"}, {"threshold": 0.2}, {"formula": "weighted", "threshold": 0.3}]
 )
-def test_rescoring_equals_a_run_made_that_way(tmp_path, out, mixed, scoring):
+def test_rescoring_equals_a_run_made_that_way(tmp_path, out, mixed, scoring, monkeypatch):
     sweep(out, mixed, StandIn())
     sweep(tmp_path / "other", mixed, StandIn(), Settings(**scoring))
     assert results(out, **scoring) == results(tmp_path / "other") != results(out)
+    monkeypatch.delattr(zlib, "decompress")
     np.testing.assert_equal(columns(out, **scoring), columns(tmp_path / "other"))
 
 
