@@ -9,17 +9,19 @@ from pathlib import Path
 
 from bench.breadth import calls, commands, endpoints
 from bench.breadth.inputs import Inputs
-from bench.breadth.row import Row
+from bench.breadth.row import Cost, Row
 from marc_engine.bench.tables import markdown
 
 HEADER = ("Work", "Sizes", "Small", "Large", "Growth of time / size", "Peak memory, MB")
+BRIEF = 0.05
+"""Work of fewer seconds is timed three times."""
 
 
 def timed(row: Row, inputs: Inputs) -> list[str]:
     inputs.dice = random.Random(f"{inputs.seed} {row.name}")
     if row not in commands.ROWS:
         row.cost(inputs, row.sizes[0])
-    small, large = (row.cost(inputs, size) for size in row.sizes)
+    small, large = (best(row, inputs, size) for size in row.sizes)
     return [
         row.name,
         row.unit and "{:,} and {:,} {}".format(*row.sizes, row.unit),
@@ -28,6 +30,13 @@ def timed(row: Row, inputs: Inputs) -> list[str]:
         f"{large.seconds / small.seconds:.1f} / {row.sizes[1] / row.sizes[0]:,.0f}",
         f"{small.peak_mb:,.0f} and {large.peak_mb:,.0f}" if small.peak_mb else "",
     ]
+
+
+def best(row: Row, inputs: Inputs, size: int) -> Cost:
+    costs = [row.cost(inputs, size)]
+    while costs[0].seconds < BRIEF and len(costs) < 3:
+        costs.append(row.cost(inputs, size))
+    return min(costs, key=lambda cost: cost.seconds)
 
 
 def duration(seconds: float) -> str:

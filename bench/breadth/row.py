@@ -1,5 +1,6 @@
 """One line of the table."""
 
+import gc
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ class Row:
 
     def cost(self, inputs: Inputs, size: int) -> Cost:
         work = self.prepare(inputs, size)
+        gc.freeze()  # or a row would pay for a walk over torch, and over the rows before it
         started = time.perf_counter()
         result = work()
         return result if isinstance(result, Cost) else Cost(time.perf_counter() - started)
