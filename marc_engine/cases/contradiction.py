@@ -5,8 +5,10 @@ if it is about one subject: its statements share a word that names something, or
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +25,8 @@ CLOSE = 0.4
 NEAREST = 3
 """The most statements that one statement picks to be checked against."""
 STEM = 6
+BLOCK = 256
+"""Statements whose cosines are in memory at once."""
 
 _ENDS = re.compile(r"[.;!?]+(?:\s+|$)|\n+")
 _QUALIFIERS = re.compile(
@@ -59,16 +63,22 @@ async def contradictions(
 
 
 def _related(statements: Sequence[Statement], vectors: NDArray[np.float64]) -> Iterator[tuple[int, int]]:
-    subjects = [_subjects(each.text) for each in statements]
-    for one, cosines in enumerate(vectors @ vectors.T):
-        met = {statements[one].finding}
-        for other in np.argsort(-cosines, kind="stable").tolist():
-            if len(met) > NEAREST:
-                break
-            if statements[other].finding not in met and (
-                cosines[other] >= CLOSE or subjects[one] & subjects[other]
-            ):
-                met.add(statements[other].finding)
+    findings = np.array([each.finding for each in statements])
+    subjects, naming = [_subjects(each.text) for each in statements], defaultdict(list)
+    for position, words in enumerate(subjects):
+        for word in words:
+            naming[word].append(position)
+    named = {word: np.array(positions) for word, positions in naming.items()}
+    blocks = (vectors[start : start + BLOCK] @ vectors.T for start in range(0, len(vectors), BLOCK))
+    for one, cosines in enumerate(chain.from_iterable(blocks)):
+        related = cosines >= CLOSE
+        for word in subjects[one]:
+            related[named[word]] = True
+        other = one
+        for _ in range(NEAREST):
+            related &= findings != findings[other]
+            if related.any():
+                other = int(np.where(related, cosines, -np.inf).argmax())
                 yield min(one, other), max(one, other)
 
 

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 BATCH = 32
+HELD = 256
+"""Texts whose token vectors are in memory at once, where only their means are wanted."""
 
 
 class TextEncoder:
@@ -66,5 +68,6 @@ class TextEncoder:
 
     def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """[texts, width]: the mean of each text's token vectors, at unit length. There must be a text."""
-        means = np.stack([each.mean(0).numpy() for each in self.tokens(texts)])
+        groups = (self.tokens(texts[start : start + HELD]) for start in range(0, len(texts), HELD))
+        means = np.stack([each.mean(0).numpy() for group in groups for each in group])
         return means / np.linalg.norm(means, axis=1, keepdims=True)
