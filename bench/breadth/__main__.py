@@ -17,11 +17,11 @@ BRIEF = 0.05
 """Work of fewer seconds is timed three times."""
 
 
-def timed(row: Row, inputs: Inputs) -> list[str]:
+def timed(row: Row, inputs: Inputs, laps: int) -> list[str]:
     inputs.dice = random.Random(f"{inputs.seed} {row.name}")
     if row not in commands.ROWS:
         row.cost(inputs, row.sizes[0])
-    small, large = (best(row, inputs, size) for size in row.sizes)
+    small, large = (best(row, inputs, size, laps) for size in row.sizes)
     return [
         row.name,
         row.unit and "{:,} and {:,} {}".format(*row.sizes, row.unit),
@@ -32,9 +32,9 @@ def timed(row: Row, inputs: Inputs) -> list[str]:
     ]
 
 
-def best(row: Row, inputs: Inputs, size: int) -> Cost:
+def best(row: Row, inputs: Inputs, size: int, laps: int) -> Cost:
     costs = [row.cost(inputs, size)]
-    while costs[0].seconds < BRIEF and len(costs) < 3:
+    while len(costs) < max(laps, 3 if costs[0].seconds < BRIEF else 1):
         costs.append(row.cost(inputs, size))
     return min(costs, key=lambda cost: cost.seconds)
 
@@ -48,6 +48,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="keeps the inputs, which take 1 GB")
     parser.add_argument("patterns", nargs="*", help="only the rows whose name holds one of these expressions")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--laps", type=int, default=1, help="take the best of this many")
     args = parser.parse_args()
     pattern = "|".join(args.patterns)
     rows = [row for row in (*commands.ROWS, *calls.ROWS, *endpoints.ROWS) if re.search(pattern, row.name)]
@@ -57,7 +58,7 @@ def main() -> None:
     with ExitStack() as stack:
         inputs = Inputs(args.folder.resolve() / f"seed-{args.seed}", args.seed, stack)
         for row in rows:
-            table.append(timed(row, inputs))
+            table.append(timed(row, inputs, args.laps))
             print(*table[-1], sep=" | ", file=sys.stderr)
     print(markdown(HEADER, table))
 

@@ -23,12 +23,18 @@ from marc_engine.runs.calibration import calibrate
 from marc_engine.runs.report import Report, open_source
 
 ENDLESS: dict[str, Any] = {"temperature": 1, "seed": 0, "ignore_eos": True}
+REAL_CALLS, REAL_TOKENS = (4, 40), 64
 ANSWERS = (4_000, 40_000)
 
 
 def generate(inputs: Inputs, prompts: int = 1, words: int = 50, tokens: int = 128, **more: Any) -> Work:
     texts = [inputs.text(words) for _ in range(prompts)]
     return partial(inputs.engine.generate, texts, max_tokens=tokens, **ENDLESS, **more)
+
+
+def generate_real(inputs: Inputs, prompts: int) -> Work:
+    texts = [inputs.text(10) for _ in range(prompts)]
+    return partial(inputs.real_engine.generate, texts, max_tokens=REAL_TOKENS, **ENDLESS)
 
 
 def score_options(inputs: Inputs, questions: int) -> Work:
@@ -130,6 +136,7 @@ def read(modality: str, inputs: Inputs, count: int) -> Work:
 ROWS = [
     Row("Engine()", "KV tokens", (13_000, 130_000), lambda i, n: partial(Engine, i.model, kv_tokens=n)),
     Row("Engine.generate", "prompts", (25, 250), generate),
+    Row("Engine.generate, on SmolLM2-135M", "prompts", REAL_CALLS, generate_real),
     Row("Engine.generate, a long prompt", "words", (400, 4_000), lambda i, n: generate(i, words=n, tokens=1)),
     Row(
         "Engine.generate, a long reply",
@@ -167,7 +174,7 @@ ROWS = [
     Row("read_all", "cases", (600, 6_000), lambda i, n: partial(read_all, [i.cases(n)])),
     Row("Orchestrator.assess_all", "cases", (20, 200), assess),
     Row("Orchestrator.assess_all, one patient", "cases", (10, 100), partial(assess, patient="p1")),
-    Row("Orchestrator.assess_all, long findings", "words", (100, 1_000), lambda i, n: assess(i, words=n)),
+    Row("Orchestrator.assess_all, long findings", "words", (700, 7_000), lambda i, n: assess(i, words=n)),
     Row("Orchestrator.review", "reviews", (10, 100), partial(assess, review=True)),
     *(
         Row(f"Specialist.read, {each}", "studies", (20, 200), partial(read, each))

@@ -18,11 +18,12 @@ from typing import Any
 
 import psutil
 
-from bench.breadth.calls import ENDLESS
+from bench.breadth.calls import ENDLESS, REAL_CALLS, REAL_TOKENS
 from bench.breadth.commands import STORE, tiny
 from bench.breadth.inputs import Inputs
 from bench.breadth.row import Cost, Row, Work
 from marc_engine import Panel, Remote
+from tests.tiny_models import SMOL
 
 Body = dict[str, Any]
 NAME = "tiny"
@@ -30,10 +31,11 @@ CLIENTS = (25, 250)
 
 
 class Server:
-    def __init__(self, inputs: Inputs, cases: int) -> None:
+    def __init__(self, inputs: Inputs, cases: int, real: bool) -> None:
         store = shutil.copytree(inputs.store(cases), inputs.output())
         encoders = ["--embedder", inputs.encoder, "--case-entailment-model", inputs.encoder]
-        options = [*tiny(inputs), *encoders, "--specialist", inputs.specialist("ecg"), "--store", store]
+        model = ["--model", SMOL] if real else tiny(inputs)
+        options = [*model, *encoders, "--specialist", inputs.specialist("ecg"), "--store", store]
         command = [sys.executable, "-m", "marc_engine.cli", "serve", "--port", 0, "--name", NAME, *options]
         started = time.perf_counter()
         process = psutil.Popen(list(map(str, command)), stderr=subprocess.PIPE, text=True)
@@ -60,8 +62,8 @@ class Server:
 
 
 @cache
-def server(inputs: Inputs, cases: int) -> Server:
-    return Server(inputs, cases)
+def server(inputs: Inputs, cases: int, real: bool = False) -> Server:
+    return Server(inputs, cases, real)
 
 
 def posts(name: str, unit: str, sizes: tuple[int, int], bodies: Callable[[Inputs, int], list[Body]]) -> Row:
@@ -85,6 +87,12 @@ def whole_and_streamed(name: str, sizes: tuple[int, int], body: Callable[[Inputs
 
 def completion(inputs: Inputs) -> Body:
     return {"model": NAME, "prompt": inputs.text(50), "max_tokens": 128, **ENDLESS}
+
+
+def real_completions(stream: bool, inputs: Inputs, clients: int) -> Work:
+    body = {"model": NAME, "max_tokens": REAL_TOKENS, "stream": stream, **ENDLESS}
+    bodies = [body | {"prompt": inputs.text(10)} for _ in range(clients)]
+    return partial(server(inputs, STORE[0], real=True).send_together, "/v1/completions", bodies)
 
 
 def echoed(inputs: Inputs, prompts: int) -> list[Body]:
@@ -147,6 +155,13 @@ ROWS = [
     Row("marc serve, until it answers", "stored cases", STORE, lambda i, n: lambda: server(i, n).start),
     *map(get, ("/health", "/metrics", "/v1/models", "/openapi.json", "/")),
     *whole_and_streamed("/v1/completions", CLIENTS, completion),
+    Row("POST /v1/completions, on SmolLM2-135M", "clients", REAL_CALLS, partial(real_completions, False)),
+    Row(
+        "POST /v1/completions, on SmolLM2-135M, streamed",
+        "clients",
+        REAL_CALLS,
+        partial(real_completions, True),
+    ),
     posts("/v1/completions, with echo and logprobs", "prompts", (16, 160), echoed),
     *whole_and_streamed("/v1/chat/completions", CLIENTS, chat),
     *whole_and_streamed("/v1/chat/completions, marc-panel", (5, 50), panel_chat),
