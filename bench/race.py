@@ -70,7 +70,8 @@ class Race:
         for name in self._plan.tuning.ranking():
             if not self._peers:
                 yield name, laps
-        yield from ((name, 1) for name in self._row.also if name not in self._peers | self._absent)
+        others = (name for name in self._row.also if name in self._plan.tuning.trials)
+        yield from ((name, 1) for name in others if name not in self._peers | self._absent)
 
     def _first_lap(self) -> Work:
         work = self._row.work

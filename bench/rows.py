@@ -52,23 +52,24 @@ class Row:
     model: str = SMALL
     laps: int = 1
     also: tuple[str, ...] = ()
-    """Peers that run one lap beside the fastest, since they may lead on such work."""
+    """Peers that may lead on such work. Each that the search tried runs one lap beside the fastest."""
     against: str | None = None
     """The one peer that this row is about."""
     quantized: bool = False
 
 
+LEADERS = ("vllm", "openvino")
 ROWS = {
-    "workload": Row(Workload(16), 2.0, laps=3),
+    "workload": Row(Workload(16), 2.0, laps=3, also=LEADERS),
     "vllm": Row(Workload(16), 1.0, against="vllm"),
     "workload-48": Row(Workload(48), 2.0),
     "360m": Row(Workload(8), 2.0, MEDIUM),
     "1.7b": Row(Workload(2), 1.5, LARGE),
-    "alone": Row(Workload(1), 2.0, also=("llamacpp",)),
+    "alone": Row(Workload(1), 2.0, also=(*LEADERS, "llamacpp")),
     "medmcqa": Row(Real(16), 2.0),
-    "batch-1": Row(Plain(1, 128, 256), 1.2, laps=3, also=("llamacpp",)),
-    "batch-64": Row(Plain(64, 128, 256), 1.2),
-    "long-prompt": Row(Plain(1, 4000, 32), 1.2, laps=3, also=("llamacpp",)),
+    "batch-1": Row(Plain(1, 128, 256), 1.2, laps=3, also=(*LEADERS, "llamacpp")),
+    "batch-64": Row(Plain(64, 128, 256), 1.2, also=LEADERS),
+    "long-prompt": Row(Plain(1, 4000, 32), 1.2, laps=3, also=(*LEADERS, "llamacpp")),
     "int8-alone": Row(Workload(1), None, against="llamacpp", quantized=True),
     "int8-batch-1": Row(Plain(1, 128, 256), None, laps=3, against="llamacpp", quantized=True),
 }

@@ -13,7 +13,7 @@ from marc_engine.errors import InputError, ModelError, PromptTooLongError
 from marc_engine.llm import DEFAULT_MODEL, memory
 from marc_engine.llm.config import read_config, read_end_tokens
 from marc_engine.llm.constraints import Constraints
-from marc_engine.llm.device import GPU_KERNELS, make_kernels, resolve
+from marc_engine.llm.device import CPU_SWITCHES, GPU_KERNELS, make_kernels, resolve
 from marc_engine.llm.formats import Format, Json
 from marc_engine.llm.generator import Completion, Message
 from marc_engine.llm.grammar import Grammars
@@ -30,7 +30,7 @@ from marc_engine.llm.tokenizer import Tokenizer, load_tokenizer
 from marc_engine.llm.weights import saved_weights, seeded_weights
 from marc_kernels.ops import PAGE
 
-OPTIMISATIONS = ("prefix_cache", "shared_attention", "replay", "overlap", "speculation")
+OPTIMISATIONS = ("prefix_cache", "shared_attention", "replay", "overlap", "speculation", *CPU_SWITCHES)
 """What `Engine(without=...)` can switch off. Overlap is the GPU's, and speculation the CPU's."""
 
 DRAFT_ROWS = 12
@@ -98,18 +98,6 @@ class Engine:
         )
         self.capacity = capacity = memory.capacity(config, where, kv_tokens, max_sequences, max_step_tokens)
         kv_tokens = capacity.pages * PAGE
-        self.info = EngineInfo(
-            model=source.name,
-            revision=source.revision,
-            dtype=dtype,
-            quantize=quantize,
-            device=device,
-            kernels=self.kernels.name,
-            context=capacity.context,
-            weight_bytes=weight_bytes,
-            kv_bytes=kv_tokens * token_bytes,
-            kv_tokens=kv_tokens,
-        )
 
         if random_weights:
             weights = seeded_weights(config)
@@ -133,6 +121,18 @@ class Engine:
         runner = Runner(Model(self.kernels, config, weights, capacity), capacity)
         overlap = ahead and "overlap" not in without
         self.loop = Loop(scheduler, runner, overlap=overlap, has_text=self._tokenizer is not None)
+        self.info = EngineInfo(
+            model=source.name,
+            revision=source.revision,
+            dtype=dtype,
+            quantize=quantize,
+            device=device,
+            kernels=self.kernels.name,
+            context=capacity.context,
+            weight_bytes=weight_bytes - self.kernels.spared_bytes,
+            kv_bytes=kv_tokens * token_bytes,
+            kv_tokens=kv_tokens,
+        )
 
     @property
     def tokenizer(self) -> Tokenizer:

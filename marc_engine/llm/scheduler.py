@@ -86,30 +86,33 @@ class Scheduler:
         request.rewind(0)
 
     def _extend(self, step: Step, request: Request) -> None:
+        """Adds a request's next rows to the step, if it has any and there is room for them."""
         start = request.scheduled
-        pending = len(request.tokens) - start
-        if pending == 0 and request.reply.room < 2:
-            return  # what comes after the unread token depends on which it is
-        count, free_picks = (
-            min(pending or 1, self.capacity.rows - step.rows),
-            self.capacity.seats - step.picks,
-        )
-        picks = int(count >= pending)
-        if start < request.scored_rows:
-            count = picks = min(count, request.scored_rows - start, free_picks)
-        end = start + count
-        if not (count and free_picks) or (
-            end > len(request.pages) * PAGE and not self._make_room(request, end)
-        ):
+        rows, picks = self._next_rows(step, request)
+        end = start + rows
+        if not rows or (end > len(request.pages) * PAGE and not self._make_room(request, end)):
             return
-        step.spans.append(Span(request, request.version, start, count, picks))
-        step.rows += count
+        step.spans.append(Span(request, request.version, start, rows, picks))
+        step.rows += rows
         step.picks += picks
         request.scheduled = end
         if start < request.prompt_length and self._share_prefixes:
             self.tree.publish(request.pages, request.tokens, end)
             for index in range(start // PAGE, _pages(end)):
                 step.unfinished[request.pages[index]] = max(start - index * PAGE, 0)
+
+    def _next_rows(self, step: Step, request: Request) -> tuple[int, int]:
+        """How many of a request's rows the step can take, and how many of those sample."""
+        if self._is_full(step):
+            return 0, 0
+        pending = len(request.tokens) - request.scheduled
+        if pending == 0:  # its next token is unread, and what follows the last in a field depends on it
+            return (1, 1) if request.reply.room > 1 else (0, 0)
+        rows = min(pending, self.capacity.rows - step.rows)
+        if (unscored := request.scored_rows - request.scheduled) > 0:
+            rows = min(rows, unscored, self.capacity.seats - step.picks)
+            return rows, rows
+        return rows, int(rows == pending)
 
     def _make_room(self, request: Request, length: int) -> bool:
         """Gives `request` pages for `length` tokens, preempting the youngest requests, itself at last."""
@@ -141,14 +144,21 @@ class Scheduler:
                 # A whole page can be shared in the step that writes it, but a copy has to wait for it.
                 deferred.append(self.waiting.popleft())
                 continue
-            needed = promised + _expected_growth(request)
-            if self.running and passes(request, self.running[-1]):
-                needed = _pages(len(request.tokens))
-            if self.running and needed - sum(page.users > 0 for page in match.pages) > self.tree.available:
+            if not self._fits(request, match, promised):
                 break
             self._admit(step, self.waiting.start_first(), match)
             promised += _expected_growth(request)
         self.waiting.extendleft(reversed(deferred))
+
+    def _fits(self, request: Request, match: Match, promised: int) -> bool:
+        """Whether its pages can be had, beside those promised to running requests that it may not pass."""
+        if not self.running:
+            return True
+        if passes(request, self.running[-1]):
+            needed = _pages(len(request.tokens))
+        else:
+            needed = promised + _expected_growth(request)
+        return needed - sum(page.users > 0 for page in match.pages) <= self.tree.available
 
     def _is_full(self, step: Step) -> bool:
         return step.rows == self.capacity.rows or step.picks == self.capacity.seats
