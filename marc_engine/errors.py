@@ -1,5 +1,6 @@
 """Errors that a user can act on. Each message is one line that names the cause."""
 
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -27,8 +28,22 @@ def first_line(error: BaseException) -> str:
 
 @contextmanager
 def needs_extra(extra: str, purpose: str) -> Iterator[None]:
-    """Around the imports of an optional package: if one is missing, names the command that installs it."""
+    """Around the imports of an optional package: if one is missing, names the command that installs it.
+
+    The project is on no package index, so the command never asks for it by name.
+    """
     try:
         yield
     except ModuleNotFoundError as error:
-        raise MarcError(f"{purpose} needs {error.name}: pip install '.[{extra}]' in a clone") from None
+        commands = f"pip install '.[{extra}]' in a clone, or pip install {shlex.join(_packages_of(extra))}"
+        raise MarcError(f"{purpose} needs {error.name}: {commands}") from None
+
+
+def _packages_of(extra: str) -> Iterator[str]:
+    from importlib.metadata import requires
+
+    from packaging.requirements import Requirement
+
+    for each in map(Requirement, requires("marc-engine") or ()):
+        if each.marker and each.marker.evaluate({"extra": extra}) and not each.marker.evaluate({"extra": ""}):
+            yield f"{each.name}{each.specifier}"

@@ -6,14 +6,13 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from marc_engine import metrics
-from marc_engine.errors import MarcError
+from marc_engine.errors import MarcError, needs_extra
 from marc_kernels import jaccard
 from marc_kernels.jaccard_words import SHORT_WORD, STOP_WORDS
 
@@ -50,8 +49,6 @@ class Race:
 
 
 def measure(sizes: Sequence[int] = SIZES, seconds: float = SECONDS) -> list[Race]:
-    if not (find_spec("sklearn") and find_spec("torchmetrics")):
-        raise MarcError("this needs scikit-learn and torchmetrics: pip install '.[bench]' in a clone")
     list(_races(100, 0))  # imports and compilation
     return [race for rows in sizes for race in _races(rows, seconds)]
 
@@ -130,7 +127,9 @@ def _peers() -> dict[str, dict[str, Score]]:
     import torch
     from sklearn.calibration import calibration_curve
     from sklearn.metrics import roc_auc_score
-    from torchmetrics.functional.classification import binary_auroc, binary_calibration_error
+
+    with needs_extra("bench", "the race of the scores"):
+        from torchmetrics.functional.classification import binary_auroc, binary_calibration_error
 
     def on_tensors(score: Callable[..., torch.Tensor], **options: int) -> Score:
         return lambda confidence, correct: float(

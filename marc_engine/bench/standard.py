@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from importlib.util import find_spec
+from importlib import import_module
 from pathlib import Path
 
 from marc_engine.bench import baselines, machine
@@ -14,7 +14,7 @@ from marc_engine.bench.profile import Profile, Profiler
 from marc_engine.bench.subject import Subject, collect_engines
 from marc_engine.bench.tables import markdown
 from marc_engine.bench.workload import Size, panel_trace, warm_up_trace
-from marc_engine.errors import InputError
+from marc_engine.errors import needs_extra
 from marc_engine.llm.device import resolve
 from marc_engine.llm.engine import EngineInfo
 from marc_engine.llm.source import locate
@@ -76,8 +76,9 @@ def benchmark(
 ) -> Benchmark:
     """`against` names transformers baselines, `loop` or `batched`. They run once our engine is gone."""
     if profile:
-        if resolve(subject.device, subject.dtype)[0] != "cpu" and not find_spec("pynvml"):
-            raise InputError("a GPU's profile needs NVML: pip install nvidia-ml-py")
+        if resolve(subject.device, subject.dtype)[0] != "cpu":
+            with needs_extra("bench", "a GPU's profile"):
+                import_module("pynvml")  # torch would ask for it only once the profile is under way
         profile.mkdir(parents=True, exist_ok=True)
     result = _ours(subject.lacking("speculation"), size, alone, profile)
     return replace(result, baselines=_baselines(subject, result, against)) if against else result

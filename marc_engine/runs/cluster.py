@@ -7,12 +7,11 @@ from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
-from marc_engine.errors import InputError, MarcError, ModelError
+from marc_engine.errors import InputError, MarcError, ModelError, needs_extra
 from marc_engine.panel import Settings
 from marc_engine.runs.dispatch import Start
 from marc_engine.runs.model import Model
@@ -64,13 +63,12 @@ def private_cluster() -> Iterator[None]:
 def ray_workers(
     model: Model, settings: Settings, workers: int | None, address: str | None
 ) -> Iterator[list[Start]]:
-    if find_spec("ray") is None:
-        raise MarcError("--workers and --ray need Ray: pip install '.[ray]' in a clone")
     if ":" in model.device:
         raise InputError(
             f"Ray gives each worker its GPU: use CUDA_VISIBLE_DEVICES, not --device {model.device}"
         )
-    import ray
+    with needs_extra("ray", "a run with --workers or --ray"):
+        import ray
 
     with _connected(address):
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
