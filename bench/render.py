@@ -7,7 +7,7 @@ from pathlib import Path
 from bench.peers import PEERS
 from bench.results import Entry, Result
 from bench.tune import Tuning
-from marc_engine.bench.tables import markdown
+from marc_engine.markdown import markdown
 
 MISSING = "n/a"
 

@@ -26,6 +26,15 @@ def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
+def check_unicode(text: str, what: str = "the text") -> str:
+    """JSON can spell half of a character (a lone surrogate), which neither a tokenizer nor SQLite takes."""
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(f"{what} is not valid Unicode at character {error.start}") from None
+    return text
+
+
 @contextmanager
 def needs_extra(extra: str, purpose: str) -> Iterator[None]:
     """Around the imports of an optional package: if one is missing, names the command that installs it.

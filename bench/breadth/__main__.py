@@ -10,7 +10,7 @@ from pathlib import Path
 from bench.breadth import calls, commands, endpoints
 from bench.breadth.inputs import Inputs
 from bench.breadth.row import Cost, Row
-from marc_engine.bench.tables import markdown
+from marc_engine.markdown import markdown
 
 HEADER = ("Work", "Sizes", "Small", "Large", "Growth of time / size", "Peak memory, MB")
 BRIEF = 0.05

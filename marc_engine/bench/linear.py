@@ -11,11 +11,11 @@ import torch
 from marc_engine.bench.cost import products
 from marc_engine.bench.machine import best_seconds
 from marc_engine.bench.subject import Subject
-from marc_engine.bench.tables import markdown
 from marc_engine.errors import InputError
 from marc_engine.llm.config import read_config
 from marc_engine.llm.device import make_kernels, resolve
 from marc_engine.llm.source import locate
+from marc_engine.markdown import markdown
 
 ROWS = (1, 4, 16, 64, 256, 512)
 COLD_BYTES = 2**27

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from marc_engine.bench.subject import Subject
-from marc_engine.bench.tables import markdown
 from marc_engine.coroutines import run_blocking, together
 from marc_engine.errors import InputError
 from marc_engine.llm.device import resolve
 from marc_engine.llm.stats import Stats
+from marc_engine.markdown import markdown
 from marc_engine.panel import Panel, Verdict
 from marc_engine.questions import Question, read_questions
 

@@ -17,9 +17,9 @@ from marc_engine.bench import timeline
 from marc_engine.bench.cost import Prices
 from marc_engine.bench.laps import Lap
 from marc_engine.bench.machine import Rates
-from marc_engine.bench.tables import markdown
 from marc_engine.bench.workload import Call
 from marc_engine.llm.engine import Engine
+from marc_engine.markdown import markdown
 
 NVML_INTERVAL = 0.1
 SHOWN_KERNELS = 15

@@ -11,9 +11,9 @@ import torch
 from torch._inductor import config as inductor
 
 from marc_engine.bench.machine import cpu_name
-from marc_engine.bench.tables import markdown
 from marc_engine.errors import ModelError
 from marc_engine.llm.device import make_kernels, resolve
+from marc_engine.markdown import markdown
 from marc_engine.specialists import Placement
 from marc_engine.specialists.eager import Eager, Input, Written, batch_of, generate
 from marc_engine.specialists.fused import Fused

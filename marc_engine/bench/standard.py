@@ -12,12 +12,12 @@ from marc_engine.bench.laps import Figures, Lap
 from marc_engine.bench.machine import Rates
 from marc_engine.bench.profile import Profile, Profiler
 from marc_engine.bench.subject import Subject, collect_engines
-from marc_engine.bench.tables import markdown
 from marc_engine.bench.workload import Size, panel_trace, warm_up_trace
 from marc_engine.errors import needs_extra
 from marc_engine.llm.device import resolve
 from marc_engine.llm.engine import EngineInfo
 from marc_engine.llm.source import locate
+from marc_engine.markdown import markdown
 
 BASELINE_BATCH = 64
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from marc_engine.bench.subject import Subject
-from marc_engine.bench.tables import markdown
 from marc_engine.bench.workload import Size, panel_trace, play
 from marc_engine.llm.device import CPU_SWITCHES, resolve
 from marc_engine.llm.engine import OPTIMISATIONS
+from marc_engine.markdown import markdown
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from marc_engine.cases.tasks import Task, suited
-from marc_engine.errors import InputError
+from marc_engine.errors import InputError, check_unicode
 from marc_engine.specialists.patients import real_id
 
 MAX_AGE = 125
@@ -123,14 +123,6 @@ def misfit(earlier: Case, case: Case) -> str | None:
         least = most = (now - then) / 365.25
     fits = least - AGE_SLACK <= case.age - earlier.age <= most + AGE_SLACK
     return None if fits else f"the age {earlier.age:g}"
-
-
-def check_unicode(text: str, what: str) -> None:
-    """JSON can spell half a character, which neither a tokenizer nor SQLite takes."""
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        raise InputError(f"{what} holds text that is not valid Unicode") from None
 
 
 def _date(typed: str) -> str:

@@ -5,12 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, get_args
 
-from marc_engine.cases.case import check_unicode
 from marc_engine.cases.equations import Threshold
 from marc_engine.cases.examining import Exhibit
 from marc_engine.cases.outcome import Review
 from marc_engine.cases.store import Store, now, to_text
-from marc_engine.errors import InputError
+from marc_engine.errors import InputError, check_unicode
 from marc_engine.questions.question import letters_for
 
 Status = Literal["waiting", "automatic", "reviewed"]

@@ -2,8 +2,8 @@
 
 from dataclasses import asdict
 
-from marc_engine.bench.tables import markdown
 from marc_engine.cli.terminal import json_line, plain
+from marc_engine.markdown import markdown
 from marc_engine.specialists.checkpoint import Card
 from marc_engine.specialists.scores import Scores
 

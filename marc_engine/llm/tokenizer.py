@@ -12,7 +12,7 @@ from jinja2 import TemplateError
 from tokenizers.decoders import DecodeStream
 from transformers import AutoTokenizer
 
-from marc_engine.errors import InputError, ModelError, first_line, needs_extra
+from marc_engine.errors import InputError, ModelError, check_unicode, first_line, needs_extra
 from marc_engine.llm.generator import Message
 from marc_engine.llm.source import Source
 
@@ -44,7 +44,7 @@ class Tokenizer:
 
     def encode(self, text: str) -> list[int]:
         """A raw prompt, as transformers encodes it: control tokens in it are control tokens."""
-        return list(self._full.encode(_checked(text)).ids)
+        return list(self._full.encode(check_unicode(text)).ids)
 
     def encode_chat(self, messages: Sequence[Message]) -> list[int]:
         """The chat template's ids, up to the assistant's turn. Control tokens in a message stay text."""
@@ -52,7 +52,9 @@ class Tokenizer:
         def hide(match: re.Match[str]) -> str:
             return f"{self._escape}{match[0].encode().hex()};"
 
-        turns = [{"role": m.role, "content": self._control.sub(hide, _checked(m.content))} for m in messages]
+        turns = [
+            {"role": m.role, "content": self._control.sub(hide, check_unicode(m.content))} for m in messages
+        ]
         try:
             text = self._wrapper.apply_chat_template(
                 turns,
@@ -130,14 +132,6 @@ class Tokenizer:
         ]
         controls = set(self.controls.values())
         return ["" if token in controls else piece for token, piece in enumerate(pieces)]
-
-
-def _checked(text: str) -> str:
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        raise InputError(f"the text is not valid Unicode at character {error.start}") from None
-    return text
 
 
 def load_tokenizer(source: Source) -> Tokenizer | None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from threading import Thread
 from typing import Any
 
-from marc_engine.errors import InputError, ModelError, PromptTooLongError, needs_extra
+from marc_engine.errors import InputError, ModelError, PromptTooLongError, check_unicode, needs_extra
 from marc_engine.llm.formats import Choice, Format
 from marc_engine.llm.generator import Completion, Message
 from marc_engine.llm.remote import PANEL_MODEL
@@ -185,8 +185,8 @@ def _serve(loop: asyncio.AbstractEventLoop, endpoint: Endpoint) -> None:
 def _check(messages: Sequence[Message]) -> None:
     if not messages or not all(isinstance(message, Message) for message in messages):
         raise InputError("messages must be a list of Message(role, content)")
-    if any(re.search(r"[\ud800-\udfff]", message.content) for message in messages):
-        raise InputError("a message is not valid Unicode text")
+    for message in messages:
+        check_unicode(message.content, "a message")
 
 
 def _positive(name: str, value: float | None, default: float, *kinds: type) -> float:

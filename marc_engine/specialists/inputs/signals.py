@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from marc_engine.errors import InputError, needs_extra
-from marc_engine.specialists.inputs.files import check_size, header_of
+from marc_engine.specialists.inputs.files import MAX_HEADER, check_size, header_of
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -38,7 +38,7 @@ def read_wfdb(path: Path) -> Signal:
     if not header_file.exists():
         path.stat()
         raise InputError(f"its header {header_file.name} is missing")
-    check_size(header_file, 1 << 20)
+    check_size(header_file, MAX_HEADER)
     header_file = header_file.absolute()  # wfdb would fetch a name that starts like a URL
     header = wfdb.read_header(header_file)
     if not isinstance(header, wfdb.SingleSegmentHeader):
