@@ -147,7 +147,7 @@ class _Loader(yaml.SafeLoader):
     def parse_flow_mapping_empty_value(self) -> NoReturn:
         """In `{history: gout, asthma}`, YAML would make the asthma a field with no value."""
         problem = "between { and }, a text with a comma needs quotes"
-        raise yaml.MarkedYAMLError(problem=problem, problem_mark=self.peek_token().start_mark)
+        raise yaml.MarkedYAMLError(problem=problem, problem_mark=self.marks[-1])
 
 
 def _by_key(node: yaml.MappingNode) -> dict[object, tuple[yaml.Node, yaml.Node]]:

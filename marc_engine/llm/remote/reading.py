@@ -60,7 +60,7 @@ def _without_stub(text: str, lines: Sequence[Line]) -> str:
         return re.sub(r"[\W_]+", "", words).casefold()
 
     last = text.rpartition("\n")[2]
-    labels = [letters(label) for line in lines for label in (line.above, line.head + line.start)]
+    labels = [letters(label) for line in lines for label in (line.above, line.head + line.start, line.start)]
     if (stub := letters(last)) and any(label.startswith(stub) for label in labels):
         return text.removesuffix(last)
     return text if text[-1:].isspace() or not text else text.removesuffix(text.rsplit(maxsplit=1)[-1])

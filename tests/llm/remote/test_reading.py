@@ -197,7 +197,8 @@ def test_a_cut_reply_gives_no_half_of_a_value():
 def test_the_forms_own_words_are_never_a_value():
     form = panel_form("independent", CHECKS)
     assert read(f"Q: {CHECKS[0]}\n**Direct answer, in on", form, is_cut=True) == {}
-    assert read("Step 5, decision: The best is opt", panel_form("diagnosis"), is_cut=True) == {}
+    for text in ("Step 5, decision: The best is opt", "Step 5, decision:\nThe best is opt"):
+        assert read(text, panel_form("diagnosis"), is_cut=True) == {}
     assert read("Why: pale <one of A, B, C, D>", (*letters(), "\nWhy:", Text("why", 9))) == {"why": "pale"}
 
 
