@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from marc_engine.cases.calibration import Setup
 from marc_engine.cases.case import Case, case_from_json, misfit
@@ -66,7 +67,7 @@ class Memory:
         for path in (path for name in case.files for path in record_files(folder / name)):
             with suppress(OSError), path.open("rb") as file:
                 hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
-        fields = asdict(case) | {"labels": None}
+        fields: dict[str, Any] = asdict(case) | {"labels": None}
         by_path = digest([fields, hashes], DIGEST)
         if not case.files or self._store.rows("SELECT 1 FROM entries WHERE content = ?", by_path):
             return by_path

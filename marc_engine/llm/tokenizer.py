@@ -53,7 +53,8 @@ class Tokenizer:
             return f"{self._escape}{match[0].encode().hex()};"
 
         turns = [
-            {"role": m.role, "content": self._control.sub(hide, check_unicode(m.content))} for m in messages
+            {"role": each.role, "content": self._control.sub(hide, check_unicode(each.content))}
+            for each in messages
         ]
         try:
             text = self._wrapper.apply_chat_template(
