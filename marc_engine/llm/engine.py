@@ -24,6 +24,7 @@ from marc_engine.llm.request import Client, OnToken, Request
 from marc_engine.llm.runner import Runner
 from marc_engine.llm.sampling import Sampling
 from marc_engine.llm.scheduler import Scheduler
+from marc_engine.llm.scored import ScoredPrompts
 from marc_engine.llm.source import locate
 from marc_engine.llm.stats import Stats, StepRecord
 from marc_engine.llm.tokenizer import Tokenizer, load_tokenizer
@@ -121,6 +122,7 @@ class Engine:
         runner = Runner(Model(self.kernels, config, weights, capacity), capacity)
         overlap = ahead and "overlap" not in without
         self.loop = Loop(scheduler, runner, overlap=overlap, has_text=self._tokenizer is not None)
+        self._scored = ScoredPrompts(self.loop.submit)
         self.info = EngineInfo(
             model=source.name,
             revision=source.revision,
@@ -176,7 +178,7 @@ class Engine:
         if not requests and entries and isinstance(entries[0], InputError):
             raise entries[0]
         try:
-            self.loop.submit(requests)
+            self._scored.submit(requests)
             return [
                 entry.future.result()
                 if isinstance(entry, Request)
@@ -200,7 +202,7 @@ class Engine:
         to the completion's, and never hold part of a character or of a stop string.
         """
         request = self._request(prompt, sampling or Sampling(), reply, on_token)
-        self.loop.submit([request])
+        self._scored.submit([request])
         return request.future
 
     async def complete(

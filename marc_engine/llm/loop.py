@@ -160,7 +160,7 @@ class Loop:
             finish_reason=reply.finish_reason,
             fields=reply.fields,
             logprobs=None if request.sampling.logprobs is None else request.logprobs,
-            prompt_logprobs=request.prompt_logprobs if request.sampling.prompt_logprobs else None,
+            prompt_logprobs=list(request.prompt_logprobs) if request.sampling.prompt_logprobs else None,
             prompt_tokens=request.prompt_length,
             cached_tokens=request.cached,
         )
