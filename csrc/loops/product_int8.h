@@ -9,8 +9,12 @@ struct Int8Inputs {
 
 INLINE void quantize(const Vec (&values)[kPanel / kLanes], Int8Inputs& block) {
   using Bytes = int8_t __attribute__((vector_size(kLanes)));
-  Vec top{}, total{};
-  for (const Vec value : values) top = larger(top, larger(value, -value));
+  Vec top{}, total{}, broken{};
+  for (const Vec value : values) top = larger(top, larger(value, -value)), broken += value - value;
+  if (sum_of(broken) != 0) {  // no integer stands for an infinity or a NaN, so the scale carries it on
+    block = {{}, std::numeric_limits<float>::quiet_NaN(), 0};
+    return;
+  }
   block.scale = max_of(top) / 127;
   const Vec inverse = splat(block.scale > 1e-30f ? 1 / block.scale : 0), rounder = splat(12582912.f);
   for (int v = 0; v < kPanel / kLanes; ++v) {

@@ -34,7 +34,7 @@ class Rows:
     count: Tensor  # [1]
     seat: Tensor  # [rows], the sequence's line in the token, page and mask tables
     position: Tensor  # [rows]
-    slot: Tensor  # [rows], page * PAGE + position % PAGE
+    slot: Tensor  # [rows], page * PAGE + position % PAGE; no two are the same
 
 
 class Setting(IntEnum):

@@ -108,6 +108,15 @@ def test_int8_is_the_product_of_both_sides_rounded_by_block(name):
     assert torch.equal(out[0], rounded(weight)[35])
 
 
+@pytest.mark.parametrize("int8", [False, True])
+@pytest.mark.parametrize("value", [torch.nan, torch.inf, -torch.inf])
+def test_an_input_that_is_not_finite_spoils_its_own_row_wherever_it_stands(cpu_kernels, int8, value):
+    kernels = CpuKernels(cpu_kernels.dtype, cpu_kernels.name, int8=int8)
+    x = torch.ones(65, 64).fill_diagonal_(value)
+    finite = product(kernels, x, kernels.pack(torch.ones(32, 64)), 32).isfinite()
+    assert not finite[:64].any() and finite[64].all()
+
+
 @pytest.mark.parametrize("heads", [Heads(9, 3, 64), Heads(1, 1, 80)])
 def test_attention_is_the_same_in_prefill_in_decode_and_beside_other_rows(cpu_kernels, heads):
     torch.manual_seed(0)

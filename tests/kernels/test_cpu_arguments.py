@@ -106,7 +106,7 @@ def guarded(array):
 
 @pytest.fixture(params=_cpu.instruction_sets())
 def machine_and_calls(request):
-    machine = _cpu.Machine(request.param, 3)
+    machine = _cpu.Machine(request.param, 1)  # threads would race where rows name the same slot
     kinds = ["float32", "bfloat16", "int8", *["compact"] * (request.param == "avx512_bf16")]
     return machine, list(calls(machine, kinds))
 
