@@ -77,7 +77,7 @@ class TestBase:
     @pytest.mark.parametrize(
         ("extra", "command"),
         [
-            ("serve", [*MARC, "serve", *MODEL]),
+            ("serve", [*MARC, "serve", "--port", "0", *MODEL]),
             ("remote", [*MARC, *ASK, "--model", "any", "--base-url", "http://127.0.0.1:9/v1"]),
             ("ray", [*MARC, "run", QUESTIONS, "--out", "run", "--workers", "2", *FAST]),
             ("bench", [*BENCH, "--scores"]),
@@ -85,7 +85,7 @@ class TestBase:
         ],
     )
     def test_a_missing_extra_is_named_with_its_packages(self, extra, command):
-        done = subprocess.run(command, stderr=subprocess.PIPE, text=True)
+        done = subprocess.run(command, stderr=subprocess.PIPE, text=True, timeout=300)  # if it does serve
         [message] = done.stderr.splitlines()
         _, in_a_clone, anywhere = message.split("pip install ")
         project = tomllib.loads((CLONE / "pyproject.toml").read_text())["project"]
