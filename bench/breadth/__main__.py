@@ -1,6 +1,7 @@
 """Times every command, Python call and endpoint: `python -m bench.breadth FOLDER [PATTERN...]`."""
 
 import argparse
+import gc
 import random
 import re
 import sys
@@ -56,6 +57,7 @@ def main() -> None:
         parser.error(f"no row's name holds {pattern!r}")
     table = []
     with ExitStack() as stack:
+        stack.callback(gc.unfreeze)
         inputs = Inputs(args.folder.resolve() / f"seed-{args.seed}", args.seed, stack)
         for row in rows:
             table.append(timed(row, inputs, args.laps))

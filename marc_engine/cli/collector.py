@@ -17,5 +17,12 @@ def spare_imports() -> None:
             modules = len(sys.modules)
             gc.freeze()
 
+    def before_exit() -> None:
+        gc.callbacks.remove(before_collecting)
+        if "triton" in sys.modules:  # It would print each of its objects that is left, as a leak.
+            gc.unfreeze()
+        else:
+            gc.freeze()
+
     gc.callbacks.append(before_collecting)
-    atexit.register(gc.freeze)
+    atexit.register(before_exit)
