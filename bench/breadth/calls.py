@@ -105,8 +105,7 @@ def of_answers(*functions: Callable[..., object]) -> Row:
 
 
 def conflicts(inputs: Inputs, cases: int) -> Work:
-    embeddings = np.random.default_rng(inputs.seed).standard_normal((cases, 3, 768), np.float32)
-    return partial(metrics.conflict_matrix, embeddings)
+    return partial(metrics.conflict_matrix, np.random.default_rng(inputs.seed).normal(size=(cases, 3, 768)))
 
 
 def assess(
