@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 
 class MarcError(Exception):
@@ -44,7 +44,9 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        commands = f"pip install '.[{extra}]' in a clone, or pip install {shlex.join(_packages_of(extra))}"
+        commands = f"pip install '.[{extra}]' in a clone"
+        with suppress(ModuleNotFoundError):  # a clone that was never installed has no list of packages
+            commands += f", or pip install {shlex.join(_packages_of(extra))}"
         raise MarcError(f"{purpose} needs {error.name}: {commands}") from None
 
 

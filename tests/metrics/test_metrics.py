@@ -187,3 +187,9 @@ def test_intervals_hold_the_truth_about_95_times_in_100():
 def test_embeddings_with_no_cosine_are_refused(embeddings):
     with pytest.raises(InputError, match="embedding"):
         metrics.conflict_matrix(embeddings)
+
+
+def test_conflict_is_the_same_from_float64_converted_in_parts():
+    embeddings = np.random.default_rng(0).normal(size=(7, 50, 3, 768))
+    wide, narrow = map(metrics.conflict_matrix, (embeddings, embeddings.astype(np.float32)))
+    assert np.array_equal(wide, narrow)
