@@ -137,7 +137,7 @@ def _peers() -> dict[str, dict[str, Score]]:
         )
 
     def ece(confidence: NDArray[np.float64], correct: NDArray[np.bool_]) -> float:
-        accuracy, stated = calibration_curve(correct, confidence, n_bins=BINS)
+        accuracy, stated = calibration_curve(correct, confidence, n_bins=BINS, strategy="uniform")
         counts = np.bincount((confidence * BINS).astype(np.intp))
         return float(np.average(abs(accuracy - stated), weights=counts[counts > 0]))
 

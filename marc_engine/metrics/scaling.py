@@ -88,8 +88,9 @@ def logistic_curve(values: NDArray[np.float64], hits: NDArray[np.bool_]) -> tupl
     x, targets = _logit(values), _targets(hits)
     if np.ptp(x) > 1e-9:
         scaled = (x - x.mean()) / x.std()
-        curve = LogisticRegression(C=1e6, solver="newton-cholesky").fit(
-            np.tile(scaled, 2)[:, None], np.repeat([1, 0], len(x)), np.r_[targets, 1 - targets]
+        # Heavy rows make the penalty negligible. Its own setting was renamed in scikit-learn 1.10.
+        curve = LogisticRegression(solver="newton-cholesky").fit(
+            np.tile(scaled, 2)[:, None], np.repeat([1, 0], len(x)), 1e6 * np.r_[targets, 1 - targets]
         )
         if (slope := curve.coef_[0, 0] / x.std()) > 0:
             return float(slope), float(curve.intercept_[0] - slope * x.mean())

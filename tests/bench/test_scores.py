@@ -3,6 +3,8 @@ import pytest
 from marc_engine.bench import scores
 from marc_engine.errors import MarcError
 
+pytestmark = pytest.mark.filterwarnings("error::FutureWarning")  # users would see it
+
 pytest.importorskip("torchmetrics")
 
 

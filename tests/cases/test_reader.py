@@ -103,7 +103,7 @@ def test_a_fault_is_named_with_its_case_and_the_others_are_read(tmp_path, change
     [
         ("a.json", '{"age": 3,\n"sex"}', "line 2 is not valid JSON"),
         ("a.json", '{"age": 3, "age": 30, "tasks": "acuity"}', "'age' is given twice"),
-        ("a.json", "[" * 100_000, "recursion"),
+        ("a.json", "[" * 100_000, "while decoding a JSON array"),
         ("a.json", " ", "holds no cases"),
         ("a.yaml", "age: 3\nage: 30", "a field is given twice"),
         ("a.yaml", "history: &a [*a]", "nested over 8 deep"),

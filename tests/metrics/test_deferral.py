@@ -7,6 +7,8 @@ from bench.confidence.promises import WORLDS, simulate
 from marc_engine.errors import InputError
 from marc_engine.metrics import Isotonic, Platt, conformal_cutoff, risk_threshold
 
+pytestmark = pytest.mark.filterwarnings("error::FutureWarning")  # users would see it
+
 MEETABLE = ("Calibrated, mostly sure", "A step from 45% to 94% right", "Four tied levels")
 
 
