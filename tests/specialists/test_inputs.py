@@ -35,6 +35,14 @@ def refused(modality, file, cause):
     assert "\n" not in str(caught.value)
 
 
+def test_a_compression_with_no_decoder_is_not_called_damage(tmp_path):
+    dataset = pydicom.dcmread(save_dicom(tmp_path / "a.dcm", chest()))
+    dataset.compress(pydicom.uid.RLELossless)
+    dataset.file_meta.TransferSyntaxUID = pydicom.uid.HTJ2K
+    dataset.save_as(tmp_path / "a.dcm")
+    refused("cxr", tmp_path / "a.dcm", "no decoder is installed .* JPEG 2000")
+
+
 def test_one_xray_is_one_tensor_in_every_format_depth_and_polarity(tmp_path):
     pixels, deep = chest(), chest().astype(np.uint16)
     expected = seen("cxr", save_image(tmp_path / "8.png", pixels))

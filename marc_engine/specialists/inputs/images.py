@@ -38,11 +38,13 @@ def open_image(path: Path) -> Image.Image:
 
 
 def dicom_image(dataset: "Dataset") -> Image.Image:
-    from pydicom.pixels import apply_color_lut
+    from pydicom.pixels import apply_color_lut, get_decoder
 
     _check_area(dataset.Columns, dataset.Rows)
     if int(dataset.get("NumberOfFrames") or 1) > 1:
         raise InputError(f"a series of {dataset.NumberOfFrames} frames, not one image")
+    if (syntax := dataset.file_meta.get("TransferSyntaxUID")) and not get_decoder(syntax).is_available:
+        raise InputError(f"no decoder is installed for its compression, {syntax.name}")
     pixels, photometry = dataset.pixel_array, dataset.PhotometricInterpretation
     if photometry == "PALETTE COLOR":
         pixels = apply_color_lut(pixels, dataset)[..., :3]
