@@ -16,5 +16,6 @@ with Run(sys.argv[1]) as run:
         state = "calibrated" if verdict.calibrated else "uncalibrated"
         confidence = "missing" if verdict.confidence is None else f"{verdict.confidence:.2f}, {state}"
         print(f"  {verdict.answer}. {option} (confidence {confidence}; {fate})")
-        print(f"  Votes: {', '.join(f'{each.specialty} {each.answer}' for each in verdict.specialists)}")
+        votes = (f"{each.specialty} {each.answer} ({each.confidence})" for each in verdict.specialists)
+        print(f"  Votes, each weighed by its confidence: {', '.join(votes)}")
         print(f"  Gold answer: {question.gold}")

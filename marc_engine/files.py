@@ -21,6 +21,10 @@ def replacing(path: Path) -> Iterator[Path]:
     draft = path.with_name(DRAFTS.format(path.name, os.getpid()))
     try:
         draft.touch(path.stat().st_mode & 0o666 | 0o600 if path.exists() else 0o666)
+    except OSError as error:
+        error.filename = str(path)  # The draft's name means nothing to a user.
+        raise
+    try:
         with draft.open("wb") as file:
             yield draft
             os.fsync(file.fileno())

@@ -14,6 +14,12 @@ def test_a_failed_write_leaves_the_old_file_and_no_draft(tmp_path):
     assert (list(tmp_path.iterdir()), file.read_bytes()) == ([file], b"old")
 
 
+def test_a_file_that_cannot_be_made_is_named_and_not_its_draft(tmp_path):
+    with pytest.raises(OSError) as failure:
+        write_whole(file := tmp_path / "absent" / "file", b"")
+    assert failure.value.filename == str(file)
+
+
 def test_a_private_file_stays_private_and_a_link_stays_a_link(tmp_path):
     (file := tmp_path / "file").touch(0o600)
     (link := tmp_path / "link").symlink_to(file)

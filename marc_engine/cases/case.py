@@ -101,7 +101,8 @@ class Case:
         if len(set(names)) < len(names):
             raise InputError(f"the task {max(names, key=names.count)!r} is given twice")
         if not (self.tasks or self.request or suited(self.modalities)):
-            kinds = ", ".join(f"the modality {each!r:.40}" for each in self.modalities) or "no examination"
+            kinds = ", ".join(f"the modality {each!r:.40}" for each in self.modalities)
+            kinds = kinds or "a case that has no examination"
             raise InputError(f"no built-in task goes with {kinds}: name the case's tasks")
 
     def _check_text(self) -> None:

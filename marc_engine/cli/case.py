@@ -49,7 +49,9 @@ def case(
     """Take patient cases to a recommendation, or to a clinician."""
     from marc_engine import cases
     from marc_engine.cases.evidence import load_embedder
+    from marc_engine.specialists.registry import check_checkpoints
 
+    check_checkpoints(specialists or ())
     routing = cases.Routing.of(threshold, calibration, ceiling, momentum, severity, margin)
     read, refused = cases.read_all(files, tasks=cases.read_tasks(tasks or ()), ignore=ignore or ())
     for error in refused:

@@ -27,7 +27,9 @@ def report(
         Path | None, Option(metavar="FILE", help="Write one page with the figures and the wrong answers.")
     ] = None,
     figures: Annotated[Path | None, Option(metavar="DIR", help="Save each figure in this folder.")] = None,
-    format: Annotated[Literal["svg", "pdf", "png"], Option(help="The format of --figures.")] = "svg",
+    format: Annotated[
+        Literal["svg", "pdf", "png"] | None, Option(help="The format of --figures; by default svg.")
+    ] = None,
     bins: Annotated[int, Option(metavar="N", help="Bins for ECE.")] = 5,
     draws: Annotated[int, Option(metavar="N", help="Bootstrap draws.")] = 1000,
     seed: Annotated[int, Option(metavar="N", help="Seeds the bootstrap.")] = 0,
@@ -46,6 +48,8 @@ def report(
     from marc_engine.cli.cohort import refuse_options, report_cohort
     from marc_engine.runs.report import Method, Report, open_source, to_json
 
+    if format and not figures:
+        raise InputError("--format is for the figures: name their folder with --figures DIR")
     if any(map(is_store, paths)):
         refuse_options(figures=figures, formula=formula, rule=rule, calibrator=calibrator, options=options)
         return report_cohort(paths, Method(bins, draws, seed), threshold, html, as_json)
@@ -67,7 +71,7 @@ def report(
     if figures:
         from marc_engine.runs.report.figures import save_figures
 
-        say(f"Wrote {len(save_figures(result, figures, format))} figures in {figures}")
+        say(f"Wrote {len(save_figures(result, figures, format or 'svg'))} figures in {figures}")
     if as_json:
         print(json.dumps(to_json(result), indent=2, allow_nan=False))
     else:

@@ -1,6 +1,7 @@
 """A specialist's held-out scores, as `marc train` and `marc read --score` print them."""
 
 from dataclasses import asdict
+from textwrap import shorten
 
 from marc_engine.cli.terminal import json_line, plain
 from marc_engine.markdown import markdown
@@ -27,7 +28,10 @@ def print_scores(card: Card, scores: Scores, as_json: bool) -> None:
         ["BERTScore", *(shown(each.bertscore) for each in systems)],
         [f"Distinct reports (true: {scores.distinct:,})", *(f"{each.distinct:,}" for each in systems)],
         *(
-            [f"F1: {plain(name):.50} ({count:,})", *(shown(each.f1_by_finding[name]) for each in systems)]
+            [
+                f"F1: {shorten(plain(name), 70)} ({count:,})",
+                *(shown(each.f1_by_finding[name]) for each in systems),
+            ]
             for name, count in list(scores.support.items())[:SHOWN_FINDINGS]
         ),
     ]

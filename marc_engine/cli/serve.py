@@ -59,7 +59,9 @@ def serve(
     from marc_engine.cases import Orchestrator, Routing
     from marc_engine.server import Access, Limits, Service, create_app, listen, run
     from marc_engine.server.review import install
+    from marc_engine.specialists.registry import check_checkpoints
 
+    check_checkpoints(specialists or ())
     access = Access(api_key, (host, *(allow_host or ())))
     given = {"reply_tokens": max_tokens, "queue": max_queue, "body_bytes": max_body_bytes}
     limits = Limits(**{limit: value for limit, value in given.items() if value is not None})

@@ -42,7 +42,9 @@ def train(
 
     settings, modality = trainer.Settings(size, encoder, epochs, pretrain, seed), modality.lower()
     if out is None or check:
-        print(plain(str(trainer.open_data(modality, data, say).dataset)))
+        corpus = trainer.open_data(modality, data, say)
+        print(plain(str(corpus.dataset)), flush=True)
+        trainer.check_splits(corpus, data)
         return
     placement = Placement(device, dtype, threads)
     card = trainer.train(modality, data, out, settings, placement, None if scorer == "none" else scorer, say)

@@ -22,6 +22,8 @@ class Tally:
     failed_now: int = 0
     seconds: float = 0.0
     """From the first engine being ready to the latest verdict."""
+    at_once: int = 0
+    """How many questions the engines work on together."""
 
     @property
     def pending(self) -> int:
@@ -43,7 +45,8 @@ class Tally:
 
     @property
     def seconds_left(self) -> float | None:
-        return self.pending / self.rate if self.rate else None
+        """Unknown during the first batch, since the time so far went into its unfinished questions too."""
+        return self.pending / self.rate if self.rate and self.finished_now >= self.at_once else None
 
 
 class Watcher:

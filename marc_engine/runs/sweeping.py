@@ -103,6 +103,7 @@ def answer(
         nonlocal began
         began = min(began, time.monotonic())
         writer.admit(engine)
+        writer.tally.at_once = engine["concurrency"] * len(starts)
 
     def store(job: Job, outcome: Outcome) -> bool:
         writer.add(job, outcome)

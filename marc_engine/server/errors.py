@@ -17,6 +17,7 @@ log = logging.getLogger("marc_engine.server")
 
 HUNG_UP = 499
 """For the log and the metrics: no client is left to read it."""
+_NO_PATH = "no such path: a chat client posts to /v1/chat/completions, and /openapi.json lists the others"
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
@@ -51,6 +52,8 @@ def explain(error: Exception) -> ApiError:
             return error
         case ClientDisconnect() | HTTPException(__cause__=ClientDisconnect()):
             return ApiError(HUNG_UP, "the client hung up")
+        case HTTPException(status_code=404, detail="Not Found"):
+            return ApiError(404, _NO_PATH, code="unknown_url")
         case HTTPException():
             return ApiError(error.status_code, error.detail, headers=error.headers)
         case RequestValidationError():

@@ -1,6 +1,7 @@
 """Specialists by modality: our three, and those of other packages."""
 
 import json
+from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from io import BytesIO
@@ -53,6 +54,12 @@ def read_card(folder: Path) -> dict[str, Any]:
     if not isinstance(card, dict) or not isinstance(card.get("modality"), str):
         raise ModelError(f"{path} is damaged: it names no modality")
     return card
+
+
+def check_checkpoints(folders: Iterable[str]) -> None:
+    """Names a wrong folder at once, where `load` would come only after a language model's download."""
+    for folder in folders:
+        read_card(Path(folder).expanduser())
 
 
 def load(

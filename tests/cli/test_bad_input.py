@@ -74,6 +74,8 @@ def test_a_bad_flag_is_named(command, out, flags, cause):
         (["ask", " ", "-o", "This", "-o", "That"], "question must be text"),
         (["run", "absent.jsonl"], "--out"),
         (["questions", "absent.jsonl"], "absent.jsonl"),
+        (["case", "absent.json", "--specialist", "ecko"], "ecko holds no trained specialist"),
+        (["serve", "--specialist", "ecko"], "ecko holds no trained specialist"),
         (["export", "absent"], "absent is not a run"),
     ],
 )

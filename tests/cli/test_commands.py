@@ -6,8 +6,10 @@ import sys
 import pytest
 
 from marc_engine import Engine, Panel
+from marc_engine.cli.progress import status
 from marc_engine.cli.terminal import plain
 from marc_engine.panel import verdict_to_json
+from marc_engine.runs import Tally
 from tests.cli.processes import marc
 from tests.runs.standins import rows, save
 
@@ -52,13 +54,20 @@ def test_export_prints_every_result_in_input_order(folder, unbroken):
     assert list(records[0]["configs"]) == ["c1", "c2", "c3", "c4"]
 
 
-def test_run_shows_its_rate_time_left_and_accuracy(command, out):
+def test_run_shows_its_progress_and_accuracy(command, out):
     done = marc(*command, "--out", out, "--mode", "fast", "--subject", "dental", "--sample", 8)
     records = marc("export", out).records
     assert [each["subject"] for each in records] == ["Dental"] * 8
     right = sum(each["answer"] == each["gold"] for each in records)
     assert f"8 of 8 questions finished, accuracy {right / 8:.1%} (chance 25.0%)" in done.out[0]
-    assert all(part in done.err[0] for part in ("1/8", "questions/s", "left", "accuracy"))
+    assert done.err[0].startswith("1/8, accuracy")
+
+
+def test_the_time_left_is_shown_once_a_whole_batch_has_finished():
+    def after(finished):
+        return status(Tally(total=48, finished=finished, finished_now=finished, seconds=80, at_once=16))
+
+    assert (after(15), after(16)) == ("15/48", "16/48, 0.2 questions/s, 0:02:40 left")
 
 
 def test_an_estimate_stores_nothing(command, out):

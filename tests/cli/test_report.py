@@ -46,6 +46,8 @@ def test_the_terminal_shows_chance_and_keeps_a_subject_as_text(answers):
         (["--draws", 10**9], "draws must be"),
         (["--seed", -1], "seed must be"),
         (["--format", "gif"], "gif"),
+        (["--format", "png"], "--figures DIR"),
+        (["--figures", __file__], "need a folder"),
     ],
 )
 def test_bad_input_gets_one_line(answers, flags, message):

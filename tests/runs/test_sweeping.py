@@ -44,7 +44,7 @@ def test_a_verdict_does_not_depend_on_the_questions_position(tmp_path, file):
 def test_the_tally_counts_the_same_live_as_when_read_back(out, file):
     live = sweep(out, Selection([file]), StandIn())
     stored = sweep(out, Selection([file]), Unloadable())
-    assert asdict(stored) == asdict(live) | {"finished_now": 0, "seconds": 0}
+    assert asdict(stored) == asdict(live) | {"finished_now": 0, "seconds": 0, "at_once": 0}
     assert live.right == sum(each.verdict.answer == each.question.gold for each in results(out)) > 0
     assert (live.chance, live.pending) == (0.25, 0)
 

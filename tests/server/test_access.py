@@ -27,6 +27,13 @@ def test_a_key_or_host_that_could_never_match_is_refused(key, host):
         Access(key, [host])
 
 
+def test_a_client_on_the_wrong_path_is_told_the_right_one(start):
+    with start(Scripted()) as (_, web):
+        for path in ("/chat/completions", "/v1/v1/chat/completions", "/v1/responses"):
+            reply = web.post(path, json={})
+            assert reply.status_code == 404 and "/v1/chat/completions" in reply.json()["error"]["message"]
+
+
 def test_only_the_key_opens_the_api(start):
     with start(Scripted(), Access(KEY)) as (_, web):
         for given in (

@@ -54,12 +54,24 @@ def test_training_prints_its_scores_and_reading_repeats_its_doubts(marc, tmp_pat
     assert status == 0 and json.loads(out)["studies"] == 2
 
 
+@pytest.mark.parametrize("readable", [0, 1])
+def test_a_check_refuses_the_data_that_training_would(marc, tmp_path, readable):
+    for number in range(readable):
+        save_image(tmp_path / f"{number}.png", chest())
+    rows = [[f"p{n}", f"{n}.png", "Clear."] for n in range(8)]
+    table = save_table(tmp_path / "t.csv", "patient file report", rows)
+    status, out, err = marc("train", "cxr", table, "--check")
+    assert status == 1 and f"{8 - readable} skipped" in out and "no usable study" in err
+    assert marc("train", "cxr", table, "--out", tmp_path / "out")[2].splitlines()[-1] == err.splitlines()[-1]
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
         ("train eeg t.csv --out o", "the specialists that train are ecg, cxr, echo"),
         ("train ecg t.csv --out o", "t.csv: cannot be read"),
         ("train ecg . --out o", "has no ptbxl_database.csv"),
+        ("train ecg synthetic --out o", "only echo has synthetic data"),
         ("train ecg t.csv", "--out"),
         ("train ecg t.csv --out o --size huge", "paper, small"),
         ("train ecg t.csv --out o --epochs 0", "at least 1"),

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from matplotlib import style
 from matplotlib.figure import Figure
 
+from marc_engine.errors import InputError
 from marc_engine.runs.report import plots
 from marc_engine.runs.report.report import Report
 
@@ -84,6 +85,8 @@ def render_figures(report: Report, format: Format) -> Iterator[tuple[Plot, bytes
 
 
 def save_figures(report: Report, folder: str | PathLike[str], format: Format = "svg") -> list[Path]:
+    if Path(folder).is_file():
+        raise InputError(f"{folder} is a file, and the figures need a folder")
     Path(folder).mkdir(parents=True, exist_ok=True)
     paths = []
     for plot, image in render_figures(report, format):

@@ -125,8 +125,10 @@ def histograms(report: Report) -> Figure | None:
     figure = Figure((max(5.5, 2.7 * columns), 0.4 + 3.7 * len(rows)))
     grid = figure.add_gridspec(2 * len(rows), columns)
     for row, (name, series) in enumerate(rows):
+        top = None
         for column, each in enumerate(series):
-            top, bottom = (figure.add_subplot(grid[2 * row + half, column]) for half in (0, 1))
+            top = figure.add_subplot(grid[2 * row, column], sharey=top)
+            bottom = figure.add_subplot(grid[2 * row + 1, column])
             bins = metrics.reliability(each.card.confidence, each.card.correct, HISTOGRAM_BINS)
             accuracy = np.nan_to_num(bins.accuracy)
             top.stairs(bins.count, bins.edges, fill=True, color=WRONG)

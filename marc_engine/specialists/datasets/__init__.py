@@ -24,6 +24,10 @@ def _read(modality: str, data: str) -> Dataset:
     path, layouts = Path(data).expanduser(), LAYOUTS[modality]
     if (modality, data) == ("echo", "synthetic"):
         return synthetic_echo.generate()
+    if data == "synthetic" and not path.exists():
+        raise InputError(
+            f"only echo has synthetic data: for {modality}, name a table or a published set's folder"
+        )
     if not path.is_dir():
         # Any table may be called metadata.csv, but the other names say what their folder is.
         published = path.name in layouts and path.name != "metadata.csv"

@@ -68,6 +68,13 @@ def open_data(modality: str, data: str | PathLike[str], say: Say) -> Corpus:
     return Corpus.open(modality, read_studies(modality, data), torch.get_num_threads(), say)
 
 
+def check_splits(corpus: Corpus, data: str | PathLike[str]) -> None:
+    if empty := [name for name in SPLITS if not corpus.split(name)[0]]:
+        raise InputError(
+            f"{data}: no usable study is left for {' or '.join(empty)}; each split needs a patient"
+        )
+
+
 def train(
     modality: str,
     data: str | PathLike[str],
@@ -84,10 +91,7 @@ def train(
         torch.set_num_threads(placement.threads)
     corpus = open_data(modality, data, say)
     say(str(corpus.dataset))
-    if empty := [name for name in SPLITS if not corpus.split(name)[0]]:
-        raise InputError(
-            f"{data}: no usable study is left for {' or '.join(empty)}; each split needs a patient"
-        )
+    check_splits(corpus, data)
     recipe = settings.recipe(modality, any(each.kind == "signal" for each in corpus.prepared))
     identity = {"modality": modality, **asdict(settings), "data": corpus.digest()}
     identity |= {"epochs": recipe.epochs, "pretrain": recipe.pretraining}

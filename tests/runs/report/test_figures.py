@@ -34,6 +34,14 @@ def test_the_histograms_count_right_and_wrong_answers(small):
     assert [each[[2, 10, 18]].tolist() for each in steps] == [[1, 2, 2], [0, 2, 1], [0, 1, 0.5]]
 
 
+def test_histograms_side_by_side_have_one_scale_that_fits_them_all(csv):
+    header = ("gold", "c1_answer", "c1_confidence", "c2_answer", "c2_confidence")
+    rows = [("A", "A", 0.1, "A", 0.9), ("A", "A", 0.5, "A", 0.9), ("B", "A", 0.9, "A", 0.9)]
+    with opened(table(csv, rows, header)) as report:
+        spread, heaped = (axes.get_ylim() for axes in plots.histograms(report).axes[::2])
+    assert spread == heaped and heaped[1] >= 3
+
+
 def test_the_bars_are_the_reports_scores(full_run):
     with opened(full_run) as report:
         bars = [[bar.get_height() for bar in axes.patches] for axes in plots.scores(report).axes]
