@@ -65,6 +65,8 @@ def race(args: Namespace, tuning: Tuning) -> list[Result]:
         raise InputError(f"there is no {args.medmcqa}: name MedMCQA's dev.json with --medmcqa")
     if not (args.peer or tuning.ranking()):
         raise InputError(f"{args.tuned} names no fastest peer: run --tune, or name one with --peer")
+    if args.out.is_file():
+        raise InputError(f"{args.out} is a file, and --out names a folder")
     args.out.mkdir(parents=True, exist_ok=True)
     plan = Plan(tuning, args.out, args.medmcqa, args.dtype, args.shorten, args.peer)
     return [Race(name, row, plan).run() for name, row in rows.items()]

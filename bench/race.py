@@ -73,6 +73,11 @@ class Race:
         others = (name for name in self._row.also if name in self._plan.tuning.trials)
         yield from ((name, 1) for name in others if name not in self._peers | self._absent)
 
+    def _target(self) -> float | None:
+        """A target is set against the fastest peer, so a race that leaves it out has none."""
+        named, fastest = self._plan.peers, next(iter(self._plan.tuning.ranking()), None)
+        return None if named and fastest not in named and not self._row.against else self._row.target
+
     def _first_lap(self) -> Work:
         work = self._row.work
         if not isinstance(work, Real):
@@ -113,7 +118,7 @@ class Race:
             title=", ".join(filter(None, [row.work.title(self._shorten), against])),
             model=row.model,
             machine=self._track.machine,
-            target=row.target,
+            target=self._target(),
             output_tokens=sum(call.max_tokens for call in self._traces[0]),
             weight_bytes=self._weight_bytes,
             kv_bytes=self._terms.kv_bytes,

@@ -32,7 +32,7 @@ def ratios(results: Sequence[Result]) -> str:
         goal = [f"{r.target or MISSING}", {True: "yes", False: "no", None: MISSING}[r.met]]
         return [_name(r), pace(r, r.ours), *peer, f"{r.share_of_limit:.0%}", *goal]
 
-    header = ["Work", "Ours", "Fastest peer", "Ratio", "Our share of the limit", "Target", "Met"]
+    header = ["Work", "Ours", "Peer", "Ratio", "Our share of the limit", "Target", "Met"]
     return markdown(header, map(line, results))
 
 

@@ -31,7 +31,7 @@ def conflict_matrix(embeddings: Any) -> Any:
     return matrix.reshape(*cases, k, k)
 
 
-def _on_host(vectors: NDArray[Any]) -> NDArray[np.float32]:
+def _on_host(vectors: NDArray[Any]) -> Any:
     """Other types are converted in parts that stay in the cache: a whole copy costs more than the sums."""
     if vectors.dtype == np.float32:
         return kernels.conflict(np.ascontiguousarray(vectors))

@@ -111,6 +111,12 @@ def test_a_race_alternates_and_passes_over_a_peer_that_cannot_run(arguments, tmp
     assert Result.load(tmp_path / "workload.json").to_json() == row
 
 
+def test_a_race_without_the_fastest_peer_meets_no_target(arguments, capsys):
+    compare.main([*arguments, "--rows", "batch-1", "--peer", "loop", "--shorten", "100", "--laps", "1"])
+    (row,) = json.loads(capsys.readouterr().out)["rows"]
+    assert row["ratio"] > 0 and row["target"] is None and row["met"] is None
+
+
 def test_real_questions_become_a_trace_of_the_same_prompts_and_lengths(tiny_model, questions_file):
     from bench.drivers.ours import Driver
 
@@ -132,6 +138,7 @@ def test_real_questions_become_a_trace_of_the_same_prompts_and_lengths(tiny_mode
         (["--tuned", "absent.json"], "names no fastest peer"),
         (["--tuned", __file__], "not a record"),
         (["--table"], "holds no results"),
+        (["--out", __file__], "is a file"),
     ],
 )
 def test_bad_input_gets_one_line(arguments, more, cause):
