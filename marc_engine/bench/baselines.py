@@ -56,8 +56,9 @@ def continuous(model: Any, calls: Sequence[Call], kv_tokens: int) -> list[list[i
     """transformers' continuous batching, which shares the pages of a common prefix."""
     # A setting can differ by request only if it is switched on here. Greedy calls keep the top token.
     sampling = GenerationConfig(do_sample=True, temperature=0.5, top_p=TOP_P, top_k=1, eos_token_id=-1)
+    # The page size has no name here, since releases of transformers differ on it.
     batching = ContinuousBatchingConfig(
-        PAGE,  # the size of a page, whose name differs between releases num_blocks=kv_tokens // PAGE, max_batch_tokens=512, per_request_processors=True
+        PAGE, num_blocks=kv_tokens // PAGE, max_batch_tokens=512, per_request_processors=True
     )
     frontier = Frontier(calls)
     outputs: list[list[int]] = [[] for _ in calls]

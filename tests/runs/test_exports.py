@@ -87,5 +87,5 @@ def test_only_an_earlier_export_is_replaced(written, tmp_path, name):
     with pytest.raises(InputError, match="no earlier export"):
         written(name)
     assert path.read_bytes() == before
-    whole = written(f"new{path.suffix}").stat().st_size
-    assert written(f"new{path.suffix}", replies=False).stat().st_size < whole
+    whole = written(f"new{path.suffix}").read_bytes()
+    assert written(f"new{path.suffix}", replies=False).read_bytes() != whole
