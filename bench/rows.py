@@ -66,7 +66,7 @@ ROWS = {
     "360m": Row(Workload(8), 2.0, MEDIUM),
     "1.7b": Row(Workload(2), 1.5, LARGE),
     "alone": Row(Workload(1), 2.0, also=(*LEADERS, "llamacpp")),
-    "medmcqa": Row(Real(16), 2.0),
+    "medmcqa": Row(Real(16), 2.0, also=LEADERS),
     "batch-1": Row(Plain(1, 128, 256), 1.2, laps=3, also=(*LEADERS, "llamacpp")),
     "batch-64": Row(Plain(64, 128, 256), 1.2, also=LEADERS),
     "long-prompt": Row(Plain(1, 4000, 32), 1.2, laps=3, also=(*LEADERS, "llamacpp")),
