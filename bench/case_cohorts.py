@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from marc_engine.questions import Record, read_table
+from marc_engine.tables import Record, read_table
 
 Fields = dict[str, Any]
 

@@ -76,7 +76,7 @@ class Transformers:
         return Field(text.strip(), cut=True)
 
     def _logits(self, tokens: list[int]) -> torch.Tensor:
-        shared = sum(takewhile(bool, map(eq, self.cached, tokens[:-1])))
+        shared = sum(takewhile(bool, map(eq, self.cached, tokens[:-1], strict=False)))
         with torch.inference_mode():
             if shared < len(self.cached):
                 self.cache.crop(shared - len(self.cached))

@@ -80,7 +80,7 @@ class Contender:
             if not self._connection.poll(timeout):
                 raise CannotRunError(f"not done after {timeout:.0f} s")
             return self._connection.recv()
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(10)  # for its last words
             raise CannotRunError.from_log("it stopped", self._log) from None

@@ -75,12 +75,12 @@ class Result:
         partial.replace(folder / f"{self.row}.json")
 
     @classmethod
-    def load(cls, path: Path) -> "Result":
+    def load(cls, path: Path) -> Result:
         try:
             data = json.loads(path.read_bytes())
             if data["version"] != VERSION:
                 raise ValueError
             data |= {"ours": Entry(**data["ours"]), "peers": [Entry(**peer) for peer in data["peers"]]}
             return cls(**{name: data[name] for name in cls.__dataclass_fields__})
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             raise InputError(f"{path} is not a result of this release") from None

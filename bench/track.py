@@ -26,7 +26,7 @@ class Track:
     cores: list[int]
 
     @classmethod
-    def lay(cls, model: str, dtype: str, quantized: bool = False) -> "Track":
+    def lay(cls, model: str, dtype: str, quantized: bool = False) -> Track:
         import torch
 
         from marc_engine.llm.config import read_config

@@ -35,7 +35,7 @@ class Tuning:
             record: Any = json.loads(path.read_bytes()) if path.exists() else {"version": VERSION}
             if record["version"] != VERSION:
                 raise ValueError
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             raise InputError(f"{path} is not a record of this release's search") from None
         self.machine: dict[str, Any] | None = record.get("machine")
         self.trials: dict[str, list[Trial]] = record.get("trials", {})

@@ -21,10 +21,10 @@ from transformers import AutoModel
 from marc_engine import specialists
 from marc_engine.cases import Case, prompts, read_all
 from marc_engine.llm.device import resolve
-from marc_engine.runs.cohort import to_json
-from marc_engine.runs.cohort.cohort import Answers
-from marc_engine.runs.cohort.scores import card
-from marc_engine.runs.report import Method
+from marc_engine.reports import Method
+from marc_engine.reports.cohort import to_json
+from marc_engine.reports.cohort.cohort import Answers
+from marc_engine.reports.cohort.scores import card
 from marc_engine.specialists.text_encoder import TextEncoder
 
 VIT, BERT = "google/vit-base-patch16-224", "google-bert/bert-base-uncased"

@@ -4,12 +4,10 @@ import asyncio
 from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
-async def together(*coroutines: Coroutine[Any, Any, T]) -> list[T]:
+async def together[T](*coroutines: Coroutine[Any, Any, T]) -> list[T]:
     """All the results, in order. The first failure cancels the rest and is raised as itself."""
     try:
         async with asyncio.TaskGroup() as group:
@@ -21,7 +19,7 @@ async def together(*coroutines: Coroutine[Any, Any, T]) -> list[T]:
     raise failure
 
 
-def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+def run_blocking[T](coroutine: Coroutine[Any, Any, T]) -> T:
     """Like `asyncio.run`, but on its own thread, so it also works where a loop is running (Jupyter)."""
     with closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor(1) as thread:
         task = loop.create_task(coroutine)

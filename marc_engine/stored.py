@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from marc_engine.errors import InputError, MarcError
 from marc_engine.files import would_overwrite, write_whole
@@ -17,7 +17,6 @@ from marc_engine.files import would_overwrite, write_whole
 if TYPE_CHECKING:
     from sqlite3 import Connection
 
-T = TypeVar("T")
 MAX_JSON_BYTES = 10_000_000
 
 
@@ -39,7 +38,7 @@ def sqlite_version(connection: "Connection", file: Path, application_id: int, ne
 
 
 @dataclass(frozen=True)
-class FittedFormat(Generic[T]):
+class FittedFormat[T]:
     """A dataclass that `marc calibrate` fitted, as JSON. `parse` may raise anything that bad data causes."""
 
     noun: str

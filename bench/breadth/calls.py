@@ -18,9 +18,9 @@ from marc_engine.cases import BUILT_IN, Case, Examination, Orchestrator, read_al
 from marc_engine.llm import Json, Message, Sampling
 from marc_engine.panel import Corpus, Settings, fuse
 from marc_engine.questions import read_questions
+from marc_engine.reports import Report, open_source
 from marc_engine.runs import Model, Run, Selection, export, sweep
 from marc_engine.runs.calibration import calibrate
-from marc_engine.runs.report import Report, open_source
 
 ENDLESS: dict[str, Any] = {"temperature": 1, "seed": 0, "ignore_eos": True}
 REAL_CALLS, REAL_TOKENS = (4, 40), 64

@@ -35,7 +35,7 @@ class Replay:
     def tokens(self) -> float:
         """Through the model for each question, read or written. A start that calls share counts once."""
         calls = sorted(self._tokenizer(self._texts, add_special_tokens=False)["input_ids"])
-        shared = sum(len(list(takewhile(bool, map(eq, *pair)))) for pair in pairwise(calls))
+        shared = sum(len(list(takewhile(bool, map(eq, *pair, strict=False)))) for pair in pairwise(calls))
         return (sum(map(len, calls)) - shared) / self._questions
 
     async def chat(

@@ -25,8 +25,8 @@ from bench.confidence.tables import HEAD, changes, scorecard, show, values
 from marc_engine.panel import Decision, Settings, Specialist, Verdict
 from marc_engine.panel.specialist import informed
 from marc_engine.questions import Question, read_questions
+from marc_engine.reports.scorecard import Scorecard
 from marc_engine.runs import Run, database
-from marc_engine.runs.report.scorecard import Scorecard
 
 AUTO_COST = 0.25
 """The share of `full`'s cost that `auto` aims at. It leaves room under a third for the luck of a sample."""
@@ -105,7 +105,7 @@ def modes(fast_run: Path, full_runs: list[Path]) -> None:
     others = np.array([each.confidence for question, each in verdicts if question not in full.panels])
     share = AUTO_COST - rows["`fast`"].tokens / rows["`full`"].tokens
     unsure = round(float(np.quantile(others, share)), 2)
-    both = {each: list(map(informed, full.panels[each], rotated[each])) for each in full.panels}
+    both = {each: list(map(informed, full.panels[each], rotated[each], strict=False)) for each in full.panels}
     rows["`auto`"] = auto = full.replay(both, mode="auto", unsure=unsure)
     reasoned = sum(each.mode == "full" for each in auto.verdicts)
     print(f"unsure {unsure}, chosen on {len(others)} other questions; auto reasons on {reasoned}\n")

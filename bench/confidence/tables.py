@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from marc_engine.panel import Decision
-from marc_engine.runs.report.scorecard import Method, Scorecard, difference
-from marc_engine.runs.report.tables import TITLES, number
+from marc_engine.reports.scorecard import Method, Scorecard, difference
+from marc_engine.reports.tables import TITLES, number
 from marc_engine.runs.scores import Decisions
 
 SHOWN = ("accuracy", "auroc", "ece", "brier_skill")

@@ -13,7 +13,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Generic, TypeVar
 
 import numpy as np
 import torch
@@ -22,9 +21,6 @@ from torch import Tensor
 
 PAGE = 32
 """Tokens in a KV page."""
-
-Weight = TypeVar("Weight")
-Plan = TypeVar("Plan")
 
 
 @dataclass(frozen=True)
@@ -74,7 +70,7 @@ class HeadNorm:
     eps: float
 
 
-class Kernels(ABC, Generic[Weight, Plan]):
+class Kernels[Weight, Plan](ABC):
     """A back end. `dtype` is the precision of its products and of its KV cache."""
 
     name: str

@@ -4,13 +4,9 @@ import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from queue import SimpleQueue
-from typing import Generic, TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
-class Batched(Generic[Item, Result]):
+class Batched[Item, Result]:
     """Runs `function`, which gives one result for each item, on a thread of its own.
 
     Whatever is asked for while it is busy, from any event loop, becomes its next batch.

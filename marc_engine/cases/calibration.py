@@ -47,7 +47,7 @@ class Calibration:
         _FILE.save(self, path)
 
     @staticmethod
-    def load(path: str | PathLike[str]) -> "Calibration":
+    def load(path: str | PathLike[str]) -> Calibration:
         return _FILE.load(path)
 
 

@@ -10,9 +10,9 @@ from typing import Any
 from marc_engine.cases.case import WRITTEN, Case, Examination
 from marc_engine.cases.tasks import BUILT_IN, Task
 from marc_engine.errors import InputError
-from marc_engine.questions import cells
-from marc_engine.questions.records import MAX_ROW, column_name
 from marc_engine.specialists import modalities
+from marc_engine.tables import cells
+from marc_engine.tables.records import MAX_ROW, column_name
 
 Locate = Callable[[str], str]
 """From a file's name as typed to its path."""

@@ -12,9 +12,9 @@ from marc_engine.cases.case import WRITTEN, Case
 from marc_engine.cases.fields import CLINICAL, MAX_VALUES, OTHER_NAMES, OWN, PARTS, parse_case, parse_tasks
 from marc_engine.cases.tasks import BUILT_IN, Task
 from marc_engine.errors import InputError, first_line
-from marc_engine.questions import BrokenRow, read_table
-from marc_engine.questions.json_rows import DECODER
 from marc_engine.specialists import modalities
+from marc_engine.tables import BrokenRow, read_table
+from marc_engine.tables.json_rows import DECODER
 
 MAX_DOCUMENT = 50_000_000
 """Bytes of a JSON or YAML file, which is read whole. Tables and JSON Lines have no limit."""

@@ -10,8 +10,8 @@ from marc_engine.cli import options as opt
 from marc_engine.cli.terminal import plain, plain_console, say
 
 if TYPE_CHECKING:
+    from marc_engine.llm.factory import Model
     from marc_engine.panel import Settings, Verdict
-    from marc_engine.runs import Model
 
 
 @groups.taking(source=groups.model, settings=groups.panel)
@@ -22,8 +22,8 @@ def ask(
     ] = None,
     as_json: opt.Json = False,
     *,
-    source: "Model",
-    settings: "Settings",
+    source: Model,
+    settings: Settings,
 ) -> None:
     """Put one multiple-choice question before the panel."""
     from marc_engine.panel import Panel, notice, verdict_to_json
@@ -40,7 +40,7 @@ def ask(
         _show(verdict, settings.threshold)
 
 
-def _show(verdict: "Verdict", threshold: float | None) -> None:
+def _show(verdict: Verdict, threshold: float | None) -> None:
     from rich.table import Table
 
     from marc_engine.panel import notice
@@ -91,7 +91,7 @@ def _show(verdict: "Verdict", threshold: float | None) -> None:
     console.print(notice(verdict.calibrated), style="dim", soft_wrap=True)
 
 
-def _citations(verdict: "Verdict") -> list[str]:
+def _citations(verdict: Verdict) -> list[str]:
     """Each check's best passage, once."""
     passages = (check.passages[0] for each in verdict.specialists for check in each.checks if check.passages)
     return [plain(f"[{each.source}] {each.text}") for each in dict.fromkeys(passages)]

@@ -64,8 +64,8 @@ def calibrate(
         print(*_findings(found), plain(f"Wrote {out}; use it with --calibrator."), sep="\n")
 
 
-def _show(found: "Calibration") -> None:
-    from marc_engine.runs.report.tables import TITLES, number
+def _show(found: Calibration) -> None:
+    from marc_engine.reports.tables import TITLES, number
 
     print(f"{'':26}", *(f"{TITLES[name]:>11}" for name in SHOWN))
     rows = {
@@ -80,7 +80,7 @@ def _show(found: "Calibration") -> None:
         print(plain(f"Each specialty's vote adds, in log odds: {weights}."))
 
 
-def _findings(found: "Calibration") -> Iterator[str]:
+def _findings(found: Calibration) -> Iterator[str]:
     fitted = found.calibrator
     apart = f", and {found.held_out:,} others set its promises" if found.held_out else ""
     unused = f" {found.unused:,} questions are not used." if found.unused else ""

@@ -13,7 +13,7 @@ from marc_engine.llm.entailment import DEFAULT_ENTAILMENT
 
 if TYPE_CHECKING:
     from marc_engine.cases import Outcome
-    from marc_engine.runs import Model
+    from marc_engine.llm.factory import Model
 
 NOTICE = "This is decision support for research, not a medical device."
 
@@ -44,7 +44,7 @@ def case(
         str, Option("--entailment-model", metavar="NAME|DIR", help="Finds contradictions between findings.")
     ] = DEFAULT_ENTAILMENT,
     *,
-    source: "Model",
+    source: Model,
 ) -> None:
     """Take patient cases to a recommendation, or to a clinician."""
     from marc_engine import cases
@@ -61,7 +61,7 @@ def case(
     encoder = load_embedder(embedder, source.device)
     encoder.embed(["A wrong name fails here, before the language model is downloaded."])
 
-    def show(outcome: "Outcome") -> None:
+    def show(outcome: Outcome) -> None:
         print(json_line(cases.outcome_to_json(outcome)) if as_json else _text(outcome), flush=True)
         for error in outcome.errors:
             say(f"error: {outcome.id}: {error}")
@@ -87,7 +87,7 @@ def case(
         raise Exit(1)
 
 
-def _text(outcome: "Outcome") -> str:
+def _text(outcome: Outcome) -> str:
     def numbers(**values: float | None) -> str:
         return ", ".join(f"{name} {value:.2f}" for name, value in values.items() if value is not None)
 

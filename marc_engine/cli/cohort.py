@@ -9,7 +9,7 @@ from marc_engine.cli.terminal import plain, plain_console, say
 from marc_engine.errors import InputError
 
 if TYPE_CHECKING:
-    from marc_engine.runs.report import Method
+    from marc_engine.reports import Method
 
 
 def refuse_options(**given: object) -> None:
@@ -19,11 +19,11 @@ def refuse_options(**given: object) -> None:
 
 
 def report_cohort(
-    paths: list[str], method: "Method", threshold: float | None, html: Path | None, as_json: bool
+    paths: list[str], method: Method, threshold: float | None, html: Path | None, as_json: bool
 ) -> None:
 
     from marc_engine.cli.tables import show_table
-    from marc_engine.runs.cohort import Cohort, evaluate, tables, to_json
+    from marc_engine.reports.cohort import Cohort, evaluate, tables, to_json
 
     if len(paths) > 1:
         raise InputError("a case store has a report of its own: name it alone")
@@ -44,8 +44,8 @@ def report_cohort(
 def calibrate_cohort(
     store: Path, out: Path | None, risk: float | None, probability: float, seed: int, as_json: bool
 ) -> None:
-    from marc_engine.runs.cohort import Cohort, fit
-    from marc_engine.runs.cohort.fitting import DEFAULT_RISK
+    from marc_engine.reports.cohort import Cohort, fit
+    from marc_engine.reports.cohort.fitting import DEFAULT_RISK
 
     out = out or store / "calibration.json"
     found = fit(Cohort.load(store), DEFAULT_RISK if risk is None else risk, probability, seed)

@@ -11,7 +11,7 @@ from marc_engine.cli.run import RESUME
 from marc_engine.cli.terminal import plain, say
 
 if TYPE_CHECKING:
-    from marc_engine.runs import Model
+    from marc_engine.llm.factory import Model
 
 
 @groups.taking(source=groups.model)
@@ -32,7 +32,7 @@ def curate(
     columns: opt.Columns = None,
     label_base: opt.LabelBase = None,
     *,
-    source: "Model",
+    source: Model,
     prompts: opt.Prompts = None,
     workers: opt.Workers = None,
     ray: opt.RayAddress = None,

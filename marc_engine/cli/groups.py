@@ -1,15 +1,16 @@
 """Groups of options that several commands take, each of which makes one value for the library."""
 
-from collections.abc import Callable
+from annotationlib import Format
+from collections.abc import Callable, Mapping
 from functools import wraps
-from inspect import Signature, signature
+from inspect import Parameter, Signature, signature
 from typing import TYPE_CHECKING, Any
 
 from marc_engine.cli import options as opt
 
 if TYPE_CHECKING:
+    from marc_engine.llm.factory import Model
     from marc_engine.panel import Settings
-    from marc_engine.runs import Model
 
 Command = Callable[..., None]
 
@@ -24,8 +25,8 @@ def model(
     threads: opt.Threads = None,
     batch_size: opt.BatchSize = None,
     kv_tokens: opt.KvTokens = None,
-) -> "Model":
-    from marc_engine.runs import Model
+) -> Model:
+    from marc_engine.llm.factory import Model
 
     return Model(
         model, device, dtype, threads, batch_size, kv_tokens, quantize, base_url=base_url, timeout=timeout
@@ -45,7 +46,7 @@ def panel(
     corpus: opt.Corpus = None,
     consistency: opt.Consistency = None,
     entailment_model: opt.EntailmentModel = None,
-) -> "Settings":
+) -> Settings:
     given = {name: value for name, value in locals().items() if value is not None}
     from marc_engine.panel import Settings
 
@@ -59,16 +60,21 @@ def taking(**groups: Callable[..., object]) -> Callable[[Command], Command]:
         @wraps(command)
         def grouped(**given: Any) -> None:
             for name, group in groups.items():
-                given[name] = group(**{option: given.pop(option) for option in signature(group).parameters})
+                given[name] = group(**{option: given.pop(option) for option in _parameters(group)})
             command(**given)
 
         shown = [
             each.replace(kind=each.KEYWORD_ONLY)
-            for name, own in signature(command).parameters.items()
-            for each in (signature(groups[name]).parameters.values() if name in groups else [own])
+            for name, own in _parameters(command).items()
+            for each in (_parameters(groups[name]).values() if name in groups else [own])
         ]
         vars(grouped)["__signature__"] = Signature(shown)
         grouped.__annotations__ = {each.name: each.annotation for each in shown}
         return grouped
 
     return decorate
+
+
+def _parameters(function: Callable[..., object]) -> Mapping[str, Parameter]:
+    """Some annotations name what is imported only for the type checker."""
+    return signature(function, annotation_format=Format.FORWARDREF).parameters

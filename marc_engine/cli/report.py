@@ -12,7 +12,7 @@ from marc_engine.cli.terminal import plain, plain_console, say
 from marc_engine.errors import InputError
 
 if TYPE_CHECKING:
-    from marc_engine.runs.report import Report
+    from marc_engine.reports import Report
 
 
 def report(
@@ -46,7 +46,7 @@ def report(
     """Score runs, tables or cases: accuracy, calibration and ranking, with intervals and figures."""
     from marc_engine.cases import is_store
     from marc_engine.cli.cohort import refuse_options, report_cohort
-    from marc_engine.runs.report import Method, Report, open_source, to_json
+    from marc_engine.reports import Method, Report, open_source, to_json
 
     if format and not figures:
         raise InputError("--format is for the figures: name their folder with --figures DIR")
@@ -64,12 +64,12 @@ def report(
         ]
         result = Report.of(sources, Method(bins, draws, seed))
         if html:
-            from marc_engine.runs.report.page import write_page
+            from marc_engine.reports.page import write_page
 
             write_page(result, html)
             say(f"Wrote {html}")
     if figures:
-        from marc_engine.runs.report.figures import save_figures
+        from marc_engine.reports.figures import save_figures
 
         say(f"Wrote {len(save_figures(result, figures, format or 'svg'))} figures in {figures}")
     if as_json:
@@ -78,10 +78,10 @@ def report(
         _show(result)
 
 
-def _show(result: "Report") -> None:
+def _show(result: Report) -> None:
 
     from marc_engine.cli.tables import show_table
-    from marc_engine.runs.report import tables
+    from marc_engine.reports import tables
 
     console = plain_console()
     for summary in result.summaries:

@@ -11,8 +11,8 @@ from marc_engine.cli.terminal import plain, say
 from marc_engine.errors import InputError
 
 if TYPE_CHECKING:
+    from marc_engine.llm.factory import Model
     from marc_engine.panel import Settings
-    from marc_engine.runs import Model
 
 RESUME = "Finished verdicts are kept; run the same command again to resume."
 
@@ -28,8 +28,8 @@ def run(
     columns: opt.Columns = None,
     label_base: opt.LabelBase = None,
     *,
-    source: "Model",
-    settings: "Settings",
+    source: Model,
+    settings: Settings,
     workers: opt.Workers = None,
     ray: opt.RayAddress = None,
     max_hours: opt.MaxHours = None,

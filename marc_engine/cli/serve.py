@@ -11,8 +11,8 @@ from marc_engine.cli import options as opt
 from marc_engine.llm.entailment import DEFAULT_ENTAILMENT
 
 if TYPE_CHECKING:
+    from marc_engine.llm.factory import Model
     from marc_engine.panel import Settings
-    from marc_engine.runs import Model
 
 
 @groups.taking(source=groups.model, settings=groups.panel)
@@ -39,8 +39,8 @@ def serve(
     ] = None,
     max_body_bytes: Annotated[int | None, Option(min=1, metavar="N", help="The largest request.")] = None,
     *,
-    source: "Model",
-    settings: "Settings",
+    source: Model,
+    settings: Settings,
     store: opt.Store = Path(DEFAULT_STORE),
     embedder: opt.Embedder = DEFAULT_EMBEDDER,
     case_entailment_model: Annotated[

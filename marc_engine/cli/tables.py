@@ -8,7 +8,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from marc_engine.cli.terminal import plain
-from marc_engine.runs.report import tables
+from marc_engine.reports import tables
 
 
 def show_table(console: Console, table: tables.Table) -> None:

@@ -16,7 +16,7 @@ def plain(text: str) -> str:
     return " ".join(text.translate(_SPELLED).split())
 
 
-def plain_console() -> "Console":
+def plain_console() -> Console:
     from rich.console import Console
 
     return Console(markup=False, emoji=False, highlight=False)

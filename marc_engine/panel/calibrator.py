@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from marc_engine.digests import digest
 from marc_engine.errors import InputError
@@ -30,8 +30,8 @@ SHAPING = (
 )
 """The settings that shape a confidence. A seed or a dtype changes only its noise."""
 
-Scaling: TypeAlias = "Platt | Isotonic | Weights"
-CalibratorSource: TypeAlias = "str | PathLike[str] | Mapping[str, Any] | Calibrator"
+type Scaling = Platt | Isotonic | Weights
+type CalibratorSource = str | PathLike[str] | Mapping[str, Any] | Calibrator
 
 
 @dataclass(frozen=True)

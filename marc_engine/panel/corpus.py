@@ -12,7 +12,7 @@ from typing import Any
 from marc_engine.digests import digest
 from marc_engine.errors import InputError
 from marc_engine.panel.verdict import Passage
-from marc_engine.questions import BrokenRow, read_table
+from marc_engine.tables import BrokenRow, read_table
 
 TEXTS = (".txt", ".md")
 TABLES = (".jsonl", ".json", ".csv", ".tsv", ".parquet", ".xlsx")

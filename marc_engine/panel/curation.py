@@ -3,13 +3,11 @@
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self, TypeVar
+from typing import Self
 
 from marc_engine.errors import InputError
 from marc_engine.panel.verdict import Verdict
 from marc_engine.questions.question import first_letters
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -38,7 +36,7 @@ def distinct_answers(verdict: Verdict) -> int | None:
     return distinct if distinct > 1 or len(votes) == len(verdict.specialists) else None
 
 
-def subset(pool: Sequence[tuple[T, int]], mix: Mix, seed: int) -> list[tuple[T, int]]:
+def subset[T](pool: Sequence[tuple[T, int]], mix: Mix, seed: int) -> list[tuple[T, int]]:
     """From questions with their `distinct_answers`: the most disputed, and random agreeing ones, shuffled.
 
     A tie goes to the earlier question. With one pool and seed, a subset holds every smaller one.

@@ -1,8 +1,7 @@
-"""Question files in, one Question type out."""
+"""Rows in, one Question type out."""
 
 from marc_engine.questions.question import Question
 from marc_engine.questions.reader import read_questions
-from marc_engine.questions.records import BrokenRow, Record
-from marc_engine.questions.tables import read_table
+from marc_engine.tables import BrokenRow, read_table
 
-__all__ = ["BrokenRow", "Question", "Record", "read_questions", "read_table"]
+__all__ = ["BrokenRow", "Question", "read_questions", "read_table"]

@@ -16,7 +16,7 @@ from marc_engine.errors import InputError
 from marc_engine.questions.layout import OPTION_COLUMNS
 from marc_engine.questions.options import LABEL, Options, as_text
 from marc_engine.questions.question import LETTERS
-from marc_engine.questions.records import column_name
+from marc_engine.tables.records import column_name
 
 _Kind = Literal["letter", "number", "none", "several", "text"]
 Reading = tuple[str, _Kind, int, tuple[int, ...]]

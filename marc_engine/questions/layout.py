@@ -8,7 +8,7 @@ from string import ascii_lowercase
 from typing import Any
 
 from marc_engine.errors import InputError
-from marc_engine.questions.records import column_name
+from marc_engine.tables.records import column_name
 
 # For each role, its usual names, the likeliest first.
 _NAMES = {

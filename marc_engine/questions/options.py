@@ -8,10 +8,10 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from marc_engine.errors import InputError
-from marc_engine.questions.json_rows import DECODER
 from marc_engine.questions.layout import option_columns
 from marc_engine.questions.question import LETTERS
-from marc_engine.questions.records import column_name
+from marc_engine.tables.json_rows import DECODER
+from marc_engine.tables.records import column_name
 
 # "A. ", "(a) ", "A: ", "1) " and their full-width forms. "1.5" and "1:2" are numbers.
 LABEL = re.compile(

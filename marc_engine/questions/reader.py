@@ -19,8 +19,8 @@ from marc_engine.questions.answers import AnswerColumn, Reading, gold_letter
 from marc_engine.questions.layout import Layout, chosen_columns, find_layout, header_names, mmlu_header
 from marc_engine.questions.options import Options, as_text, from_cell, from_list, from_question
 from marc_engine.questions.question import Question, check_options
-from marc_engine.questions.records import BrokenRow, column_name
-from marc_engine.questions.tables import read_table
+from marc_engine.tables.reader import read_table
+from marc_engine.tables.records import BrokenRow, column_name
 
 MAX_CONTEXT_PARTS = 1000
 """Each is looked for in the question."""

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 from unittest.mock import patch
 
 from marc_engine.errors import InputError, MarcError, ModelError, needs_extra
+from marc_engine.llm.factory import Model
 from marc_engine.panel import Settings
 from marc_engine.runs.dispatch import Start
-from marc_engine.runs.model import Model
 from marc_engine.runs.rows import Outcome
 from marc_engine.runs.worker import PanelWorker, Worker, WorkerLostError
 

@@ -8,11 +8,11 @@ from typing import Any
 
 from marc_engine.errors import InputError
 from marc_engine.files import write_whole
+from marc_engine.llm.factory import Model
 from marc_engine.panel import Settings
 from marc_engine.panel.curation import PAPER_POOL, Mix, distinct_answers, subset
 from marc_engine.panel.prompts_file import PromptsSource
 from marc_engine.questions import Question
-from marc_engine.runs.model import Model
 from marc_engine.runs.outputs import check_output
 from marc_engine.runs.reader import Result
 from marc_engine.runs.selection import Selection

@@ -8,10 +8,11 @@ from os import PathLike
 from typing import Any
 
 from marc_engine.errors import InputError
-from marc_engine.questions import BrokenRow, read_questions, read_table
+from marc_engine.questions import read_questions
 from marc_engine.runs.database import fact, set_fact
 from marc_engine.runs.rows import accepted_letters, pack_question
 from marc_engine.runs.selection import Selection
+from marc_engine.tables import BrokenRow, read_table
 
 CURATION_MARKS = ("distinct_answers", "disagreement")
 """The field that `marc curate` adds to a question, and the one in the paper's released sets."""

@@ -7,8 +7,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from marc_engine.errors import InputError
+from marc_engine.llm.factory import Model
 from marc_engine.panel import Settings
-from marc_engine.runs.model import Model
 from marc_engine.runs.progress import Watcher
 from marc_engine.runs.recipe import recipe_of
 from marc_engine.runs.selection import Selection

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from marc_engine.errors import InputError
 from marc_engine.files import would_overwrite
-from marc_engine.questions import BrokenRow, read_table
+from marc_engine.tables import BrokenRow, read_table
 
 
 def check_output(path: Path, columns: Collection[str], kind: str) -> None:

@@ -51,7 +51,7 @@ class Run:
         formula: str | None = None,
         threshold: float | None = None,
         rule: str | None = None,
-        calibrator: "CalibratorSource | None" = None,
+        calibrator: CalibratorSource | None = None,
     ) -> None:
         self.path = Path(path)
         with database.explained(self.path, "read"):
@@ -103,7 +103,7 @@ class Run:
         """For each start or resumption: when it was, our version, the files, and the engines' settings."""
         return [json.loads(facts) for (facts,) in self._query("SELECT facts FROM sittings ORDER BY key")]
 
-    def scores(self) -> "Scores":
+    def scores(self) -> Scores:
         """Every finished question's scores. No reply is decompressed."""
         from marc_engine.runs.scores import COLUMNS, to_columns
 
@@ -115,7 +115,7 @@ class Run:
             changed = {} if result.verdict is None else conclusion(result.verdict)
             return [changed.get(name, value) for name, value in zip(COLUMNS, row, strict=True)]
 
-        return to_columns(map(rescored, rows, self.results(replies=False)))
+        return to_columns(map(rescored, rows, self.results(replies=False), strict=False))
 
     def results(self, *, replies: bool = True) -> Iterator[Result]:
         """Streams the finished questions in input order. Without `replies`, specialists have no text."""

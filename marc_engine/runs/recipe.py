@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from marc_engine.errors import InputError
+from marc_engine.llm.factory import Model
 from marc_engine.panel import Settings
-from marc_engine.runs.model import Model
 
 Recipe = dict[str, Any]
 

@@ -12,10 +12,10 @@ from typing import Any
 
 from marc_engine.coroutines import run_blocking
 from marc_engine.errors import InputError
+from marc_engine.llm.factory import Model
 from marc_engine.panel import Settings
 from marc_engine.runs.cluster import ray_workers
 from marc_engine.runs.dispatch import Dispatcher, Start
-from marc_engine.runs.model import Model
 from marc_engine.runs.progress import Tally, Watcher
 from marc_engine.runs.reader import Result
 from marc_engine.runs.recipe import FIRST_FORMAT, recipe_of

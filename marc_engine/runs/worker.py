@@ -5,8 +5,8 @@ from dataclasses import asdict
 from typing import Any, Protocol
 
 from marc_engine.errors import InputError, ModelError
+from marc_engine.llm.factory import Model
 from marc_engine.panel import Panel, Settings
-from marc_engine.runs.model import Model
 from marc_engine.runs.rows import Outcome, pack
 
 

@@ -37,7 +37,7 @@ class Job(NamedTuple):
 
 
 @contextmanager
-def open_writer(folder: Path) -> Iterator["Writer"]:
+def open_writer(folder: Path) -> Iterator[Writer]:
     """The run's only writer. A new run that never got a question leaves nothing behind."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file, and a run is a folder: choose another --out")

@@ -27,7 +27,7 @@ class Speaker(Protocol):
     usage: Usage | None
     """Known once the deltas have ended, unless the model is remote."""
 
-    def deltas(self) -> AsyncGenerator[Delta, None]: ...
+    def deltas(self) -> AsyncGenerator[Delta]: ...
 
 
 async def whole(speaker: Speaker) -> ChatCompletion:

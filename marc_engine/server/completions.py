@@ -47,7 +47,7 @@ class Completions:
     def _reply(self, choices: list[TextChoice]) -> TextCompletion:
         return {**self._head, "object": "text_completion", "choices": choices}
 
-    async def _choices(self) -> AsyncGenerator[TextChoice, None]:
+    async def _choices(self) -> AsyncGenerator[TextChoice]:
         body = self._body
         scored = body.echo and body.logprobs is not None
         with self._service.admit(self._count) as engine:
@@ -82,7 +82,7 @@ class Completions:
                         yield choice
             self._usage = usage(generation.completions, body.n)
 
-    def _read_prompts(self, engine: "Engine") -> tuple[Sequence[list[int]], Sequence[str]]:
+    def _read_prompts(self, engine: Engine) -> tuple[Sequence[list[int]], Sequence[str]]:
         """Their ids, and their texts if the reply needs them."""
         body = self._body
         prompts = [engine.encode(prompt) for prompt in body.prompts]

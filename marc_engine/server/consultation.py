@@ -57,7 +57,7 @@ class Consultation:
                     stage = {"stage": step.name, "specialist": asdict(step.specialist)}
                     yield {**self.head, "object": "panel.stage", **stage}
 
-    async def steps(self) -> AsyncGenerator[Stage | Verdict, None]:
+    async def steps(self) -> AsyncGenerator[Stage | Verdict]:
         """Each stage as it ends, and then the verdict."""
         service = self._service
         with service.admit(len(service.settings.prompts.specialists)) as generator:

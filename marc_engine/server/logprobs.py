@@ -18,7 +18,7 @@ IMPOSSIBLE = -9999.0
 
 
 @lru_cache(maxsize=2**16)
-def _spell(tokenizer: "Tokenizer", token: int) -> tuple[str, bytes]:
+def _spell(tokenizer: Tokenizer, token: int) -> tuple[str, bytes]:
     """A token that is part of a character is named by its bytes, so that no two have one name."""
     data = tokenizer.token_bytes(token)
     try:
@@ -27,7 +27,7 @@ def _spell(tokenizer: "Tokenizer", token: int) -> tuple[str, bytes]:
         return "bytes:" + "".join(f"\\x{byte:02x}" for byte in data), data
 
 
-def prompt_text(tokenizer: "Tokenizer", prompt: str | Sequence[int]) -> str:
+def prompt_text(tokenizer: Tokenizer, prompt: str | Sequence[int]) -> str:
     if isinstance(prompt, str):
         return prompt
     return b"".join(_spell(tokenizer, token)[1] for token in prompt).decode(errors="replace")
@@ -36,7 +36,7 @@ def prompt_text(tokenizer: "Tokenizer", prompt: str | Sequence[int]) -> str:
 class TextScores:
     """For one choice of a completion. Every token is listed, the end token too: harnesses count on that."""
 
-    def __init__(self, tokenizer: "Tokenizer", text: str, prompt: Sequence[int]) -> None:
+    def __init__(self, tokenizer: Tokenizer, text: str, prompt: Sequence[int]) -> None:
         """`text` is the prompt's, and `prompt` holds its tokens if they are to be listed."""
         self._tokenizer, self._prompt, self._text = tokenizer, prompt, text
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
@@ -68,7 +68,7 @@ class TextScores:
 class ChatScores:
     """For one choice of a chat. A token is listed once its text is sent, so a stop string's never are."""
 
-    def __init__(self, tokenizer: "Tokenizer") -> None:
+    def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer, self._controls = tokenizer, set(tokenizer.controls.values())
         self._held: deque[TokenLogprobs] = deque()
         self._unlisted_bytes = 0

@@ -40,7 +40,7 @@ class ModelChat:
         if body.ignore_eos and self._form:
             raise ApiError(400, "ignore_eos is not supported with a response_format", "ignore_eos")
 
-    async def deltas(self) -> AsyncGenerator[Delta, None]:
+    async def deltas(self) -> AsyncGenerator[Delta]:
         body, local = self._body, self._service.engine is not None
         with self._service.admit(body.n) as generator:
             starts = await asyncio.to_thread(self._local, generator) if local else self._remote(generator)
@@ -53,7 +53,7 @@ class ModelChat:
                     yield Delta(index, text, score.take(piece) if score else None, piece.finish_reason)
             self.usage = usage(generation.completions, body.n) if local else None
 
-    def _local(self, engine: "Engine") -> list[Start]:
+    def _local(self, engine: Engine) -> list[Start]:
         body = self._body
         prompt = encode_chat(engine, _messages(body))
         budget = self._budget(room=max(engine.info.context - len(prompt), 1))
@@ -80,7 +80,7 @@ class ModelChat:
         return given[1] if given else min(DEFAULT_REPLY, self._service.limits.reply_tokens, room)
 
 
-def encode_chat(engine: "Engine", messages: Sequence[Message]) -> list[int]:
+def encode_chat(engine: Engine, messages: Sequence[Message]) -> list[int]:
     try:
         return engine.encode_chat(messages)
     except ModelError as error:  # A model with no chat template has not failed: it still completes text.

@@ -58,7 +58,7 @@ class PanelChat:
         self.usage: Usage | None = None
         self._consultation = Consultation(service, question, options, seed=body.seed, head=self.head)
 
-    async def deltas(self) -> AsyncGenerator[Delta, None]:
+    async def deltas(self) -> AsyncGenerator[Delta]:
         async with aclosing(self._consultation.steps()) as steps:
             async for step in steps:
                 yield self._verdict(step) if isinstance(step, Verdict) else Delta(0, progress=progress(step))

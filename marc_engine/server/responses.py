@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Coroutine, Mapping
 from contextlib import aclosing
-from typing import Any, TypeVar
+from typing import Any
 
 from fastapi import Request, Response
 from starlette.requests import ClientDisconnect
@@ -12,8 +12,7 @@ from starlette.types import Receive, Scope, Send
 from marc_engine.server.errors import explain
 from marc_engine.server.shapes import ErrorReply, to_json
 
-T = TypeVar("T")
-Events = AsyncGenerator[Mapping[str, Any], None]
+Events = AsyncGenerator[Mapping[str, Any]]
 
 DOCUMENTED: dict[int | str, dict[str, Any]] = {
     200: {"content": {"text/event-stream": {}}, "description": "The reply; with `stream`, its events."}
@@ -24,7 +23,7 @@ REFUSALS: dict[int | str, dict[str, Any]] = {
 }
 
 
-async def while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
+async def while_connected[T](request: Request, work: Coroutine[Any, Any, T]) -> T:
     """Awaits `work`, and cancels it if the client hangs up. The request's body must have been read."""
 
     async def hang_up() -> None:

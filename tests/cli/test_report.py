@@ -6,7 +6,7 @@ import pytest
 
 from marc_engine.questions import read_questions
 from tests.cli.processes import marc
-from tests.runs.report.reporting import HEADER, table
+from tests.reports.reporting import HEADER, table
 from tests.runs.standins import rows, save
 
 

@@ -10,9 +10,9 @@ import pytest
 
 from marc_engine.errors import MarcError
 from marc_engine.questions import read_questions
-from marc_engine.questions.grids import MAX_WORKBOOK
 from marc_engine.questions.question import MAX_CHARACTERS
-from marc_engine.questions.records import MAX_ROW
+from marc_engine.tables.grids import MAX_WORKBOOK
+from marc_engine.tables.records import MAX_ROW
 from tests.questions.files import golds, listed, medmcqa, save
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits on a process")

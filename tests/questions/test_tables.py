@@ -6,20 +6,16 @@ import gzip
 import io
 import json
 import lzma
-import sys
 import zipfile
 
 import openpyxl
 import pytest
+from compression import zstd
 
 from marc_engine.errors import InputError
-from marc_engine.questions import BrokenRow, Question, Record, read_questions, read_table
+from marc_engine.questions import Question, read_questions
+from marc_engine.tables import BrokenRow, Record, read_table
 from tests.questions.files import DRUGS, golds, listed, medmcqa, save, save_grid
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 CSV = 'id,question,A,B,answer\n1,Which µg?,Iron,Zinc,B\n2,"A ""cold"" sore?",Yes,No,A\n'
 READ = [

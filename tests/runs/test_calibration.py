@@ -13,9 +13,9 @@ from marc_engine.llm import Completion, Field
 from marc_engine.metrics import Platt
 from marc_engine.panel import Decision, Panel, Scoring, Settings, Specialist, load_calibrator
 from marc_engine.panel.scoring import judge
+from marc_engine.reports import open_source
 from marc_engine.runs import Run, Selection, calibration, sweep
 from marc_engine.runs.calibration import calibrate
-from marc_engine.runs.report import open_source
 from tests.runs.standins import Dice, StandIn, Unloadable, results, rows, save
 from tests.stored import STORED
 

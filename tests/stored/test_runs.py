@@ -6,9 +6,9 @@ import pytest
 
 from marc_engine.panel import Settings
 from marc_engine.questions import read_questions
+from marc_engine.reports import Method, Report, open_source, to_json
 from marc_engine.runs import Run, Selection, export, sweep
 from marc_engine.runs.database import FORMAT
-from marc_engine.runs.report import Method, Report, open_source, to_json
 from tests.runs.standins import StandIn, results
 from tests.runs.test_exports import lines
 from tests.stored import STORED, holds

@@ -12,8 +12,8 @@ from safetensors.torch import load_file, save
 from marc_engine.cases import Calibration, Store, calibration, store
 from marc_engine.errors import MarcError
 from marc_engine.panel import calibrator, load_calibrator, load_prompts, prompts
+from marc_engine.reports.cohort import Cohort
 from marc_engine.runs import Run, Selection, database, sweep
-from marc_engine.runs.cohort import Cohort
 from marc_engine.specialists import checkpoint, load
 from marc_engine.specialists.inputs.prepared import PREPROCESSING
 from tests.cases.standins import orchestrator

@@ -7,7 +7,7 @@ the sequences under each node of the prefix tree are adjacent, which makes a nod
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from marc_kernels.ops import PAGE
 
 Integers = NDArray[np.signedinteger]
-Count = TypeVar("Count", int, Integers)
 
 NARROW = 16
 """Lanes in the tile of a node that has no more than that: the least that a tensor core multiplies."""
@@ -137,7 +136,7 @@ class Planner:
         return np.stack(columns, axis=1), by_level.sum(axis=0)
 
 
-def ceil_div(a: Count, b: int) -> Count:
+def ceil_div[Count: (int, Integers)](a: Count, b: int) -> Count:
     return -(-a // b)
 
 

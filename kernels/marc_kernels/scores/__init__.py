@@ -6,7 +6,7 @@ checks them: `marc_engine.metrics` does.
 
 from importlib import import_module
 from types import ModuleType
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,7 @@ from marc_kernels.scores import cpu
 if TYPE_CHECKING:
     from torch import Tensor
 
-Array: TypeAlias = "NDArray[np.generic] | Tensor"
+type Array = NDArray[np.generic] | Tensor
 
 
 def _form(array: Array) -> ModuleType:

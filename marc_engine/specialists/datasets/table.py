@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from marc_engine.errors import InputError
-from marc_engine.questions import BrokenRow, read_table
 from marc_engine.specialists.datasets.study import TEST, TRAIN, VALIDATION, Dataset, Skipped, Study
 from marc_engine.specialists.interface import Examination
 from marc_engine.specialists.vocabulary import report_tokens
+from marc_engine.tables import BrokenRow, read_table
 
 COLUMNS = {
     "patient": ("patient", "patient_id", "patientid", "subject_id", "mrn"),

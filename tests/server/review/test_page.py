@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
-from tests.runs.report.test_browser import CHROMIUM
+from tests.reports.test_browser import CHROMIUM
 from tests.server.review.reviewing import KEY, Both, review_server
 
 MARKUP = '<img src=x onerror="window.ran=1"><script>window.ran=1</script><i>{{7*7}}</i>'

@@ -1,0 +1,78 @@
+"""A report as one HTML page, which has no script and loads nothing."""
+
+from base64 import b64encode
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from string import ascii_uppercase
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from marc_engine.errors import InputError
+from marc_engine.metrics import SCORES
+from marc_engine.reports import tables
+from marc_engine.reports.figures import render_figures
+from marc_engine.reports.report import Report
+from marc_engine.reports.section import present
+from marc_engine.reports.source import Source
+
+MAX_MISTAKES = 100
+"""For each source."""
+MISTAKE_BYTES = 5_000_000
+"""For all the sources together."""
+
+_templates = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.globals.update(tables=tables, SCORES=SCORES, LETTERS=ascii_uppercase)
+
+
+@dataclass(frozen=True)
+class Mistakes:
+    shown: list[str]
+    """As HTML, the most confident first."""
+    total: int
+
+
+def write_page(report: Report, path: str | PathLike[str]) -> None:
+    """The report's sources must still be open."""
+    room = MISTAKE_BYTES // len(report.summaries)
+    write_html(
+        path,
+        "page.html",
+        report=report,
+        figures=[(plot.caption, b64encode(svg).decode()) for plot, svg in render_figures(report, "svg")],
+        mistakes=[_mistakes(summary.source, room) for summary in report.summaries],
+    )
+
+
+def write_html(path: str | PathLike[str], template: str, **values: object) -> None:
+    path = Path(path)
+    if path.suffix.lower() not in (".html", ".htm"):  # `--html a.csv b.csv` must not overwrite a table
+        raise InputError(f"the page's name must end with .html, and {path} does not")
+    page = _templates.get_template(template).render(**values)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(_encoded(page))
+
+
+def _mistakes(source: Source, room: int) -> Mistakes:
+    scores, verdict = source.scores, source.scores.verdict
+    answered = present(scores.gold) & present(verdict.answer) & ~np.isnan(verdict.confidence)
+    wrong = np.flatnonzero(answered & ~verdict.correct)
+    template, shown = _templates.get_template("mistake.html"), []
+    for row in wrong[np.argsort(-verdict.confidence[wrong], kind="stable")[:MAX_MISTAKES]]:
+        html = template.render(scores=scores, row=row, evidence=source.evidence(row))
+        room -= len(_encoded(html))
+        if room < 0:
+            break
+        shown.append(html)
+    return Mistakes(shown, len(wrong))
+
+
+def _encoded(html: str) -> bytes:
+    return html.encode(errors="backslashreplace")

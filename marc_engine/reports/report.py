@@ -1,0 +1,74 @@
+"""A report's figures for each source, before they are written in any form."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Self
+
+import numpy as np
+
+from marc_engine.errors import InputError
+from marc_engine.reports.comparison import Comparison, compare
+from marc_engine.reports.scorecard import Method, Rows
+from marc_engine.reports.section import Section, Sections, groups
+from marc_engine.reports.source import Source
+
+MAX_SOURCES = 12
+MAX_GROUPS = 100
+"""Of files, and of subjects. Where there are more, the largest are listed and the others counted."""
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    sections: list[Section]
+    unlisted: int = 0
+
+
+@dataclass(frozen=True)
+class Summary:
+    source: Source
+    whole: Section
+    by_file: Breakdown
+    by_subject: Breakdown
+    comparison: Comparison | None
+    """With the report's first source."""
+
+
+@dataclass(frozen=True)
+class Report:
+    method: Method
+    summaries: list[Summary]
+
+    @classmethod
+    def of(cls, sources: Sequence[Source], method: Method | None = None) -> Self:
+        if not 1 <= len(sources) <= MAX_SOURCES:
+            raise InputError(f"a report takes 1 to {MAX_SOURCES} runs or tables, not {len(sources)}")
+        method = method or Method()
+        names = [PurePath(source.path).name for source in sources]
+        summaries = []
+        for position, (source, name) in enumerate(zip(sources, names, strict=True)):
+            name = name if name and names.count(name) == 1 else source.path
+            sections = Sections(source.scores, method)
+            whole = sections.of(name, np.arange(len(source.scores)))
+            by_file = _breakdown(sections, groups(source.scores.file))
+            by_subject = _breakdown(sections, dict(sorted(groups(source.scores.subject).items())))
+            comparison = compare(sources[0], source, method) if position else None
+            summaries.append(Summary(source, whole, by_file, by_subject, comparison))
+        return cls(method, summaries)
+
+    @property
+    def datasets(self) -> list[Section]:
+        """What the paper's tables and figures set side by side: the sources, or one source and its files."""
+        wholes = [summary.whole for summary in self.summaries]
+        files = self.summaries[0].by_file.sections
+        return wholes + files if len(wholes) == 1 and len(files) < MAX_SOURCES else wholes
+
+
+def _breakdown(sections: Sections, rows: dict[str, Rows]) -> Breakdown:
+    """Empty for a single group, which would repeat the whole."""
+    if len(rows) < 2:
+        return Breakdown([])
+    listed = set(sorted(rows, key=lambda name: -len(rows[name]))[:MAX_GROUPS])
+    return Breakdown(
+        [sections.of(name, rows[name]) for name in rows if name in listed], len(rows) - len(listed)
+    )

@@ -1,0 +1,190 @@
+"""A report's tables as text, for the terminal and for the page."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from marc_engine.metrics import SCORES
+from marc_engine.reports.report import Breakdown, Report, Summary
+from marc_engine.reports.scorecard import Estimate, Method, Scorecard
+from marc_engine.reports.section import STEPS, Section
+
+TITLES = {
+    "accuracy": "Accuracy",
+    "ece": "ECE",
+    "ece_equal_mass": "ECE, equal mass",
+    "auroc": "AUROC",
+    "brier": "Brier score",
+    "brier_skill": "Brier skill",
+    "mean_confidence": "Mean confidence",
+    "aurc": "AURC",
+    "ece_relative": "ECE, relative",
+}
+CONFIG_TITLES = {"c1": "C1 single", "c2": "C2 single, verified", "c3": "C3 panel", "c4": "C4 panel, verified"}
+HEADLINE = ("accuracy", "ece", "auroc")
+UNDEFINED = "n/a"
+
+
+class Cell(NamedTuple):
+    text: str
+    interval: str = ""
+    best: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    head: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    note: str = ""
+    labels: int = 1
+    """How many of the first columns hold names."""
+
+
+def best(score: str, cards: Iterable[Scorecard]) -> float | None:
+    """The best value of one of the `HEADLINE` scores; None where all are equal."""
+    values = {value for card in cards if (value := card.scores[score].value) is not None}
+    return (min if score == "ece" else max)(values) if len(values) > 1 else None
+
+
+def ranges_note(method: Method) -> str:
+    return f"Ranges are 95% bootstrap intervals ({method.draws:,} draws, seed {method.seed})."
+
+
+def method_note(method: Method) -> str:
+    return (
+        f"{ranges_note(method)} ECE has {method.bins} bins. AURC is the area under the risk-coverage curve. "
+        "A failed or unanswered question is a wrong one. This is decision support, not a medical device."
+    )
+
+
+def facts(summary: Summary) -> str:
+    counts, source = summary.whole.counts, summary.source
+    parts = [
+        f"{counts.questions:,} questions: {summary.whole.verdict.n:,} scored",
+        f"{counts.unlabelled:,} unlabelled",
+        f"{counts.unanswered:,} unanswered",
+        f"{counts.failed:,} failed",
+    ]
+    optional = {"with no confidence": counts.no_confidence, "deferred": counts.deferred}
+    sentences = [", ".join(parts + [f"{count:,} {what}" for what, count in optional.items() if count])]
+    if source.pending:
+        sentences.append(f"The run is not finished: {source.pending:,} more to answer")
+    if counts.panels:
+        sentences.append(f"{counts.unanimous_share:.1%} of the panels are unanimous")
+    if source.recipe:
+        sentences.append(", ".join(f"{name} {value}" for name, value in source.recipe.items()))
+    return " ".join(f"{sentence[0].upper()}{sentence[1:]}." for sentence in sentences)
+
+
+def verdict(summary: Summary) -> Table:
+    card, same = summary.whole.verdict, summary.whole.verdict_is
+    baselines = {name: number(name, value) for name, value in card.constant.items()}
+    baselines["accuracy"] = f"chance {number('accuracy', card.chance)}"
+    rows = []
+    for name in SCORES:
+        cell = score_cell(name, card.scores[name])
+        rows.append([Cell(TITLES[name]), Cell(cell.text), Cell(cell.interval), Cell(baselines[name])])
+    note = "Below accuracy, the baseline is one constant confidence for every answer, equal to the accuracy."
+    if summary.source.chance_assumed:
+        note += " Chance is a guess among the gold labels seen; --options gives the true number."
+    title = f"The verdict ({same.upper()})" if same else "The verdict"
+    return Table(title, ["", "Value", "95% interval", "Baseline"], rows, note)
+
+
+def configurations(section: Section) -> Table:
+    cards = section.configs
+    rows = [
+        [Cell(TITLES[name]), *(_scored(name, card, cards.values()) for card in cards.values())]
+        for name in SCORES
+        if cards
+    ]
+    head = ["", *(CONFIG_TITLES.get(config, config) for config in cards)]
+    return Table("Configurations", head, rows, _shared_note(section) if cards else "")
+
+
+def main_results(report: Report) -> Table:
+    """The paper's Table 1."""
+    rows, changes = [], ("accuracy", "ece_relative", "auroc")
+    for section in report.datasets:
+        for position, (config, card) in enumerate(section.configs.items()):
+            heading = Cell(section.name, f"n = {card.n:,}, chance {number('accuracy', card.chance)}")
+            row = [Cell("") if position else heading, Cell(CONFIG_TITLES.get(config, config))]
+            step = section.ablation.get(("c1", config))
+            for score, change in zip(HEADLINE, changes, strict=True):
+                row.append(_scored(score, card, section.configs.values()))
+                row.append(score_cell(change, step[change], signed=True) if step else Cell(""))
+            rows.append([*row, score_cell("mean_confidence", card.scores["mean_confidence"])])
+    head = ["Dataset", "Configuration", "Accuracy", "Δ", "ECE", "Δ", "AUROC", "Δ", TITLES["mean_confidence"]]
+    note = "Each Δ is against C1, and paired. The best is bold. A constant confidence can score ECE 0."
+    return Table("Table 1. Main results", head, rows, note, labels=2)
+
+
+def ablation(section: Section, title: str = "What each part adds") -> Table:
+    """The paper's Table 2."""
+    names = ("accuracy", "ece", "ece_relative", "auroc")
+    rows = [
+        [Cell(f"{old.upper()}→{new.upper()}", STEPS[old, new]), *_changes(names, step)]
+        for (old, new), step in section.ablation.items()
+    ]
+    note = "Paired differences. One whose interval holds 0 is inconclusive."
+    return Table(title, ["", *(f"Δ {TITLES[name]}" for name in names)], rows, note)
+
+
+def breakdown(kind: str, parts: Breakdown, names: Sequence[str], config: str | None = None) -> Table:
+    """One row for each file or subject: its verdicts, or one configuration."""
+    cards = {each.name: each.configs.get(config) if config else each.verdict for each in parts.sections}
+    rows = [
+        [Cell(name), Cell(f"{card.n:,}"), Cell(number("accuracy", card.chance))]
+        + [score_cell(score, card.scores[score]) for score in names]
+        for name, card in cards.items()
+        if card
+    ]
+    title = f"{CONFIG_TITLES.get(config, config)}, by {kind}" if config else f"By {kind}"
+    note = f"{parts.unlisted:,} smaller {kind}s are not listed." if parts.unlisted else ""
+    return Table(title, ["", "n", "Chance", *(TITLES[name] for name in names)], rows, note)
+
+
+def comparisons(report: Report, names: Sequence[str]) -> Table:
+    rows = []
+    for summary in report.summaries:
+        if comparison := summary.comparison:
+            pairing = f"paired on {comparison.shared:,}" if comparison.shared else "unpaired"
+            rows.append([Cell(summary.whole.name, pairing), *_changes(names, comparison.changes)])
+    note = (
+        "A difference whose interval holds 0 is inconclusive. An unpaired one has no question in common "
+        "with the first, so it reflects the questions too."
+    )
+    head = ["", *(f"Δ {TITLES[name]}" for name in names)]
+    return Table(f"Against {report.summaries[0].whole.name}", head, rows, note)
+
+
+def _shared_note(section: Section) -> str:
+    card = next(iter(section.configs.values()))
+    note = f"On the {card.n:,} questions that they share. Chance is {number('accuracy', card.chance)}."
+    gaps = [f"{config.upper()} for {count:,}" for config, count in section.missing.items() if count]
+    return f"{note} Missing: {', '.join(gaps)}." if gaps else note
+
+
+def _changes(names: Sequence[str], changes: dict[str, Estimate]) -> list[Cell]:
+    return [score_cell(name, changes[name], signed=True) for name in names]
+
+
+def _scored(name: str, card: Scorecard, rivals: Iterable[Scorecard]) -> Cell:
+    estimate = card.scores[name]
+    wins = name in HEADLINE and estimate.value is not None and estimate.value == best(name, rivals)
+    return score_cell(name, estimate)._replace(best=wins)
+
+
+def score_cell(name: str, estimate: Estimate, signed: bool = False) -> Cell:
+    ends = (number(name, end, signed).rstrip("% p") for end in estimate.interval or ())
+    return Cell(number(name, estimate.value, signed), " to ".join(ends))
+
+
+def number(name: str, value: float | None, signed: bool = False) -> str:
+    if value is None:
+        return UNDEFINED
+    sign = "+" if signed else ""
+    if name == "accuracy" and signed:
+        return f"{100 * value:+z.1f} pp"
+    return f"{value:{sign}z.1%}" if name in ("accuracy", "ece_relative") else f"{value:{sign}z.3f}"
