@@ -16,7 +16,12 @@ from marc_engine.server.errors import ApiError
 
 @dataclass(frozen=True)
 class Access:
-    """`hosts` are the names under which the server is reached, beside `localhost` and IP addresses."""
+    """Who may call the server.
+
+    Args:
+        key: What clients send as `Authorization: Bearer KEY`. With none, only this machine is served.
+        hosts: The names under which the server is reached, beside `localhost` and IP addresses.
+    """
 
     key: str | None = field(default=None, repr=False)
     hosts: Collection[str] = ()

@@ -16,18 +16,22 @@ from marc_engine.server.bodies import ChatRequest, CompletionRequest, PanelReque
 from marc_engine.server.completions import Completions
 from marc_engine.server.consultation import Consultation
 from marc_engine.server.errors import explain
-from marc_engine.server.monitoring import Figures, Outcomes
-from marc_engine.server.panel_chat import speaker
+from marc_engine.server.monitoring import Monitor, Outcomes
+from marc_engine.server.panel_chat import choose_responder
 from marc_engine.server.responses import DOCUMENTED, REFUSALS, EventStream, json_response
 from marc_engine.server.service import Service
 
 
 def create_app(service: Service, access: Access | None = None) -> FastAPI:
-    """Routes that are added later come under the same access rules.
+    """A FastAPI app with OpenAI's API and `/v1/panel`. Routes that you add come under the same access rules.
 
     Paths in `app.state.public` need no key, and those in `app.state.body_limits` have their own limit.
+
+    Args:
+        service: The model and the panel to serve.
+        access: Who may call. By default, any client on this machine.
     """
-    access, figures = access or Access(), Figures(service)
+    access, monitor = access or Access(), Monitor(service)
     app = FastAPI(
         title="marc-engine",
         summary="Decision support for research, not a medical device.",
@@ -40,7 +44,7 @@ def create_app(service: Service, access: Access | None = None) -> FastAPI:
     )
     app.state.public, app.state.body_limits = {"/health", "/openapi.json"}, {}
     app.add_middleware(Guard, access, app.state.public, service.limits.body_bytes, app.state.body_limits)
-    app.add_middleware(Outcomes, figures)
+    app.add_middleware(Outcomes, monitor)
 
     @app.get("/health", responses={503: {"model": shapes.Health}})
     async def health(response: Response) -> shapes.Health:
@@ -51,7 +55,7 @@ def create_app(service: Service, access: Access | None = None) -> FastAPI:
 
     @app.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
     async def metrics() -> Response:
-        return Response(generate_latest(figures.registry), media_type=CONTENT_TYPE_LATEST)
+        return Response(generate_latest(monitor.registry), media_type=CONTENT_TYPE_LATEST)
 
     described_key = [Depends(HTTPBearer(auto_error=False))] if access.key else []
     app.include_router(_api(service), dependencies=described_key)
@@ -70,7 +74,7 @@ def _api(service: Service) -> APIRouter:
         return {"object": "list", "data": [await retrieve_model(name) for name in service.models]}
 
     @api.get("/v1/models/{model:path}")
-    async def retrieve_model(model: str) -> shapes.Model:
+    async def retrieve_model(model: str) -> shapes.ServedModel:
         service.check_model(model)
         return {"id": model, "object": "model", "created": started, "owned_by": "marc-engine"}
 
@@ -81,10 +85,10 @@ def _api(service: Service) -> APIRouter:
 
     @api.post("/v1/chat/completions", response_model=shapes.ChatCompletion, responses=DOCUMENTED)
     async def create_chat_completion(body: ChatRequest, request: Request) -> Response:
-        voice = await asyncio.to_thread(speaker, service, body)
+        responder = await asyncio.to_thread(choose_responder, service, body)
         if body.stream:
-            return EventStream(chat.chunks(voice, body.stream_options.include_usage))
-        return await json_response(request, chat.whole(voice))
+            return EventStream(chat.chunks(responder, body.stream_options.include_usage))
+        return await json_response(request, chat.whole(responder))
 
     @api.post("/v1/panel", response_model=shapes.PanelVerdict, responses=DOCUMENTED)
     async def consult_panel(body: PanelRequest, request: Request) -> Response:

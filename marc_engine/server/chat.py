@@ -22,7 +22,9 @@ class Delta:
     verdict: dict[str, Any] | None = None
 
 
-class Speaker(Protocol):
+class Responder(Protocol):
+    """What writes a chat's reply: the panel, or the language model alone."""
+
     head: Head
     usage: Usage | None
     """Known once the deltas have ended, unless the model is remote."""
@@ -30,8 +32,8 @@ class Speaker(Protocol):
     def deltas(self) -> AsyncGenerator[Delta]: ...
 
 
-async def whole(speaker: Speaker) -> ChatCompletion:
-    ends = sorted([d async for d in speaker.deltas() if d.finish_reason], key=lambda delta: delta.index)
+async def whole(responder: Responder) -> ChatCompletion:
+    ends = sorted([d async for d in responder.deltas() if d.finish_reason], key=lambda delta: delta.index)
     choices: list[ChatChoice] = [
         {
             "index": end.index,
@@ -43,19 +45,19 @@ async def whole(speaker: Speaker) -> ChatCompletion:
     ]
     if ends[0].verdict:
         choices[0]["message"]["verdict"] = ends[0].verdict
-    return {**speaker.head, "object": "chat.completion", "choices": choices, "usage": speaker.usage}
+    return {**responder.head, "object": "chat.completion", "choices": choices, "usage": responder.usage}
 
 
-async def chunks(speaker: Speaker, with_usage: bool) -> Events:
+async def chunks(responder: Responder, with_usage: bool) -> Events:
     """As OpenAI sends them: a choice's role, its text and its finish reason each have their own."""
-    frame = {**speaker.head, "object": "chat.completion.chunk", **({"usage": None} if with_usage else {})}
+    frame = {**responder.head, "object": "chat.completion.chunk", **({"usage": None} if with_usage else {})}
 
     def chunk(index: int, delta: dict[str, Any], **rest: object) -> dict[str, Any]:
         choice = {"index": index, "delta": delta, "logprobs": None, "finish_reason": None, **rest}
         return {**frame, "choices": [choice]}
 
     begun = set()
-    async with aclosing(speaker.deltas()) as deltas:
+    async with aclosing(responder.deltas()) as deltas:
         async for delta in deltas:
             if delta.index not in begun:
                 begun.add(delta.index)
@@ -68,4 +70,4 @@ async def chunks(speaker: Speaker, with_usage: bool) -> Events:
                 data = {"verdict": delta.verdict} if delta.verdict else {}
                 yield chunk(delta.index, data, finish_reason=delta.finish_reason)
     if with_usage:
-        yield {**frame, "choices": [], "usage": speaker.usage}
+        yield {**frame, "choices": [], "usage": responder.usage}

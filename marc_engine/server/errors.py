@@ -22,7 +22,15 @@ _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit
 
 
 class ApiError(HTTPException):
-    """`param` names the request's field that is at fault."""
+    """A refusal, sent in OpenAI's shape. Raise it in a route or a hook of your own.
+
+    Args:
+        status: The HTTP status.
+        message: What the client is told.
+        param: The request's field that is at fault.
+        code: A name for the cause, for programs to test.
+        headers: Added to the response.
+    """
 
     def __init__(
         self,

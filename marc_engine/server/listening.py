@@ -17,7 +17,7 @@ KEEP_ALIVE_SECONDS = 75
 
 
 def listen(host: str, port: int) -> socket.socket:
-    """Port 0 takes any free one."""
+    """A listening socket for `run`, on the address `host` and `port`. Port 0 takes any free one."""
     try:
         listener = socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -42,7 +42,10 @@ def server(app: FastAPI) -> uvicorn.Server:
 
 
 def run(app: FastAPI, listener: socket.socket) -> None:
-    """Until SIGTERM or Ctrl-C, and then until the open requests are answered. A second Ctrl-C drops them."""
+    """Serves `app` on `listener` until SIGTERM or Ctrl-C, and then until the open requests are answered.
+
+    A second Ctrl-C drops them.
+    """
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
     log.addHandler(handler)

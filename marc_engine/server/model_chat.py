@@ -95,7 +95,7 @@ def _form(body: ChatRequest) -> Json | None:
 
 
 def _messages(body: ChatRequest) -> list[Message]:
-    """A chat template has no place for a speaker's name or a schema, so they go into the text."""
+    """A chat template has no place for a participant's name or a schema, so they go into the text."""
     texts = [f"{each.name}: {each.text}" if each.name else each.text for each in body.messages]
     if schema := body.response_format.json_schema:
         lines = (

@@ -1,4 +1,4 @@
-"""Prometheus figures, and the log. Neither holds anything that a client wrote."""
+"""Prometheus metrics, and the log. Neither holds anything that a client wrote."""
 
 import time
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ _COUNTED = {
 }
 
 
-class Figures(Collector):
+class Monitor(Collector):
     def __init__(self, service: Service) -> None:
         self._service = service
         self.registry = registry = CollectorRegistry()
@@ -59,8 +59,8 @@ class Figures(Collector):
 class Outcomes:
     """Answers a request that failed, and records how each one ended."""
 
-    def __init__(self, app: ASGIApp, figures: Figures) -> None:
-        self._app, self._figures = app, figures
+    def __init__(self, app: ASGIApp, monitor: Monitor) -> None:
+        self._app, self._monitor = app, monitor
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -81,8 +81,8 @@ class Outcomes:
             status = refusal.status_code
         # The route's pattern: a path or a query may hold a patient's name.
         route, seconds = getattr(scope.get("route"), "path", "other"), time.perf_counter() - started
-        self._figures.requests.labels(route, status).inc()
-        self._figures.seconds.labels(route).observe(seconds)
+        self._monitor.requests.labels(route, status).inc()
+        self._monitor.seconds.labels(route).observe(seconds)
         if route not in ("/health", "/metrics"):
             method = scope["method"] if scope["method"] in HTTPMethod.__members__ else "-"
             log.info("%s %s %s %.2f s", method, route, "hung up" if status == HUNG_UP else status, seconds)

@@ -6,14 +6,14 @@ from contextlib import aclosing
 
 from marc_engine.panel import Verdict, notice, verdict_to_json
 from marc_engine.server.bodies import ChatRequest, ResponseFormat
-from marc_engine.server.chat import Delta, Speaker
-from marc_engine.server.chores import is_chore
+from marc_engine.server.chat import Delta, Responder
 from marc_engine.server.consultation import Consultation
 from marc_engine.server.errors import ApiError
 from marc_engine.server.model_chat import ModelChat
 from marc_engine.server.question import find_question
 from marc_engine.server.service import PANEL, Service
 from marc_engine.server.shapes import Usage, new_head
+from marc_engine.server.utility_requests import is_utility_request
 from marc_engine.server.verdict_text import describe, progress
 
 NOT_THE_PANEL = (
@@ -35,12 +35,12 @@ _TAKEN: dict[str, Sequence[object]] = {
 }
 
 
-def speaker(service: Service, body: ChatRequest) -> Speaker:
+def choose_responder(service: Service, body: ChatRequest) -> Responder:
     """The panel for a multiple-choice question; for anything else, the model alone."""
     service.check_model(body.model)
     last = body.messages[-1]
     systems = [each.text for each in body.messages if each.role in ("system", "developer")]
-    if body.model != PANEL or is_chore(last.text, systems):
+    if body.model != PANEL or is_utility_request(last.text, systems):
         return ModelChat(service, body)
     if last.role == "user" and (found := find_question(last.text)):
         return PanelChat(service, body, *found)

@@ -22,14 +22,21 @@ CHUNKS_A_SECOND, LONGEST_INTERVAL = 250, 0.25
 
 @dataclass(frozen=True)
 class Limits:
+    """The most that the server takes.
+
+    Args:
+        body_bytes: A request's body.
+        reply_tokens: The reply that a client may ask for.
+        choices: Prompts times `n`, in one request.
+        logprobs: Log probabilities that one request could return.
+        queue: Model calls that wait, beyond those that the model runs at once.
+    """
+
     body_bytes: int = 4 << 20
     reply_tokens: int = 16384
     choices: int = 1024
-    """Prompts times `n`, in one request."""
     logprobs: int = 1_000_000
-    """The most that one request could return."""
     queue: int = 4096
-    """Model calls that wait, beyond those that the model runs at once."""
 
     def check_reply(self, param: str, tokens: int) -> None:
         if tokens > self.reply_tokens:
@@ -43,7 +50,7 @@ class Limits:
 
 @dataclass(frozen=True)
 class Consulted:
-    """A question that the panel has answered. `id` is that of the reply."""
+    """What a hook in `Service.on_verdict` is given: the reply's `id`, the `question` and its `verdict`."""
 
     id: str
     question: str
@@ -51,9 +58,15 @@ class Consulted:
 
 
 class Service:
-    """Serves the panel over any generator, and over a local engine also the model itself, as `name`.
+    """What a server offers: the panel, and over a local engine also the language model itself.
 
     Each hook in `on_verdict` is awaited before a verdict is sent. If one raises, the request fails.
+
+    Args:
+        generator: An `Engine` or a `Remote`.
+        settings: The panel's.
+        name: What clients call the language model.
+        limits: On requests and the queue.
     """
 
     def __init__(

@@ -4,9 +4,7 @@ import json
 import time
 import uuid
 from collections.abc import Sequence
-from typing import Any, Literal, NotRequired
-
-from typing_extensions import TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from marc_engine.llm import Completion
 
@@ -24,7 +22,7 @@ class ErrorReply(TypedDict):
     error: Error
 
 
-class Model(TypedDict):
+class ServedModel(TypedDict):
     id: str
     object: Literal["model"]
     created: int
@@ -33,7 +31,7 @@ class Model(TypedDict):
 
 class ModelList(TypedDict):
     object: Literal["list"]
-    data: list[Model]
+    data: list[ServedModel]
 
 
 class Health(TypedDict):

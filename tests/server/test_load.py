@@ -36,7 +36,7 @@ def requests(text):
     ]
 
 
-def figures(web):
+def metrics(web):
     families = text_string_to_metric_families(web.get("/metrics").text)
     return {sample.name: sample.value for family in families for sample in family.samples}
 
@@ -47,9 +47,9 @@ def submitted(engine):
 
 
 def assert_idle(web, engine):
-    until(lambda: not figures(web)["marc_calls_admitted"])
+    until(lambda: not metrics(web)["marc_calls_admitted"])
     engine.loop.wait()
-    now = figures(web)
+    now = metrics(web)
     assert [now[f"marc_{name}"] for name in ("kv_pages_used", "calls_running", "calls_waiting")] == [0, 0, 0]
 
 
@@ -61,7 +61,7 @@ def test_a_hang_up_stops_every_call_and_frees_its_pages(web, engine, service, co
         with post_unread(web, path, {**body, "stream": stream}):
             gate.step(2)
             until(lambda: engine.stats.steps == before + 2)
-            assert figures(web)["marc_kv_pages_used"] > 0
+            assert metrics(web)["marc_kv_pages_used"] > 0
         until(lambda: service.calls == 0)
     assert_idle(web, engine)
     assert engine.stats.steps <= before + 3 and not consulted
@@ -156,7 +156,7 @@ def test_when_the_engine_fails_every_request_is_told_and_so_is_health(start, fol
         for response in [*(each.result() for each in waiting), web.post("/v1/completions", json=SHORT)]:
             assert "the device is gone" in refusal(response, 503)["message"]
         health = web.get("/health")
-        assert (health.status_code, health.json()["status"], figures(web)["marc_healthy"]) == (
+        assert (health.status_code, health.json()["status"], metrics(web)["marc_healthy"]) == (
             503,
             "failed",
             0,

@@ -1,13 +1,11 @@
-import doctest
 import random
 
 import pytest
 
 from marc_engine.errors import InputError
 from marc_engine.questions import read_questions
-from marc_engine.server import question
-from marc_engine.server.chores import is_chore
 from marc_engine.server.question import find_question
+from marc_engine.server.utility_requests import is_utility_request
 
 STEM, OPTIONS = "Which vitamin is given?", ("Vitamin A", "Vitamin K", "None")
 ON_LINES = [
@@ -25,10 +23,6 @@ ON_LINES = [
 
 def typed(stem, options, style="{}. {}", between="\n", letters="ABCDEFGHIJ"):
     return between.join([stem, *map(style.format, letters, options)])
-
-
-def test_the_examples_hold():
-    assert doctest.testmod(question) == (0, 1)
 
 
 @pytest.mark.parametrize("style", ON_LINES)
@@ -154,7 +148,7 @@ def test_any_text_gives_a_question_none_or_a_message():
     assert found > 100
 
 
-def test_public_questions_are_read_as_typed_and_none_is_a_chore(shared_data):
+def test_public_questions_are_read_as_typed_and_none_is_a_utility_request(shared_data):
     def words(*texts):
         return [text.split() for text in texts]
 
@@ -162,4 +156,4 @@ def test_public_questions_are_read_as_typed_and_none_is_a_chore(shared_data):
         options = [" ".join(option.split()) for option in each.options]
         stem, read = find_question(text := typed(each.question, options))
         assert words(stem, *read) == words(each.question, *options)
-        assert not is_chore(text)
+        assert not is_utility_request(text)

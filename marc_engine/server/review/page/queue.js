@@ -3,7 +3,7 @@
 import { entries } from "./api.js";
 import { el, heading, when, words } from "./dom.js";
 
-const PAGE = 50;
+const ENTRIES_SHOWN = 50;
 const LISTS = {
   waiting: ["Waiting", "Most urgent first.", "Nothing is waiting for review."],
   automatic: ["Not escalated", "Newest first. You can overrule any of these.", "Nothing has passed without review."],
@@ -28,14 +28,14 @@ export async function queueScreen(query) {
   const status = query.get("status") ?? "waiting";
   const find = query.get("find") ?? "";
   const offset = Number(query.get("offset"));
-  const page = await entries({ status, find, offset, limit: PAGE });
+  const page = await entries({ status, find, offset, limit: ENTRIES_SHOWN });
   const [, order, nothing] = find ? [, `Everything stored for “${find}”.`, "No case or patient has this id."] : LISTS[status];
   const turn = (text, to) => el("a.button", { href: address({ status, find, offset: Math.max(to, 0) }) }, text);
   return [
     heading("Review"),
     el("div.spread.toolbar", tabs(find ? null : status, page.counts), search(find)),
     page.entries.length ? [el("p.muted", order), el("ol.queue", page.entries.map(row))] : el("p.card.empty", nothing),
-    el("div.actions", offset > 0 && turn("Previous", offset - PAGE), page.more && turn("Next", offset + PAGE)),
+    el("div.actions", offset > 0 && turn("Previous", offset - ENTRIES_SHOWN), page.more && turn("Next", offset + ENTRIES_SHOWN)),
   ];
 }
 

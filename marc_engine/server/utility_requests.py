@@ -1,4 +1,4 @@
-"""Telling a front end's own requests, for a chat's title or tags, from a user's.
+"""Recognises utility requests: those that a chat front end sends by itself, for a chat's title or tags.
 
 They quote the user's question. A question that is mistaken for one would get an unverified reply, so only a
 text that opens with such a request, and asks for no answer, counts.
@@ -22,7 +22,7 @@ _AND_AN_ANSWER = re.compile(r"\b(?:after|also|and|before|then),? answer", re.IGN
 _ABOUT_A_HISTORY = re.compile(r"\b(?:title|tags|follow-up|search queries)\b", re.IGNORECASE)
 
 
-def is_chore(message: str, system_messages: Sequence[str] = ()) -> bool:
+def is_utility_request(message: str, system_messages: Sequence[str] = ()) -> bool:
     task, _, quoted = message.partition("<chat_history>")
     if quoted.rstrip().endswith("</chat_history>"):
         return bool(_ABOUT_A_HISTORY.search(task)) and not (
