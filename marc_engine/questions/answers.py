@@ -19,7 +19,7 @@ from marc_engine.questions.question import LETTERS
 from marc_engine.tables.records import column_name
 
 _Kind = Literal["letter", "number", "none", "several", "text"]
-Reading = tuple[str, _Kind, int, tuple[int, ...]]
+AnswerCell = tuple[str, _Kind, int, tuple[int, ...]]
 """A cell, its kind and value as a code, and the options that it names as text."""
 Meaning = tuple[set[int | None], str]
 """Every option that a cell can mean, None for no answer, and the complaint if that is not exactly one."""
@@ -97,24 +97,24 @@ class AnswerColumn:
         self._told = label_base is not None
         self._holds_codes = bool(_CODE_COLUMN.fullmatch(name))
         self._holds_texts = name.endswith("_text")
-        self._seen: dict[str, int] = defaultdict(int)  # The kinds of the cells with one reading only.
+        self._kinds: dict[str, int] = defaultdict(int)  # The kinds of the cells with one reading only.
         self._numbers: dict[int, int] = defaultdict(int)
         self._proof: dict[int, str] = {}  # For each base, a row that shows it.
         self._widths: dict[int, int] = defaultdict(int)
         self._last_options: dict[int, int] = {}  # By count of options, a line whose answer is that count.
 
-    def observe(self, line: int, value: Any, options: Options) -> Reading:
+    def observe(self, line: int, value: Any, options: Options) -> AnswerCell:
         cell, kind, code, named = reading = self._reading(value, options)
         count = len(options.texts)
         self._widths[count] += 1
         if kind == "several" and named:  # "AB" among blood groups.
-            self._seen["text"] += 1
+            self._kinds["text"] += 1
         if not cell or bool(named) != (kind == "text"):
             return reading
         if kind == "number" and not 0 <= code <= count:
-            self._seen["quantity"] += 1
+            self._kinds["quantity"] += 1
             return reading
-        self._seen[kind] += 1
+        self._kinds[kind] += 1
         if kind == "number":
             self._numbers[code] += 1
             if code == 0 and 0 not in self._proof:
@@ -126,7 +126,7 @@ class AnswerColumn:
                 self._proof.setdefault(first, f"line {line} numbers its options from {first}")
         return reading
 
-    def _reading(self, value: Any, options: Options) -> Reading:
+    def _reading(self, value: Any, options: Options) -> AnswerCell:
         if isinstance(value, list):
             if len(value) > 1:
                 raise _several(f"{value!s:.60}")
@@ -150,15 +150,15 @@ class AnswerColumn:
         for count, line in self._last_options.items():
             if count >= usual:
                 self._proof.setdefault(1, f"line {line} has the answer {count} for {count} options")
-        seen = self._seen
+        kinds = self._kinds
         if self._base is not None:
             # A rare slip costs its own row. More than that are two files joined, each with its own base.
             against = self._numbers[0 if self._base else usual]
             if self._proof.keys() == {1 - self._base} or (
-                len(self._proof) == 2 and 50 * against > seen["number"]
+                len(self._proof) == 2 and 50 * against > kinds["number"]
             ):
                 raise InputError(f"--label-base is {self._base}, but {self._proof[1 - self._base]}")
-        elif seen["number"] <= seen["text"] + seen["quantity"]:
+        elif kinds["number"] <= kinds["text"] + kinds["quantity"]:
             return  # A small number among texts or large numbers may be a text with its unit left out.
         elif self.name == "correct" and self._numbers.keys() <= {0, 1}:
             raise InputError(
@@ -170,20 +170,20 @@ class AnswerColumn:
             )
         elif self._proof:
             (self._base,) = self._proof
-        elif alone and seen["number"] > seen["letter"]:
+        elif alone and kinds["number"] > kinds["letter"]:
             raise InputError(
                 f"the numbers in {self.name!r} could count from 0 or 1; say which with --label-base"
             )
 
-    def read(self, reading: Reading, count: int) -> Meaning:
+    def read(self, reading: AnswerCell, count: int) -> Meaning:
         cell, kind, code, named = reading
         if named and kind != "text":
             # "None", "2" or "AB" is an option's text, unless the column is one of codes.
-            seen, single = self._seen, kind in ("letter", "number")
-            codes = seen["letter"] + seen["number"] + seen[kind] + (kind == "number" and self._told)
-            if not codes and (seen["text"] or not (single or cell == "-1")):
+            kinds, single = self._kinds, kind in ("letter", "number")
+            codes = kinds["letter"] + kinds["number"] + kinds[kind] + (kind == "number" and self._told)
+            if not codes and (kinds["text"] or not (single or cell == "-1")):
                 kind = "text"
-            elif not seen["text"] and (cell == "-1" or (single and (codes or self.name == "gold"))):
+            elif not kinds["text"] and (cell == "-1" or (single and (codes or self.name == "gold"))):
                 named = ()
         if kind == "text":
             return {*named}, f"the answer {cell!r:.60} matches {'several options' if named else 'no option'}"

@@ -15,18 +15,18 @@ from tempfile import SpooledTemporaryFile
 from typing import Any
 
 from marc_engine.errors import InputError, MarcError
-from marc_engine.questions.answers import AnswerColumn, Reading, gold_letter
+from marc_engine.questions.answers import AnswerCell, AnswerColumn, gold_letter
 from marc_engine.questions.layout import Layout, chosen_columns, find_layout, header_names, mmlu_header
 from marc_engine.questions.options import Options, as_text, from_cell, from_list, from_question
 from marc_engine.questions.question import Question, check_options
-from marc_engine.tables.reader import read_table
-from marc_engine.tables.records import BrokenRow, column_name
+from marc_engine.tables import BrokenRow, read_table
+from marc_engine.tables.records import column_name
 
 MAX_CONTEXT_PARTS = 1000
 """Each is looked for in the question."""
 _YES_NO_MAYBE = Options(("yes", "no", "maybe"), ())
 # A row's id, question, subject, the fields of its Options, and its answers by column. Plain, for `marshal`.
-_Draft = tuple[str, str, str, tuple[Any, ...], tuple[tuple[str, Reading], ...]]
+_Draft = tuple[str, str, str, tuple[Any, ...], tuple[tuple[str, AnswerCell], ...]]
 
 
 def read_questions(
@@ -34,17 +34,21 @@ def read_questions(
 ) -> Iterator[Question | BrokenRow]:
     """Stream a file's questions, and its broken rows among them, in the file's order.
 
-    `columns` maps a role (id, question, context, options, answer, subject) to the file's column for it,
-    or to several with commas between them: `--column options=w,x,y,z`. `label_base` (`--label-base`)
-    is the number, 0 or 1, by which the file's answers call the first option.
-
     Ids are unique within the file. A fault of the whole file raises InputError before the first question.
+
+    Args:
+        path: A JSON, JSON Lines, CSV, TSV, Excel or Parquet file, which may be compressed. `FILE.xlsx#NAME`
+            names a sheet, and `hf://datasets/OWNER/NAME/PATH` a file on the Hugging Face hub.
+        columns: The file's column for a role (id, question, context, options, answer or subject), where
+            its name is not a usual one. Commas separate several: `{"options": "w,x,y,z"}`.
+        label_base: The number, 0 or 1, by which the file's answers call the first option. Needed only
+            where the file does not show it.
     """
     if label_base not in (None, 0, 1):
         raise InputError(f"--label-base must be 0 or 1, not {label_base}")
     file = _QuestionFile(fspath(path), chosen_columns(columns or {}), label_base)
     try:
-        for line, draft in _after_the_last(file.drafts()):
+        for line, draft in _spooled(file.drafts()):
             try:
                 if isinstance(draft, str):
                     raise InputError(draft)
@@ -55,8 +59,8 @@ def read_questions(
         raise MarcError(f"{file.path}: cannot write a temporary file ({error}); set TMPDIR") from error
 
 
-def _after_the_last(items: Iterator[Any]) -> Iterator[Any]:
-    """The same items, but none before the last has been made."""
+def _spooled(items: Iterator[Any]) -> Iterator[Any]:
+    """The same items, held in a temporary file until the last has been made."""
     with SpooledTemporaryFile(1 << 22) as spool:
         batch, size, written = [], 0, 0
         for packed in map(marshal.dumps, items):
@@ -71,7 +75,7 @@ def _after_the_last(items: Iterator[Any]) -> Iterator[Any]:
 
 
 class _Ids:
-    """Makes ids unique. A first pass over a table of bits finds the few that need to be remembered."""
+    """Makes ids unique. A first pass with a Bloom filter finds the few that may repeat, and must be kept."""
 
     _BITS = 1 << 24
 
@@ -147,7 +151,7 @@ class _QuestionFile:
         if not name:
             text = "\0".join((stem, *(options.bare or options.texts)))
             name = blake2b(text.encode(errors="replace"), digest_size=8).hexdigest()
-        answers: tuple[tuple[str, Reading], ...] = ()
+        answers: tuple[tuple[str, AnswerCell], ...] = ()
         for column in layout.answer:
             answers += ((column, self._answers[column].observe(line, fields.get(column), options)),)
         self._ids.note(name)
@@ -163,15 +167,13 @@ class _QuestionFile:
             if disorder:
                 raise InputError(f"the options are labelled {disorder}, which skips one or is out of order")
             texts = bare or texts
-        if (
-            len(answers) == 1 and not answers[0][1][3]
-        ):  # It names no option's text, so only their count matters.
+        if len(answers) == 1 and not answers[0][1][3]:  # It is no option's text, so only their count matters.
             gold = self._gold_of_code(answers, range(len(texts)))
         else:
             gold = self._gold(answers, texts)
         return Question(self._ids.unique(name), stem, texts, gold, subject or None)
 
-    def _gold(self, answers: tuple[tuple[str, Reading], ...], options: Sequence[object]) -> str | None:
+    def _gold(self, answers: tuple[tuple[str, AnswerCell], ...], options: Sequence[object]) -> str | None:
         meanings = {column: self._answers[column].read(reading, len(options)) for column, reading in answers}
         return gold_letter(meanings, options)
 

@@ -44,7 +44,7 @@ def read_answers(path: str, n_options: int | None = None) -> AnswerTable:
     """Scores on part of a table would pass for those of the whole, so any row that is unusable stops this."""
     columns = _Columns(path)
     gold = columns.labels("gold")
-    options = columns.read("options", cells.options)
+    options = columns.read("options", cells.texts)
     same = list(map(_equal_options, options))
     accepted = list(map(_accepted, gold, same, strict=False))
 

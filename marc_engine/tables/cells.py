@@ -21,7 +21,7 @@ def text(cell: object) -> str | None:
 
 
 def label(cell: object) -> str | None:
-    """A gold label or an answer, spelled so that equal ones compare equal.
+    """A label, spelled so that equal ones compare equal.
 
     >>> [label(cell) for cell in ("b", "(B)", "B. Aspirin", 2.0, " Yes. ", "N/A", "")]
     ['B', 'B', 'B. ASPIRIN', '2', 'YES', None, None]
@@ -84,7 +84,7 @@ def nested(cell: object) -> object:
     return cell
 
 
-def options(cell: object) -> tuple[str, ...]:
+def texts(cell: object) -> tuple[str, ...]:
     listed = nested(cell)
     return tuple(map(str, listed)) if isinstance(listed, list) else ()
 

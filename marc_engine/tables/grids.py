@@ -26,6 +26,7 @@ _Records = Iterator[tuple[int, dict[str, Any] | str]]
 
 class _Header(NamedTuple):
     matches: int
+    """How many of its cells are wanted names."""
     line: float
     """Where the file has no header of its own, half a line above its first row."""
     cells: list[Any]
@@ -43,7 +44,7 @@ def _find_header(rows: Iterable[_Row], wanted: frozenset[str], headerless: Heade
     matches = dict.fromkeys(head, 0)
     for line, cells in head.items():
         found = wanted.intersection(map(column_name, cells[:1000]))
-        # Letters alone may be an answer or, further down, a question on blood groups.
+        # Cells of one letter are often data, so alone they make a header only of the first row.
         if any(len(name) > 1 for name in found) or (line == first and len(found) > 1):
             matches[line] = len(found)
     line = max(head, key=lambda line: (matches[line], matches[line] and filled[line]))

@@ -32,11 +32,15 @@ def read_table(
     headerless: Headerless | None = None,
     columnar: bool = True,
 ) -> Iterator[Record | BrokenRow]:
-    """Stream a file's rows. The header is the row that holds most of `names`; every column comes back.
+    """Stream a table's rows, each with all its columns. A fault of the whole file raises InputError.
 
-    `headerless` sees the first rows of a CSV file or a sheet, and returns names for their columns
-    if it knows them as a layout that has no header. `columnar` says that a JSON object of equally long
-    lists is a table's columns, and not one row. A fault of the whole file raises InputError.
+    Args:
+        path: A JSON, JSON Lines, CSV, TSV, Excel or Parquet file, which may be compressed. `FILE.xlsx#NAME`
+            names a sheet, and `hf://datasets/OWNER/NAME/PATH` a file on the Hugging Face hub.
+        names: Columns to expect. The header is the row that holds most of them.
+        headerless: Is given the first rows of a CSV file or a sheet. Returns names for their columns if
+            they are a known layout with no header, and otherwise None.
+        columnar: Whether a JSON object of equally long lists is a table's columns, and not one row.
     """
     path = fspath(path)
     wanted = frozenset(map(column_name, names))
@@ -48,9 +52,7 @@ def read_table(
         raise InputError(f"{path}: not UTF-8 text; save it as UTF-8 (in Excel, as 'CSV UTF-8')") from error
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-    except (
-        Exception
-    ) as error:  # Each codec, parser and hub client has errors of its own, with no common base.
+    except Exception as error:  # The errors of codecs, parsers and the hub's client have no common base.
         cause = getattr(error, "strerror", None) or " ".join(str(error).split()) or type(error).__name__
         raise InputError(f"{path}: cannot be read: {cause:.400}") from error
 

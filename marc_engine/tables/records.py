@@ -1,4 +1,4 @@
-"""What a file's rows become before they mean anything."""
+"""A table's rows, and the names of its columns."""
 
 import re
 import unicodedata
@@ -14,16 +14,28 @@ MAX_ROW = 4_000_000
 
 
 class Record(NamedTuple):
+    """One row of a table.
+
+    Args:
+        line: The line on which the row starts, from 1. In Excel and Parquet, the row's number.
+        fields: The cells, by column name in lower case with underscores. An empty cell is "" or None, and
+            NaN stays NaN. CSV cells, Excel numbers and JSON decimals are text. A name that has two
+            values holds an InputError.
+    """
+
     line: int
-    """The line on which the row starts, from 1. In Excel and Parquet, the row's number."""
     fields: dict[str, Any]
-    """By `column_name`. An empty cell is "" or None, and NaN stays NaN.
-    CSV cells, Excel numbers and JSON decimals are text. A name with two values holds an InputError."""
 
 
 @dataclass(frozen=True, slots=True)
 class BrokenRow:
-    """A row that could not be used. The rows after it still are."""
+    """A row that could not be used. The rows after it still are.
+
+    Args:
+        file: The path, as it was given.
+        line: The line on which the row starts, from 1. In Excel and Parquet, the row's number.
+        cause: What is wrong with it, in one line.
+    """
 
     file: str
     line: int

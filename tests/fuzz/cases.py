@@ -10,7 +10,7 @@ from marc_engine.cases import BUILT_IN, Case, Examination, read_all
 from marc_engine.cases.case import case_from_json
 from tests.cases.test_reader import SAME
 from tests.fuzz.inputs import MARKS, assert_one_line, damage
-from tests.questions.files import save
+from tests.tables.files import save
 
 TEXTS = ["no", "007", "1.50", "=", "<<", "1:30", "Pain, then rash", "β: 肺", "[see notes]", "a\nb"]
 NAMES = ["history", "History", "clinical_history", "notes", "Notes", "clinical", "clinical_information"]

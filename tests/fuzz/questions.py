@@ -8,8 +8,8 @@ from string import ascii_uppercase as LETTERS
 from marc_engine.errors import InputError
 from marc_engine.questions import BrokenRow, read_questions
 from tests.fuzz.inputs import MARKS, assert_one_line, damage
-from tests.questions.files import save
 from tests.questions.test_properties import ANSWERS, OPTIONS, PLAIN, TRICKY
+from tests.tables.files import save
 
 FORMS = [
     *OPTIONS.values(),

@@ -2,8 +2,6 @@
 
 import json
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from marc_engine.errors import InputError
@@ -169,15 +167,13 @@ def test_a_json_key_given_twice_is_reported(typed, row):
     assert first == "A" and "is given twice" in second
 
 
-def test_class_labels_in_parquet_mean_their_names(tmp_path):
-    features = {"label": {"_type": "ClassLabel", "names": ["maybe", "no", "yes"]}}
-    table = pa.Table.from_pylist(listed(0, 2, -1, options=["yes", "no", "maybe"], name="label"))
-    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
-    pq.write_table(table.replace_schema_metadata(metadata), tmp_path / "test.parquet")
-    assert golds(tmp_path / "test.parquet") == ["C", "A", None]
-
-
 def test_what_marc_questions_prints_reads_back_the_same(jsonl):
     row = {"id": "7", "question": "Which group?", "options": BLOOD, "gold": "B", "subject": "Blood"}
     (question,) = read_questions(jsonl([row]))
     assert {name: getattr(question, name) for name in row} == row | {"options": tuple(BLOOD)}
+
+
+@pytest.mark.parametrize("answer", ["A\nB", "A\u2028B", "answer:\nz"])
+def test_a_message_that_quotes_a_cell_is_one_line(jsonl, answer):
+    _, broken = golds(jsonl(listed("A", answer)))
+    assert " ".join(answer.split()) in broken

@@ -2,8 +2,10 @@
 
 import pytest
 
+from marc_engine.errors import InputError
 from marc_engine.questions import read_questions
-from tests.questions.files import golds
+from tests.questions.files import DRUGS, golds
+from tests.tables.files import save_grid
 
 CASE = "A man has pain.\n\nWhich drug?"
 
@@ -42,3 +44,20 @@ def test_option_columns_may_change_their_style(typed, header):
 def test_a_blood_group_as_text_makes_the_letters_beside_it_doubtful(typed):
     found = golds(typed("question,A,B,C,D,answer\nQ1?,O,AB,A,B,AB\nQ2?,O,AB,A,B,A\nQ3?,w,x,y,z,D\n"))
     assert "could be a label or an option's text" in found[1] and found[2] == "D"
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "xlsx"])
+def test_mmlu_needs_no_header(tmp_path, suffix):
+    grid = [["Which drug is given?", *DRUGS, "C"], ["Which blood group is it?", "A", "B", "AB", "O", "D"]]
+    assert golds(save_grid(tmp_path / f"a.{suffix}", grid)) == ["C", "D"]
+    assert golds(save_grid(tmp_path / f"a.{suffix}", [["Spring term"], *grid])) == ["C", "D"]
+    assert golds(save_grid(tmp_path / f"a.{suffix}", [[*row, ""] for row in grid])) == ["C", "D"]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [["17", "Which drug?", *DRUGS[:3]], ["Which drug is given?", "Pharmacology", *DRUGS], DRUGS[::-1]],
+)
+def test_with_no_header_a_column_more_or_less_does_not_shift_the_answer(tmp_path, cells):
+    with pytest.raises(InputError, match="no header row"):
+        golds(save_grid(tmp_path / "a.csv", [[*cells, "C"], [*cells, "D"]]))

@@ -7,7 +7,7 @@ import pytest
 
 from marc_engine.errors import InputError
 from marc_engine.questions import BrokenRow, read_questions
-from tests.questions.files import FORMATS, save
+from tests.tables.files import FORMATS, save
 
 PLAIN = [
     "Aspirin",

@@ -8,7 +8,8 @@ from threading import Thread
 
 import pytest
 
-from tests.questions.files import medmcqa, save
+from tests.questions.files import medmcqa
+from tests.tables.files import save
 
 READ = """
 import sys

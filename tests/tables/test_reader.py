@@ -9,13 +9,16 @@ import lzma
 import zipfile
 
 import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from compression import zstd
 
 from marc_engine.errors import InputError
 from marc_engine.questions import Question, read_questions
 from marc_engine.tables import BrokenRow, Record, read_table
-from tests.questions.files import DRUGS, golds, listed, medmcqa, save, save_grid
+from tests.questions.files import DRUGS, golds, listed, medmcqa
+from tests.tables.files import save
 
 CSV = 'id,question,A,B,answer\n1,Which µg?,Iron,Zinc,B\n2,"A ""cold"" sore?",Yes,No,A\n'
 READ = [
@@ -152,23 +155,6 @@ def test_a_missing_file_and_a_folder_are_named(tmp_path):
         golds(tmp_path)
 
 
-@pytest.mark.parametrize("suffix", ["csv", "tsv", "xlsx"])
-def test_mmlu_needs_no_header(tmp_path, suffix):
-    grid = [["Which drug is given?", *DRUGS, "C"], ["Which blood group is it?", "A", "B", "AB", "O", "D"]]
-    assert golds(save_grid(tmp_path / f"a.{suffix}", grid)) == ["C", "D"]
-    assert golds(save_grid(tmp_path / f"a.{suffix}", [["Spring term"], *grid])) == ["C", "D"]
-    assert golds(save_grid(tmp_path / f"a.{suffix}", [[*row, ""] for row in grid])) == ["C", "D"]
-
-
-@pytest.mark.parametrize(
-    "cells",
-    [["17", "Which drug?", *DRUGS[:3]], ["Which drug is given?", "Pharmacology", *DRUGS], DRUGS[::-1]],
-)
-def test_with_no_header_a_column_more_or_less_does_not_shift_the_answer(tmp_path, cells):
-    with pytest.raises(InputError, match="no header row"):
-        golds(save_grid(tmp_path / "a.csv", [[*cells, "C"], [*cells, "D"]]))
-
-
 def test_excel_numbers_read_as_shown_and_a_date_is_reported(tmp_path):
     rows = medmcqa(4, options=[0.25, 1.5, 7, 0.125]) + medmcqa(
         1, options=[datetime.date(2026, 1, 2), 1, 2, 3]
@@ -214,7 +200,9 @@ def test_a_rows_own_id_outranks_its_key(typed):
     assert [each.id for each in read_questions(typed(text, "a.json"))] == ["7"]
 
 
-@pytest.mark.parametrize("answer", ["A\nB", "A\u2028B", "answer:\nz"])
-def test_a_message_that_quotes_a_cell_is_one_line(jsonl, answer):
-    _, broken = golds(jsonl(listed("A", answer)))
-    assert " ".join(answer.split()) in broken
+def test_class_labels_in_parquet_mean_their_names(tmp_path):
+    features = {"label": {"_type": "ClassLabel", "names": ["maybe", "no", "yes"]}}
+    table = pa.Table.from_pylist(listed(0, 2, -1, options=["yes", "no", "maybe"], name="label"))
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    pq.write_table(table.replace_schema_metadata(metadata), tmp_path / "test.parquet")
+    assert golds(tmp_path / "test.parquet") == ["C", "A", None]
