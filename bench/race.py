@@ -87,7 +87,7 @@ class Race:
         calls, _ = self._us.ask("swept_calls")
         self._ours, self._traces, self._terms = [Lap(seconds, [])], [calls], self._track.terms(calls)
         # Labels and drafts need no step of their own, so only the arithmetic is a limit.
-        return replace(Work.of(calls), picks=drawn, steps=0, kv_reads=0)
+        return replace(Work.of(calls), sampled_rows=drawn, steps=0, kv_reads=0)
 
     def _race(self, name: str, count: int) -> None:
         entrant = RIVALS[name]

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from marc_kernels import _cpu, packing
-from marc_kernels.ops import PAGE, HeadNorm, Heads, Kernels, Picks, Rows
+from marc_kernels.ops import PAGE, HeadNorm, Heads, Kernels, Rows, SampledRows
 
 instruction_sets: Callable[[], list[str]] = _cpu.instruction_sets
 """What this CPU can run, fastest first."""
@@ -28,7 +28,7 @@ class Packed:
 
 
 @dataclass(frozen=True)
-class Plan:
+class CpuPlan:
     native: _cpu.Plan
     kv_heads: int
 
@@ -44,10 +44,10 @@ def _arrays(*tensors: Tensor | None) -> tuple[NDArray[Any] | None, ...]:
 
 
 def _row_arrays(rows: Rows) -> tuple[NDArray[Any] | None, ...]:
-    return _arrays(rows.count, rows.seat, rows.position, rows.slot)
+    return _arrays(rows.count, rows.slot, rows.position, rows.kv_index)
 
 
-class CpuKernels(Kernels[Packed, Plan]):
+class CpuKernels(Kernels[Packed, CpuPlan]):
     """In float32, weights that arrive in bfloat16 stay so and are widened in registers, which is exact."""
 
     def __init__(
@@ -123,18 +123,18 @@ class CpuKernels(Kernels[Packed, Plan]):
         self._do(_cpu.add_norm(*_arrays(delta, residual, scale), eps, *_arrays(out, count)))
 
     def linear(self, x: Tensor, weight: Packed, out: Tensor, count: Tensor) -> None:
-        self._product(x, weight, out, count, gated=False)
+        self._matmul(x, weight, out, count, gated=False)
 
     def gated_linear(self, x: Tensor, weight: Packed, out: Tensor, count: Tensor) -> None:
-        self._product(x, weight, out, count, gated=True)
+        self._matmul(x, weight, out, count, gated=True)
 
     def rectified_linear(self, x: Tensor, weight: Packed, out: Tensor, count: Tensor) -> None:
-        self._product(x, weight, out, count, gated=False, relu=True)
+        self._matmul(x, weight, out, count, gated=False, relu=True)
 
     def patches(self, images: Tensor, kernel: int, stride: int, out: Tensor, count: Tensor) -> None:
         self._do(_cpu.patches(_array(images), kernel, stride, *_arrays(out, count)))
 
-    def _product(
+    def _matmul(
         self, x: Tensor, weight: Packed, out: Tensor, count: Tensor, gated: bool, relu: bool = False
     ) -> None:
         arrays = _arrays(x, weight.panels, weight.bias, out, count)
@@ -146,33 +146,37 @@ class CpuKernels(Kernels[Packed, Plan]):
         norms = (*_arrays(norm.query, norm.key), norm.eps) if norm else (None, None, 0.0)
         self._do(_cpu.rope_store(*_arrays(qkv, rotary), *norms, _row_arrays(rows), *_arrays(query, cache)))
 
-    def empty_plan(self, heads: Heads, max_rows: int, seats: int, max_pages: int) -> Plan:
-        return Plan(_cpu.Plan(), heads.kv)
+    def empty_plan(self, heads: Heads, max_rows: int, slots: int, max_pages: int) -> CpuPlan:
+        return CpuPlan(_cpu.Plan(), heads.kv)
 
     def plan_attention(
-        self, plan: Plan, page_table: NDArray[np.int32], seat: NDArray[np.int32], position: NDArray[np.int32]
+        self,
+        plan: CpuPlan,
+        page_table: NDArray[np.int32],
+        slot: NDArray[np.int32],
+        position: NDArray[np.int32],
     ) -> None:
         # A task is one group of rows for one KV head; three tasks a thread even out their lengths.
         min_groups = -(-3 * self.threads // plan.kv_heads)
-        plan.native.build(page_table, seat, position, min_groups, self._shared_attention)
+        plan.native.build(page_table, slot, position, min_groups, self._shared_attention)
 
-    def attention(self, query: Tensor, cache: Tensor, plan: Plan, out: Tensor) -> None:
+    def attention(self, query: Tensor, cache: Tensor, plan: CpuPlan, out: Tensor) -> None:
         self._do(_cpu.attention(*_arrays(query, cache), plan.native, _array(out), self._readahead))
 
-    def gather(self, x: Tensor, picks: Picks, out: Tensor) -> None:
-        self._do(_cpu.gather(*_arrays(x, picks.count, picks.row, out)))
+    def gather(self, x: Tensor, sampled: SampledRows, out: Tensor) -> None:
+        self._do(_cpu.gather(*_arrays(x, sampled.count, sampled.row, out)))
 
     def sample(
         self,
         logits: Tensor,
         rows: Rows,
-        picks: Picks,
+        sampled: SampledRows,
         masks: Tensor,
         tokens: Tensor,
         drawn: Tensor,
         normalizer: Tensor,
     ) -> None:
-        rest = _arrays(picks.count, picks.row, picks.settings, masks, tokens, drawn, normalizer)
+        rest = _arrays(sampled.count, sampled.row, sampled.settings, masks, tokens, drawn, normalizer)
         self._do(_cpu.sample(_array(logits), _row_arrays(rows), *rest))
 
     def padded(self, count: int, capacity: int) -> int:
@@ -194,7 +198,7 @@ class CpuKernels(Kernels[Packed, Plan]):
         return dict(self._machine.timings())
 
     def peak_flops(self) -> float:
-        """The best rate of the product's inner loop, on data in the first-level cache."""
+        """The best rate of the matmul's inner loop, on data in the first-level cache."""
         return _best_rate(lambda: self._machine.spin_products(self.dtype == torch.float32), repeats=50)
 
     def peak_bandwidth(self) -> float:

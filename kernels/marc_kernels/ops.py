@@ -28,30 +28,30 @@ class Rows:
     """The tokens of a step. A sequence's rows are adjacent, at consecutive positions."""
 
     count: Tensor  # [1]
-    seat: Tensor  # [rows], the sequence's line in the token, page and mask tables
+    slot: Tensor  # [rows], the sequence's line in the token, page and mask tables
     position: Tensor  # [rows]
-    slot: Tensor  # [rows], page * PAGE + position % PAGE; no two are the same
+    kv_index: Tensor  # [rows], page * PAGE + position % PAGE; no two are the same
 
 
 class Setting(IntEnum):
-    """The columns of `Picks.settings`."""
+    """The columns of `SampledRows.settings`."""
 
     TEMPERATURE = 0  # 0 takes the largest logit, the lowest id among equals
     TOP_P = 1
     TOP_K = 2  # 0 keeps every token
     PENALTY = 3
-    MASKED = 4  # not 0: only the tokens in the seat's mask can be drawn
+    MASKED = 4  # not 0: only the tokens in the slot's mask can be drawn
     NORMALIZE = 5  # not 0: report the log-sum-exp of the raw logits
     UNIFORM = 6  # the request's random draw for this position, in [0, 1)
 
 
 @dataclass(frozen=True)
-class Picks:
+class SampledRows:
     """The rows of a step that sample a token."""
 
     count: Tensor  # [1]
-    row: Tensor  # [picks], an index into `Rows`
-    settings: Tensor  # [picks, len(Setting)], float32
+    row: Tensor  # [sampled rows], an index into `Rows`
+    settings: Tensor  # [sampled rows, len(Setting)], float32
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class HeadNorm:
 
 
 class Kernels[Weight, Plan](ABC):
-    """A back end. `dtype` is the precision of its products and of its KV cache."""
+    """A back end. `dtype` is the precision of its matmuls and of its KV cache."""
 
     name: str
     device: torch.device
@@ -86,7 +86,7 @@ class Kernels[Weight, Plan](ABC):
     def empty_cache(self, layers: int, pages: int, heads: Heads) -> Tensor:
         """Zeroed KV pages, [layers, pages, kv heads, 2, PAGE * head size].
 
-        The order within the last axis is the back end's own. Slots that a row cannot see hold stale,
+        The order within the last axis is the back end's own. Entries that a row cannot see hold stale,
         finite values.
         """
         shape = (layers, pages, heads.kv, 2, PAGE * heads.size)
@@ -106,7 +106,7 @@ class Kernels[Weight, Plan](ABC):
 
     @abstractmethod
     def embed(self, tokens: Tensor, rows: Rows, weight: Weight, out: Tensor) -> None:
-        """out[r] = weight[tokens[seat[r], position[r]]]. `out` is float32."""
+        """out[r] = weight[tokens[slot[r], position[r]]]. `out` is float32."""
 
     @abstractmethod
     def add_norm(
@@ -141,7 +141,7 @@ class Kernels[Weight, Plan](ABC):
     def rope_store(
         self, qkv: Tensor, rotary: Tensor, norm: HeadNorm | None, rows: Rows, query: Tensor, cache: Tensor
     ) -> None:
-        """Rotates queries into `query`, and writes rotated keys and values to each row's slot.
+        """Rotates queries into `query`, and writes rotated keys and values to each row's `kv_index`.
 
         qkv: [rows, (query heads + 2 * kv heads) * head size]. query: [rows, query heads, head size].
         rotary: [positions, head size], float32, cosines then sines; element i pairs with i + size / 2.
@@ -149,18 +149,18 @@ class Kernels[Weight, Plan](ABC):
         """
 
     @abstractmethod
-    def empty_plan(self, heads: Heads, max_rows: int, seats: int, max_pages: int) -> Plan:
+    def empty_plan(self, heads: Heads, max_rows: int, slots: int, max_pages: int) -> Plan:
         """Room for attention's work list, for sequences of up to `max_pages` pages."""
 
     @abstractmethod
     def plan_attention(
-        self, plan: Plan, page_table: NDArray[np.int32], seat: NDArray[np.int32], position: NDArray[np.int32]
+        self, plan: Plan, page_table: NDArray[np.int32], slot: NDArray[np.int32], position: NDArray[np.int32]
     ) -> None:
         """Fills `plan` for the next step's live rows, so that a shared page is read once for all its rows.
 
         A sequence's positions never fall. In an encoder, all its rows have the last one, and see it whole.
         The arguments are host arrays that the caller may change once this returns. page_table is
-        [seats, max_pages], stale past a sequence's end. Sequences that share a page share all the pages
+        [slots, max_pages], stale past a sequence's end. Sequences that share a page share all the pages
         before it. This is called for every step, outside any recording, and never waits for the device.
         """
 
@@ -172,29 +172,29 @@ class Kernels[Weight, Plan](ABC):
         """
 
     @abstractmethod
-    def gather(self, x: Tensor, picks: Picks, out: Tensor) -> None:
-        """out[p] = x[picks.row[p]]."""
+    def gather(self, x: Tensor, sampled: SampledRows, out: Tensor) -> None:
+        """out[p] = x[sampled rows.row[p]]."""
 
     @abstractmethod
     def sample(
         self,
         logits: Tensor,
         rows: Rows,
-        picks: Picks,
+        sampled: SampledRows,
         masks: Tensor,
         tokens: Tensor,
         drawn: Tensor,
         normalizer: Tensor,
     ) -> None:
-        """Draws a token for each pick into drawn[p] and into tokens[seat, position + 1].
+        """Draws a token for each sampled row into drawn[p] and into tokens[slot, position + 1].
 
-        The penalty falls once on each distinct token of tokens[seat, : position + 1]. Top-k and top-p
+        The penalty falls once on each distinct token of tokens[slot, : position + 1]. Top-k and top-p
         keep every token that ties with the last one kept. The draw is the first token, in order of id,
-        at which the kept tokens' cumulative probability exceeds the pick's uniform number. Where the
+        at which the kept tokens' cumulative probability exceeds the row's uniform number. Where the
         logits hold a NaN or no finite allowed value, drawn[p] is -1 and the table gets 0.
 
-        logits: [picks, vocabulary], float32, left unchanged. normalizer: [picks], float32.
-        masks: [seats, ceil(vocabulary / 32)]; bit t % 32 of word t // 32 allows token t.
+        logits: [sampled rows, vocabulary], float32, left unchanged. normalizer: [sampled rows], float32.
+        masks: [slots, ceil(vocabulary / 32)]; bit t % 32 of word t // 32 allows token t.
         """
 
     @abstractmethod

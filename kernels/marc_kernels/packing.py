@@ -1,4 +1,4 @@
-"""The layout of weights for the C++ product (see `Matrix` in csrc/ops.h), and the memory that holds them."""
+"""The layout of weights for the C++ matmul (see `Matrix` in csrc/ops.h), and the memory that holds them."""
 
 import math
 import mmap

@@ -31,7 +31,7 @@ class Prices:
     """What one of each unit of `Work` costs on a model."""
 
     row_flops: int
-    pick_flops: int
+    sampled_row_flops: int
     attended_flops: int
     step_bytes: int
     kv_bytes: int
@@ -44,14 +44,18 @@ class Prices:
         body = config.layers * sum(sizes.values())
         return cls(
             row_flops=2 * body,
-            pick_flops=2 * head,
+            sampled_row_flops=2 * head,
             attended_flops=4 * config.layers * config.heads.query * config.heads.size,
             step_bytes=(body + head) * info.weight_bytes // config.parameters,
             kv_bytes=info.kv_bytes // info.kv_tokens,
         )
 
-    def flops(self, rows: int, picks: int, attended_tokens: int) -> int:
-        return rows * self.row_flops + picks * self.pick_flops + attended_tokens * self.attended_flops
+    def flops(self, rows: int, sampled_rows: int, attended_tokens: int) -> int:
+        return (
+            rows * self.row_flops
+            + sampled_rows * self.sampled_row_flops
+            + attended_tokens * self.attended_flops
+        )
 
     def bytes(self, steps: int, kv_reads: int) -> int:
         return steps * self.step_bytes + kv_reads * self.kv_bytes
@@ -63,7 +67,7 @@ class Work:
 
     rows: int
     """Distinct prompt tokens, and sampled tokens that are fed back."""
-    picks: int
+    sampled_rows: int
     attended_tokens: int
     steps: int
     """The longest chain of tokens that wait for each other. Each step reads all the weights."""
@@ -82,8 +86,8 @@ class Work:
             rows += fed
             attended += fed * len(call.prompt) + sum(range(fed + 1))
             reads += sum(range(fed))
-        picks = sum(call.max_tokens for call in calls)
-        return cls(rows, picks, attended, _longest_chain(calls, range(len(calls)), less=0), reads)
+        sampled_rows = sum(call.max_tokens for call in calls)
+        return cls(rows, sampled_rows, attended, _longest_chain(calls, range(len(calls)), less=0), reads)
 
 
 def prompt_nodes(calls: Sequence[Call]) -> Iterator[tuple[int, int, list[int]]]:
@@ -119,7 +123,7 @@ class Limit:
 
     @property
     def flops(self) -> int:
-        return self.prices.flops(self.work.rows, self.work.picks, self.work.attended_tokens)
+        return self.prices.flops(self.work.rows, self.work.sampled_rows, self.work.attended_tokens)
 
     @property
     def bytes(self) -> int:

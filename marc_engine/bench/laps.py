@@ -53,7 +53,7 @@ class Figures:
     def of(cls, lap: Lap, prices: Prices, rates: Rates) -> "Figures":
         stats, seconds, limit = lap.stats, lap.played.seconds, Limit(Work.of(lap.calls), prices, rates)
         questions = len({call.question for call in lap.calls})
-        first_token = next(step.finished for step in lap.steps if step.picks)
+        first_token = next(step.finished for step in lap.steps if step.sampled_rows)
         return cls(
             questions=questions,
             seconds=seconds,
@@ -65,7 +65,7 @@ class Figures:
             steps=stats.steps,
             replayed_share=stats.replayed_steps / stats.steps,
             preemptions=stats.preemptions,
-            flops_per_second=prices.flops(stats.rows, stats.picks, stats.attended_tokens) / seconds,
+            flops_per_second=prices.flops(stats.rows, stats.sampled_rows, stats.attended_tokens) / seconds,
             bytes_per_second=prices.bytes(stats.steps, limit.work.kv_reads) / seconds,
             limit_seconds=limit.seconds,
             limit_arithmetic=str(limit),

@@ -74,7 +74,7 @@ def plain_loop(model: Eager, inputs: Sequence[Input], limits: Sequence[int]) -> 
         batch, tokens, scores = batch_of([each], device), [START], []
         encoded = model.encode(batch)
         while len(tokens) <= limit and tokens[-1] != END:
-            logits = model(model.remember(batch, encoded), torch.tensor([tokens], device=device))
+            logits = model(model.cross_kv(batch, encoded), torch.tensor([tokens], device=device))
             score, token = logits[0, -1].float().log_softmax(0).max(0)
             tokens.append(int(token))
             scores.append(float(score))

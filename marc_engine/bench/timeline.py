@@ -35,7 +35,7 @@ def draw(lap: Lap, prices: Prices, rates: Rates, nvml: Sequence[tuple[float, flo
     else:
         use.stairs(100 * rate([step.finished - step.launched for step in steps]), edges, baseline=None)
     use.set(ylabel="GPU busy (NVML), %" if nvml else "Time in kernels, %", ylim=(0, 105))
-    arithmetic = [prices.flops(step.rows, step.picks, step.attended_tokens) for step in steps]
+    arithmetic = [prices.flops(step.rows, step.sampled_rows, step.attended_tokens) for step in steps]
     for axes, label, amounts, limit in (
         (flops, "GFLOP/s", arithmetic, rates.flops),
         (traffic, "Weights read, GB/s", [prices.step_bytes] * len(steps), rates.bytes),
@@ -63,7 +63,15 @@ def events(lap: Lap) -> list[dict[str, Any]]:
     for index, step in enumerate(lap.steps):
         add(1, 1, "scheduling", step.started, step.launched)
         # Two lines in turn, since on a GPU a step is launched before the one before it has ended.
-        add(1, 2 + index % 2, "model", step.launched, step.finished, rows=step.rows, picks=step.picks)
+        add(
+            1,
+            2 + index % 2,
+            "model",
+            step.launched,
+            step.finished,
+            rows=step.rows,
+            sampled_rows=step.sampled_rows,
+        )
         add(1, 1, "taking tokens", step.finished, step.collected)
     for index, call in enumerate(lap.calls):
         add(

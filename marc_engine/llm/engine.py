@@ -18,7 +18,7 @@ from marc_engine.llm.formats import Format, Json
 from marc_engine.llm.generator import Completion, Message
 from marc_engine.llm.grammar import Grammars
 from marc_engine.llm.loop import Loop
-from marc_engine.llm.model import Model
+from marc_engine.llm.model import Transformer
 from marc_engine.llm.replies import FormattedReply, PlainReply, Reply
 from marc_engine.llm.request import Client, OnToken, Request
 from marc_engine.llm.runner import Runner
@@ -119,7 +119,7 @@ class Engine:
             share_prefixes="prefix_cache" not in without,
             draft_rows=0 if ahead or "speculation" in without else DRAFT_ROWS,
         )
-        runner = Runner(Model(self.kernels, config, weights, capacity), capacity)
+        runner = Runner(Transformer(self.kernels, config, weights, capacity), capacity)
         overlap = ahead and "overlap" not in without
         self.loop = Loop(scheduler, runner, overlap=overlap, has_text=self._tokenizer is not None)
         self._scored = ScoredPrompts(self.loop.submit)
@@ -144,7 +144,7 @@ class Engine:
 
     @property
     def concurrency(self) -> int:
-        return self.capacity.seats
+        return self.capacity.slots
 
     @property
     def steps(self) -> list[StepRecord] | None:

@@ -95,44 +95,44 @@ class Loop:
         results, finished = launch.results(), time.perf_counter()
         if -1 in results.drawn:
             raise ArithmeticError("its logits are not finite; try another dtype, or check its weights")
-        stats, step, pick = self.stats, launch.step, 0
+        stats, step, at = self.stats, launch.step, 0
         stats.steps += 1
         stats.replayed_steps += launch.replayed
         stats.rows += step.rows
-        stats.picks += step.picks
+        stats.sampled_rows += step.sampled_rows
         stats.attended_tokens += launch.attended_tokens
         for span in step.spans:
-            if span.picks and span.version == span.request.version:
-                self._take(span, results, pick)
-            pick += span.picks
+            if span.sampled_rows and span.version == span.request.version:
+                self._take(span, results, at)
+            at += span.sampled_rows
         if self.records is not None:
             times = started, launch.time, finished, time.perf_counter()
             self.records.append(
-                StepRecord(*times, step.rows, step.picks, len(step.spans), launch.attended_tokens)
+                StepRecord(*times, step.rows, step.sampled_rows, len(step.spans), launch.attended_tokens)
             )
 
-    def _take(self, span: Span, results: Results, first_pick: int) -> None:
+    def _take(self, span: Span, results: Results, first: int) -> None:
         """Gives a request its drawn token, and the next ones for as long as its draft was right."""
         request, reply, tokens = span.request, span.request.reply, span.request.tokens
         if span.scores_prompt:
-            scores = [results.logprobs[first_pick + offset] for offset in range(span.picks)]
-            request.prompt_logprobs[span.start + 1 : span.start + 1 + span.picks] = scores
+            scores = [results.logprobs[first + offset] for offset in range(span.sampled_rows)]
+            request.prompt_logprobs[span.start + 1 : span.start + 1 + span.sampled_rows] = scores
             return
         if reply.finish_reason:  # it asked for no token
             return self._end(request, self._completion(request))
         self.stats.drafted_tokens += len(span.draft)
-        for offset in range(span.picks):
-            pick, position = first_pick + offset, len(tokens)
+        for offset in range(span.sampled_rows):
+            at, position = first + offset, len(tokens)
             constraint, shown = reply.constraint, len(reply.text)
-            token = results.drawn[pick]
+            token = results.drawn[at]
             try:
-                reply.accept(token, results.watched.get(pick, ()))
+                reply.accept(token, results.watched.get(at, ()))
             except InputError as error:
                 return self._end(request, error)
             self.stats.output_tokens += 1
             self.stats.accepted_tokens += offset > 0
-            if pick in results.logprobs:
-                request.logprobs.append(results.logprobs[pick])
+            if at in results.logprobs:
+                request.logprobs.append(results.logprobs[at])
             wrong_guess = offset < len(span.draft) and span.draft[offset] != token
             if (
                 wrong_guess
@@ -143,7 +143,7 @@ class Loop:
                 request.rewind(position)
             if request.on_token:
                 try:
-                    request.on_token(token, reply.text[shown:], results.logprobs.get(pick))
+                    request.on_token(token, reply.text[shown:], results.logprobs.get(at))
                 except Exception as error:
                     return self._end(request, error)
             if reply.finish_reason:

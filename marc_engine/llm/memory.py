@@ -27,7 +27,7 @@ SMALLER_MODELS = {
 @dataclass(frozen=True)
 class Capacity:
     pages: int
-    seats: int
+    slots: int
     """Sequences in a step."""
     rows: int
     """Tokens in a step."""
@@ -64,11 +64,11 @@ def pool_tokens(
     weights: int,
     token_bytes: int,
     asked: int | None,
-    seats: int | None = None,
+    slots: int | None = None,
 ) -> int:
     """The KV pool's size. Refuses a model that does not fit, which needs only its config."""
     free, room = free_bytes(device), WORKING_ROOM[device.type]
-    room += (seats or 0) * 4 * (config.vocabulary + config.context)  # each seat's logits and tokens
+    room += (slots or 0) * 4 * (config.vocabulary + config.context)  # each slot's logits and tokens
     least = (asked or SMALLEST_POOL_TOKENS) * token_bytes
     if weights + least + room > free:
         if asked and weights + SMALLEST_POOL_TOKENS * token_bytes + room <= free:
@@ -89,10 +89,10 @@ def pool_tokens(
 
 
 def capacity(
-    config: ModelConfig, device: torch.device, tokens: int, seats: int | None, rows: int | None
+    config: ModelConfig, device: torch.device, tokens: int, slots: int | None, rows: int | None
 ) -> Capacity:
-    most_seats, usual_rows = (2048, 8192) if device.type == "cuda" else (256, 256)
+    most_slots, usual_rows = (2048, 8192) if device.type == "cuda" else (256, 256)
     pages = -(-tokens // PAGE)
-    seats = seats or min(max(tokens // 512, 16), most_seats)
-    rows = rows or max(usual_rows, seats)
-    return Capacity(pages, min(seats, rows), rows, min(config.context, pages * PAGE))
+    slots = slots or min(max(tokens // 512, 16), most_slots)
+    rows = rows or max(usual_rows, slots)
+    return Capacity(pages, min(slots, rows), rows, min(config.context, pages * PAGE))

@@ -9,11 +9,11 @@ from torch import Tensor
 from marc_engine.llm.config import ModelConfig
 from marc_engine.llm.memory import Capacity
 from marc_engine.llm.weights import Weights
-from marc_kernels.ops import HeadNorm, Kernels, Picks, Rows
+from marc_kernels.ops import HeadNorm, Kernels, Rows, SampledRows
 
 
 @dataclass(frozen=True)
-class Layer:
+class LayerWeights:
     attention_norm: Tensor
     qkv: Any
     head_norm: HeadNorm | None
@@ -23,7 +23,7 @@ class Layer:
     down: Any
 
 
-def load_layer(kernels: Kernels[Any, Any], config: ModelConfig, weights: Weights, index: int) -> Layer:
+def load_layer(kernels: Kernels[Any, Any], config: ModelConfig, weights: Weights, index: int) -> LayerWeights:
     def read(name: str) -> Tensor:
         return weights(f"model.layers.{index}.{name}")
 
@@ -37,7 +37,7 @@ def load_layer(kernels: Kernels[Any, Any], config: ModelConfig, weights: Weights
     if config.head_norm:
         head_norm = HeadNorm(scale("self_attn.q_norm"), scale("self_attn.k_norm"), config.norm_eps)
     output_bias = read("self_attn.o_proj.bias") if config.output_bias else None
-    return Layer(
+    return LayerWeights(
         attention_norm=scale("input_layernorm"),
         qkv=kernels.pack(qkv("weight"), qkv("bias") if config.qkv_bias else None),
         head_norm=head_norm,
@@ -48,7 +48,7 @@ def load_layer(kernels: Kernels[Any, Any], config: ModelConfig, weights: Weights
     )
 
 
-class Model:
+class Transformer:
     def __init__(
         self, kernels: Kernels[Any, Any], config: ModelConfig, weights: Weights, capacity: Capacity
     ) -> None:
@@ -71,15 +71,15 @@ class Model:
         self.query = buffer(rows, heads.query, heads.size)
         self.attended = buffer(rows, heads.query * heads.size)
         self.hidden = buffer(rows, config.mlp_width)
-        self.picked = buffer(capacity.seats, config.width)
-        self.logits = buffer(capacity.seats, config.vocabulary, dtype=torch.float32)
+        self.gathered = buffer(capacity.slots, config.width)
+        self.logits = buffer(capacity.slots, config.vocabulary, dtype=torch.float32)
 
-    def forward(self, tokens: Tensor, rows: Rows, plan: Any, picks: Picks) -> Tensor:
-        """Writes every row's keys and values to the cache, and returns the logits of the picked rows."""
+    def forward(self, tokens: Tensor, rows: Rows, plan: Any, sampled: SampledRows) -> Tensor:
+        """Writes every row's keys and values to the cache, and returns the logits of the sampled rows."""
         k, eps, count = self.kernels, self.config.norm_eps, rows.count
         buffers = (self.residual, self.normed, self.delta, self.qkv, self.query, self.attended, self.hidden)
-        residual, normed, delta, qkv, query, attended, hidden = (b[: len(rows.seat)] for b in buffers)
-        picked, logits = self.picked[: len(picks.row)], self.logits[: len(picks.row)]
+        residual, normed, delta, qkv, query, attended, hidden = (b[: len(rows.slot)] for b in buffers)
+        gathered, logits = self.gathered[: len(sampled.row)], self.logits[: len(sampled.row)]
 
         k.embed(tokens, rows, self.embedding, residual)
         for index, (layer, cache) in enumerate(zip(self.layers, self.cache, strict=True)):
@@ -92,6 +92,6 @@ class Model:
             k.gated_linear(normed, layer.gate_up, hidden, count)
             k.linear(hidden, layer.down, delta, count)
         k.add_norm(delta, residual, self.norm, eps, normed, count)
-        k.gather(normed, picks, picked)
-        k.linear(picked, self.head, logits, picks.count)
+        k.gather(normed, sampled, gathered)
+        k.linear(gathered, self.head, logits, sampled.count)
         return logits

@@ -41,7 +41,7 @@ class Request:
         self.drafter = Drafter()
 
         self.client, self.due = client, 0.0
-        self.seat: int | None = None
+        self.slot: int | None = None
         self.pages: list[Page] = []
         self.scheduled = 0
         """Tokens whose keys and values are computed, or will be by a step already launched."""

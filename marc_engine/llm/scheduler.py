@@ -14,18 +14,18 @@ from marc_kernels.ops import PAGE
 
 
 class Span(NamedTuple):
-    """One request's rows in a step. The last `picks` of them sample a token."""
+    """One request's rows in a step. The last `sampled_rows` of them sample a token."""
 
     request: Request
     version: int
     start: int
     rows: int
-    picks: int
+    sampled_rows: int
     draft: tuple[int, ...] = ()
 
     @property
     def scores_prompt(self) -> bool:
-        """Its picks give the log probabilities of prompt tokens, and what they draw is dropped."""
+        """Its sampled rows give the log probabilities of prompt tokens, and what they draw is dropped."""
         return self.start < self.request.scored_rows
 
 
@@ -33,7 +33,7 @@ class Span(NamedTuple):
 class Step:
     spans: list[Span] = field(default_factory=list)
     rows: int = 0
-    picks: int = 0
+    sampled_rows: int = 0
     copies: list[tuple[int, int]] = field(default_factory=list)
     """(source, target) pages, to copy in this order before the step."""
     unfinished: dict[Page, int] = field(default_factory=dict)
@@ -54,13 +54,13 @@ class Scheduler:
         self.tree = PrefixTree(capacity.pages)
         self.waiting = FairQueue()
         self.running: list[Request] = []
-        self.page_table = np.zeros((capacity.seats, _pages(capacity.context)), np.int32)
-        self._seats = list(reversed(range(capacity.seats)))
+        self.page_table = np.zeros((capacity.slots, _pages(capacity.context)), np.int32)
+        self._slots = list(reversed(range(capacity.slots)))
         self._share_prefixes = share_prefixes
-        self._draft_rows = min(draft_rows, capacity.seats)
+        self._draft_rows = min(draft_rows, capacity.slots)
 
     def schedule(self) -> Step:
-        if self.waiting and not self._seats and passes(self.waiting[0], self.running[-1]):
+        if self.waiting and not self._slots and passes(self.waiting[0], self.running[-1]):
             self._preempt_youngest(place=1)
         step, preemptions = Step(), self.stats.preemptions
         for request in self.running:  # preemption shortens the list from its end
@@ -73,7 +73,7 @@ class Scheduler:
 
     def remove(self, request: Request) -> None:
         """Ends a request, finished or not. What it computed stays in the tree until it is evicted."""
-        if request.seat is None:
+        if request.slot is None:
             if request in self.waiting:
                 self.waiting.remove(request)
             return
@@ -81,20 +81,20 @@ class Scheduler:
             self.tree.publish(request.pages, request.tokens, min(request.scheduled, len(request.tokens)))
         self.tree.release(request.pages)
         self.running.remove(request)
-        self._seats.append(request.seat)
-        request.seat, request.pages = None, []
+        self._slots.append(request.slot)
+        request.slot, request.pages = None, []
         request.rewind(0)
 
     def _extend(self, step: Step, request: Request) -> None:
         """Adds a request's next rows to the step, if it has any and there is room for them."""
         start = request.scheduled
-        rows, picks = self._next_rows(step, request)
+        rows, sampled_rows = self._next_rows(step, request)
         end = start + rows
         if not rows or (end > len(request.pages) * PAGE and not self._make_room(request, end)):
             return
-        step.spans.append(Span(request, request.version, start, rows, picks))
+        step.spans.append(Span(request, request.version, start, rows, sampled_rows))
         step.rows += rows
-        step.picks += picks
+        step.sampled_rows += sampled_rows
         request.scheduled = end
         if start < request.prompt_length and self._share_prefixes:
             self.tree.publish(request.pages, request.tokens, end)
@@ -110,7 +110,7 @@ class Scheduler:
             return (1, 1) if request.reply.room > 1 else (0, 0)
         rows = min(pending, self.capacity.rows - step.rows)
         if (unscored := request.scored_rows - request.scheduled) > 0:
-            rows = min(rows, unscored, self.capacity.seats - step.picks)
+            rows = min(rows, unscored, self.capacity.slots - step.sampled_rows)
             return rows, rows
         return rows, int(rows == pending)
 
@@ -121,7 +121,7 @@ class Scheduler:
                 return False
         while len(request.pages) < _pages(length):
             page = self.tree.allocate()
-            self.page_table[request.seat, len(request.pages)] = page.number
+            self.page_table[request.slot, len(request.pages)] = page.number
             request.pages.append(page)
         return True
 
@@ -133,11 +133,11 @@ class Scheduler:
         return youngest
 
     def _admit_waiting(self, step: Step) -> None:
-        if not self._seats or self._is_full(step):
+        if not self._slots or self._is_full(step):
             return
         promised = sum(map(_expected_growth, self.running))
         deferred: list[Request] = []
-        while self.waiting and len(deferred) < len(self._seats) and not self._is_full(step):
+        while self.waiting and len(deferred) < len(self._slots) and not self._is_full(step):
             request = self.waiting[0]
             match = self.tree.match(request.tokens, request.reusable)
             if match.partial and match.extra > step.unfinished.get(match.partial, PAGE):
@@ -161,13 +161,13 @@ class Scheduler:
         return needed - sum(page.users > 0 for page in match.pages) <= self.tree.available
 
     def _is_full(self, step: Step) -> bool:
-        return step.rows == self.capacity.rows or step.picks == self.capacity.seats
+        return step.rows == self.capacity.rows or step.sampled_rows == self.capacity.slots
 
     def _admit(self, step: Step, request: Request, match: Match) -> None:
         self.tree.share(match.pages)
         self.running.append(request)
-        request.seat, request.pages, request.scheduled = self._seats.pop(), match.pages[:], match.length
-        self.page_table[request.seat, : len(match.pages)] = [page.number for page in match.pages]
+        request.slot, request.pages, request.scheduled = self._slots.pop(), match.pages[:], match.length
+        self.page_table[request.slot, : len(match.pages)] = [page.number for page in match.pages]
         self._extend(step, request)
         if match.partial:
             step.copies.append((match.partial.number, request.pages[len(match.pages)].number))
@@ -181,15 +181,15 @@ class Scheduler:
         for index, span in enumerate(step.spans):
             request = span.request
             most = min(self._draft_rows - step.rows, request.reply.room - 1)
-            if span.picks and most > 0 and self.tree.available and not span.scores_prompt:
+            if span.sampled_rows and most > 0 and self.tree.available and not span.scores_prompt:
                 draft = tuple(request.drafter.guess(request.tokens, most))
                 request.scheduled += len(draft)
                 self._make_room(request, request.scheduled)
                 step.spans[index] = span._replace(
-                    rows=span.rows + len(draft), picks=1 + len(draft), draft=draft
+                    rows=span.rows + len(draft), sampled_rows=1 + len(draft), draft=draft
                 )
                 step.rows += len(draft)
-                step.picks += len(draft)
+                step.sampled_rows += len(draft)
 
 
 def _pages(tokens: int) -> int:

@@ -9,7 +9,7 @@ class Stats:
     replayed_steps: int = 0
     rows: int = 0
     """Tokens that went through the model."""
-    picks: int = 0
+    sampled_rows: int = 0
     """Rows that went through the output head and the sampler."""
     attended_tokens: int = 0
     """The rows' context lengths, summed."""
@@ -35,6 +35,6 @@ class StepRecord:
     collected: float
     """The requests had taken them."""
     rows: int
-    picks: int
+    sampled_rows: int
     sequences: int
     attended_tokens: int

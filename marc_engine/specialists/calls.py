@@ -19,9 +19,9 @@ class Workspace:
         self.weights: dict[nn.Module, Any] = {}
         self.outputs: dict[nn.Module, int] = {}
         self._buffers: dict[object, Tensor] = {}
-        remembering = {layer.kv for layer in network.decoder.layers}
-        eyes = network.eyes.modules() if self.shape.encoder == "paper" else ()
-        for module in (*eyes, *network.encoder.modules(), *network.decoder.modules()):
+        cross_kv = {layer.kv for layer in network.decoder.layers}
+        image_encoders = network.image_encoders.modules() if self.shape.encoder == "paper" else ()
+        for module in (*image_encoders, *network.encoder.modules(), *network.decoder.modules()):
             if isinstance(module, Block):
                 self.weights[module] = kernels.pack(*_folded(module))
             elif isinstance(module, nn.RMSNorm):
@@ -30,7 +30,7 @@ class Workspace:
                 self.weights[module] = kernels.pack(module.weight.detach().cpu())
             elif isinstance(module, nn.Linear):
                 matrix, bias = module.weight.detach().cpu(), module.bias.detach().cpu()
-                if module in remembering:
+                if module in cross_kv:
                     matrix, bias = _after_a_head(matrix, bias, self.shape.head_size)
                 self.weights[module], self.outputs[module] = kernels.pack(matrix, bias), len(matrix)
 
@@ -74,10 +74,10 @@ class Calls:
     """As many as this recording serves, up to `capacity`."""
     tokens: Tensor
     own: Attended
-    memory: Attended
+    cross: Attended
 
     def _out(self, name: object, *row: int, dtype: torch.dtype | None = None) -> Tensor:
-        return self.space.buffer(name, self.capacity, *row, dtype=dtype)[: len(self.rows.seat)]
+        return self.space.buffer(name, self.capacity, *row, dtype=dtype)[: len(self.rows.slot)]
 
     def embed(self, table: nn.Embedding) -> Tensor:
         out = self._out("stream", table.embedding_dim, dtype=torch.float32)
@@ -110,12 +110,12 @@ class Calls:
         self.space.kernels.rope_store(qkv, self.own.rotary, None, self.rows, query, pages)
         return self._attention(query, pages, self.own.plan)
 
-    def remember(self, kv: Tensor, layer: int) -> None:
-        unused, pages = self._out("unused", 1, self._heads[1]), self.memory.pages[layer]
-        self.space.kernels.rope_store(kv, self.memory.rotary, None, self.rows, unused, pages)
+    def store_cross_kv(self, kv: Tensor, layer: int) -> None:
+        unused, pages = self._out("unused", 1, self._heads[1]), self.cross.pages[layer]
+        self.space.kernels.rope_store(kv, self.cross.rotary, None, self.rows, unused, pages)
 
-    def recall(self, query: Tensor, layer: int) -> Tensor:
-        return self._attention(query.unflatten(1, self._heads), self.memory.pages[layer], self.memory.plan)
+    def cross_attend(self, query: Tensor, layer: int) -> Tensor:
+        return self._attention(query.unflatten(1, self._heads), self.cross.pages[layer], self.cross.plan)
 
     def _attention(self, query: Tensor, pages: Tensor, plan: Any) -> Tensor:
         out = self._out("attended", *self._heads).flatten(1)

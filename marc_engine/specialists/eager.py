@@ -36,8 +36,8 @@ def batch_of(inputs: Sequence[Input], device: torch.device) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Memory:
-    """What the decoder knows of a batch of examinations."""
+class CrossKv:
+    """Cross-attention keys and values of a batch of examinations."""
 
     layers: list[Pair]  # keys and values, [batch, heads, tokens, head size]
     mask: Tensor | None = None
@@ -49,7 +49,7 @@ class Pass:
 
     model: "Eager"
     tokens: Tensor
-    memory: Memory
+    cross: CrossKv
     positions: Tensor | None = None
     mask: Tensor | None = None
     cache: list[Pair] | None = None
@@ -82,12 +82,12 @@ class Pass:
             )
         return _attention(query, key, value, self.mask)
 
-    def remember(self, kv: Tensor, layer: int) -> None:
+    def store_cross_kv(self, kv: Tensor, layer: int) -> None:
         key, value = self._heads(kv)
-        self.memory.layers.append((key.contiguous(), value.contiguous()))
+        self.cross.layers.append((key.contiguous(), value.contiguous()))
 
-    def recall(self, query: Tensor, layer: int) -> Tensor:
-        return _attention(self._heads(query)[0], *self.memory.layers[layer], self.memory.mask)
+    def cross_attend(self, query: Tensor, layer: int) -> Tensor:
+        return _attention(self._heads(query)[0], *self.cross.layers[layer], self.cross.mask)
 
     def _heads(self, x: Tensor) -> tuple[Tensor, ...]:
         shape = self.model.network.shape
@@ -119,37 +119,37 @@ class Eager(nn.Module):
     def encode(self, batch: Tensor) -> Tensor:
         network, shape = self.network, self.network.shape
         if network.session is None:
-            ops = Pass(self, torch.arange(shape.visual_tokens, device=batch.device), Memory([]))
+            ops = Pass(self, torch.arange(shape.visual_tokens, device=batch.device), CrossKv([]))
             views = batch.to(network.encoder.norm.weight.dtype).unbind(1) if shape.views else [batch]
-            seen = [
-                eye(ops, view[..., None]).flatten(1, 2) if isinstance(eye, Cnn) else eye(view)
-                for eye, view in zip(network.eyes, views, strict=True)
+            features = [
+                cnn(ops, view[..., None]).flatten(1, 2) if isinstance(cnn, Cnn) else cnn(view)
+                for cnn, view in zip(network.image_encoders, views, strict=True)
             ]
-            return network.encoder(ops, torch.cat(seen, 1))
+            return network.encoder(ops, torch.cat(features, 1))
         real, places = batch != BLANK, torch.arange(batch.shape[1], device=batch.device)
         segment = places // shape.max_length
         mask = real[:, None, None] & (segment[:, None] == segment)
         return network.session(
-            network.encoder(Pass(self, batch, Memory([]), places % shape.max_length, mask)), real
+            network.encoder(Pass(self, batch, CrossKv([]), places % shape.max_length, mask)), real
         )
 
-    def remember(self, batch: Tensor, encoded: Tensor) -> Memory:
-        memory = Memory([], None if self.network.session is None else (batch != BLANK)[:, None, None])
-        self.network.remember(Pass(self, batch, memory), encoded)
-        return memory
+    def cross_kv(self, batch: Tensor, encoded: Tensor) -> CrossKv:
+        cross = CrossKv([], None if self.network.session is None else (batch != BLANK)[:, None, None])
+        self.network.store_cross_kv(Pass(self, batch, cross), encoded)
+        return cross
 
-    def read(self, batch: Tensor) -> Memory:
-        return self.remember(batch, self.encode(batch))
+    def read(self, batch: Tensor) -> CrossKv:
+        return self.cross_kv(batch, self.encode(batch))
 
-    def forward(self, memory: Memory, tokens: Tensor) -> Tensor:
+    def forward(self, cross: CrossKv, tokens: Tensor) -> Tensor:
         """The logits after each of `tokens`, all at once."""
         places = torch.arange(tokens.shape[1], device=tokens.device)
-        return self.network.logits(Pass(self, tokens, memory, places, places[:, None] >= places))
+        return self.network.logits(Pass(self, tokens, cross, places, places[:, None] >= places))
 
-    def step(self, memory: Memory, cache: list[Pair], tokens: Tensor, position: Tensor) -> Pair:
+    def step(self, cross: CrossKv, cache: list[Pair], tokens: Tensor, position: Tensor) -> Pair:
         """The likeliest next tokens' log probabilities, and the tokens."""
         mask = position[:, None] >= torch.arange(cache[0][0].shape[2], device=tokens.device)
-        logits = self.network.logits(Pass(self, tokens[:, None], memory, position, mask, cache))
+        logits = self.network.logits(Pass(self, tokens[:, None], cross, position, mask, cache))
         return tuple(logits[:, 0].float().log_softmax(-1).max(-1))  # type: ignore[return-value]
 
 
@@ -158,18 +158,18 @@ def generate(
     model: Eager,
     inputs: Sequence[Input],
     limits: Sequence[int] | None = None,
-    compiled: tuple[Callable[..., Memory], Callable[..., Pair]] | None = None,
+    compiled: tuple[Callable[..., CrossKv], Callable[..., Pair]] | None = None,
 ) -> list[Written]:
     """Greedy decoding with a KV cache. `compiled` stands in for `read` and `step`."""
     shape, like = model.network.shape, model.network.encoder.norm.weight
     read, step = compiled or (model.read, model.step)
     ends = torch.tensor(limits or [shape.max_length] * len(inputs), device=like.device)
-    memory = read(batch_of(inputs, like.device))
+    cross = read(batch_of(inputs, like.device))
     size = (len(inputs), shape.heads, int(ends.max()), shape.head_size)
     cache = [(like.new_zeros(size), like.new_zeros(size)) for _ in range(shape.layers)]
     tokens, steps = torch.full_like(ends, START), list[Pair]()
     while len(steps) < ends.max():
-        steps.append(step(memory, cache, tokens, torch.tensor([len(steps)], device=like.device)))
+        steps.append(step(cross, cache, tokens, torch.tensor([len(steps)], device=like.device)))
         tokens = steps[-1][1]
         ends = torch.where(tokens == END, ends.clamp(max=len(steps)), ends)
     scores, drawn = (torch.stack(each, 1).tolist() for each in zip(*steps, strict=True))

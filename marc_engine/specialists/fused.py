@@ -21,7 +21,7 @@ from marc_engine.specialists.inputs.images import SIDE
 from marc_engine.specialists.network import Network, Session, rotary
 from marc_engine.specialists.shapes import GRID
 from marc_engine.specialists.vocabulary import END, START
-from marc_kernels.ops import PAGE, Heads, Kernels, Picks, Rows, Setting
+from marc_kernels.ops import PAGE, Heads, Kernels, Rows, SampledRows, Setting
 from marc_kernels.transfer import download, upload
 
 Integers = NDArray[np.int32]
@@ -40,10 +40,10 @@ class Stage:
     def rows(self, length: int) -> Rows:
         return Rows(self._lines[0, :1], *self._lines[1:, :length])
 
-    def run(self, seat: Integers, position: Integers, slot: Integers) -> None:
-        self._staged[0, 0], self._staged[1:, : len(seat)] = len(seat), (seat, position, slot)
+    def run(self, slot: Integers, position: Integers, kv_index: Integers) -> None:
+        self._staged[0, 0], self._staged[1:, : len(slot)] = len(slot), (slot, position, kv_index)
         upload(self._staged, self._lines)
-        length = self.kernels.padded(len(seat), self.capacity)
+        length = self.kernels.padded(len(slot), self.capacity)
         if length not in self._recordings:
             self._recordings[length] = self.kernels.record(partial(self._work, self.rows(length)))
         self._recordings[length]()
@@ -58,18 +58,18 @@ def _numbers(*shape: int) -> Integers:
 
 
 def _spread(lengths: Sequence[int] | Integers) -> tuple[Integers, Integers]:
-    """The seat and the position of each token of sequences with these lengths."""
-    seat = np.repeat(_numbers(len(lengths)), lengths)
-    return seat, _numbers(len(seat)) - (np.cumsum(lengths) - lengths).astype(np.int32)[seat]
+    """The slot and the position of each token of sequences with these lengths."""
+    slot = np.repeat(_numbers(len(lengths)), lengths)
+    return slot, _numbers(len(slot)) - (np.cumsum(lengths) - lengths).astype(np.int32)[slot]
 
 
-def _attended(space: Workspace, layers: int, seats: int, length: int, rows: int, rotates: bool) -> Attended:
-    """Room for `seats` sequences, each with its own run of pages."""
+def _attended(space: Workspace, layers: int, slots: int, length: int, rows: int, rotates: bool) -> Attended:
+    """Room for `slots` sequences, each with its own run of pages."""
     k, shape = space.kernels, space.shape
     heads = Heads(shape.heads, shape.heads, shape.head_size)
     angles = rotary(shape) if rotates else rotary(shape)[:1].repeat(length, 1)
-    plan = k.empty_plan(heads, rows, seats, _pages(length))
-    return Attended(k.empty_cache(layers, seats * _pages(length), heads), plan, angles.to(k.device))
+    plan = k.empty_plan(heads, rows, slots, _pages(length))
+    return Attended(k.empty_cache(layers, slots * _pages(length), heads), plan, angles.to(k.device))
 
 
 def _run_session(session: Session, reports: Sequence[Tensor]) -> None:
@@ -84,13 +84,13 @@ def _run_session(session: Session, reports: Sequence[Tensor]) -> None:
         torch.set_num_threads(threads)
 
 
-class Eyes:
+class ImageEncoder:
     """Pictures to tokens, in the order of the encoder's rows."""
 
     def __init__(self, network: Network, space: Workspace, capacity: int) -> None:
         self.network, self.space, self.capacity = network, space, capacity
-        views, device = len(network.eyes), space.kernels.device
-        self.seen = space.buffer("seen", views, capacity * GRID**2, space.shape.width)
+        views, device = len(network.image_encoders), space.kernels.device
+        self.features = space.buffer("features", views, capacity * GRID**2, space.shape.width)
         order = _numbers(views, capacity, GRID**2).transpose(1, 0, 2).ravel()
         self._order = torch.from_numpy(order.copy()).to(device)
         self._pixels = space.buffer("pixels", views, capacity, SIDE, SIDE, 1, dtype=torch.float32)
@@ -98,14 +98,14 @@ class Eyes:
         self._counts = torch.zeros(len(self._sides), 4, dtype=torch.int32, device=device)
         self._stage = Stage(space.kernels, capacity, self._convolve)
         if space.shape.encoder != "paper":
-            network.eyes.to(device)
+            network.image_encoders.to(device)
 
-    def look(self, inputs: Sequence[Input]) -> None:
+    def encode(self, inputs: Sequence[Input]) -> None:
         if self.space.shape.encoder != "paper":
-            batch = batch_of(inputs, self.seen.device)
+            batch = batch_of(inputs, self.features.device)
             views = batch.unbind(1) if self.space.shape.views else [batch]
-            for eye, view, seen in zip(self.network.eyes, views, self.seen, strict=True):
-                seen[: len(inputs) * GRID**2] = eye(view).flatten(0, 1)
+            for cnn, view, features in zip(self.network.image_encoders, views, self.features, strict=True):
+                features[: len(inputs) * GRID**2] = cnn(view).flatten(0, 1)
             return
         for view, pixels in zip(np.stack(inputs, axis=1), self._pixels, strict=True):
             upload(view[..., None] / np.float32(255), pixels)
@@ -113,33 +113,35 @@ class Eyes:
         self._stage.run(*[_numbers(len(inputs))] * 3)
 
     def _convolve(self, images: Rows) -> None:
-        counts, length = dict(zip(self._sides.tolist(), self._counts[:, :1], strict=True)), len(images.seat)
-        for eye, pixels, seen in zip(self.network.eyes, self._pixels, self.seen, strict=True):
-            eye(ImageCalls(self.space, self.capacity, counts, seen[: length * GRID**2]), pixels[:length])
+        counts, length = dict(zip(self._sides.tolist(), self._counts[:, :1], strict=True)), len(images.slot)
+        for cnn, pixels, features in zip(
+            self.network.image_encoders, self._pixels, self.features, strict=True
+        ):
+            cnn(ImageCalls(self.space, self.capacity, counts, features[: length * GRID**2]), pixels[:length])
 
     def tokens(self, rows: Rows) -> Tensor:
-        out = self.space.buffer("joined", len(self._order), self.space.shape.width)[: len(rows.seat)]
+        out = self.space.buffer("joined", len(self._order), self.space.shape.width)[: len(rows.slot)]
         self.space.kernels.gather(
-            self.seen.flatten(0, 1), Picks(rows.count, self._order[: len(out)], out), out
+            self.features.flatten(0, 1), SampledRows(rows.count, self._order[: len(out)], out), out
         )
         return out
 
 
 class Encoder:
-    """Examinations to cross-attention keys and values, in the pages of `memory`."""
+    """Examinations to cross-attention keys and values, in the pages of `cross`."""
 
-    def __init__(self, network: Network, space: Workspace, memory: Attended, seats: int) -> None:
-        self.network, self.space, self.memory = network, space, memory
+    def __init__(self, network: Network, space: Workspace, cross: Attended, slots: int) -> None:
+        self.network, self.space, self.cross = network, space, cross
         k, visual = space.kernels, space.shape.visual_tokens
         self._length = visual or space.shape.max_length
         self._usual_rows = ENCODED_ROWS[k.device.type]
         if visual:
-            segments = min(seats, max(self._usual_rows // visual, 1))
+            segments = min(slots, max(self._usual_rows // visual, 1))
             self._capacity = segments * visual
         else:
             self._capacity = max(self._usual_rows, MAX_TOKENS)
-            segments = seats + self._capacity // self._length
-        self._eyes = Eyes(network, space, segments) if visual else None
+            segments = slots + self._capacity // self._length
+        self._images = ImageEncoder(network, space, segments) if visual else None
         self._table = _numbers(segments, _pages(self._length))
         self._tokens = torch.arange(self._length, dtype=torch.int32, device=k.device).repeat(segments, 1)
         self._own = _attended(space, 1, segments, self._length, self._capacity, rotates=not visual)
@@ -152,8 +154,8 @@ class Encoder:
     def run(self, inputs: Sequence[Input], lengths: Integers, first_pages: Integers) -> None:
         for chunk in self._chunks(lengths):
             self._read(inputs[chunk], lengths[chunk])
-            seat, position = _spread(lengths[chunk])
-            self._storing.run(seat, position, first_pages[chunk][seat] * PAGE + position)
+            slot, position = _spread(lengths[chunk])
+            self._storing.run(slot, position, first_pages[chunk][slot] * PAGE + position)
 
     def _chunks(self, lengths: Integers) -> Iterator[slice]:
         start = 0
@@ -163,53 +165,53 @@ class Encoder:
 
     def _read(self, inputs: Sequence[Input], lengths: Integers) -> None:
         segments, size = lengths, self._length
-        if self._eyes:
-            self._eyes.look(inputs)
+        if self._images:
+            self._images.encode(inputs)
         else:
             segments = np.array([min(n - at, size) for n in lengths for at in range(0, n, size)], np.int32)
-        seat, position = _spread(segments)
-        if not self._eyes:
+        slot, position = _spread(segments)
+        if not self._images:
             table = np.zeros((len(segments), size), np.int32)
-            table[seat, position] = np.concatenate(inputs)
+            table[slot, position] = np.concatenate(inputs)
             upload(table, self._tokens)
-        self.space.kernels.plan_attention(self._own.plan, self._table, seat, segments[seat] - 1)
-        self._encoding.run(seat, position, self._table[seat, 0] * PAGE + position)
+        self.space.kernels.plan_attention(self._own.plan, self._table, slot, segments[slot] - 1)
+        self._encoding.run(slot, position, self._table[slot, 0] * PAGE + position)
         if self.network.session is not None:
-            encoded = self._calls(self._encoding.rows(len(seat))).normed()
+            encoded = self._calls(self._encoding.rows(len(slot))).normed()
             _run_session(self.network.session, encoded.split(lengths.tolist()))
 
     def _calls(self, rows: Rows) -> Calls:
-        return Calls(self.space, self._capacity, rows, self._tokens, self._own, self.memory)
+        return Calls(self.space, self._capacity, rows, self._tokens, self._own, self.cross)
 
     def _encode(self, rows: Rows) -> None:
-        self.network.encoder(self._calls(rows), self._eyes.tokens(rows) if self._eyes else None)
+        self.network.encoder(self._calls(rows), self._images.tokens(rows) if self._images else None)
 
     def _store(self, rows: Rows) -> None:
         calls = self._calls(rows)
-        self.network.remember(calls, calls.normed())
+        self.network.store_cross_kv(calls, calls.normed())
 
 
 class Fused:
-    """Greedy decoding of up to `seats` examinations at once. One thread may use it at a time."""
+    """Greedy decoding of up to `slots` examinations at once. One thread may use it at a time."""
 
-    def __init__(self, network: Network, kernels: Kernels[Any, Any], seats: int) -> None:
-        self.network, self.kernels, self.seats = network.eval(), kernels, seats
+    def __init__(self, network: Network, kernels: Kernels[Any, Any], slots: int) -> None:
+        self.network, self.kernels, self.slots = network.eval(), kernels, slots
         shape, self._space = network.shape, Workspace(network, kernels)
         self._longest = shape.visual_tokens or MAX_TOKENS
-        self._own = _attended(self._space, shape.layers, seats, shape.max_length, seats, rotates=True)
-        self._memory = _attended(self._space, shape.layers, seats, self._longest, seats, rotates=False)
-        self._encoder = Encoder(network, self._space, self._memory, seats)
-        self._table = _numbers(seats, _pages(shape.max_length))
-        self._step = Stage(kernels, seats, self._decode)
+        self._own = _attended(self._space, shape.layers, slots, shape.max_length, slots, rotates=True)
+        self._cross = _attended(self._space, shape.layers, slots, self._longest, slots, rotates=False)
+        self._encoder = Encoder(network, self._space, self._cross, slots)
+        self._table = _numbers(slots, _pages(shape.max_length))
+        self._step = Stage(kernels, slots, self._decode)
 
         full = partial(torch.full, dtype=torch.int32, device=kernels.device)
-        self._tokens = full((seats, shape.max_length + 1), START)
-        self._masks = full((seats, -(-network.decoder.table.num_embeddings // 32)), 0)
-        self._drawn, self._normalizer = full((seats,), 0), full((seats,), 0, dtype=torch.float32)
-        self._picked = torch.arange(seats, dtype=torch.int32, device=kernels.device)
-        self._greedy = full((seats, len(Setting)), 0, dtype=torch.float32)
+        self._tokens = full((slots, shape.max_length + 1), START)
+        self._masks = full((slots, -(-network.decoder.table.num_embeddings // 32)), 0)
+        self._drawn, self._normalizer = full((slots,), 0), full((slots,), 0, dtype=torch.float32)
+        self._all_rows = torch.arange(slots, dtype=torch.int32, device=kernels.device)
+        self._greedy = full((slots, len(Setting)), 0, dtype=torch.float32)
         self._greedy[:, [Setting.TOP_P, Setting.PENALTY, Setting.NORMALIZE]] = 1
-        self._logits = self._calls(self._step.rows(seats)).logits(network.decoder.table)
+        self._logits = self._calls(self._step.rows(slots)).logits(network.decoder.table)
 
     @torch.no_grad()
     def generate(self, inputs: Sequence[Input], limits: Sequence[int] | None = None) -> list[Written]:
@@ -218,19 +220,19 @@ class Fused:
         lengths = np.array([shape.visual_tokens or len(each) for each in inputs], np.int32)
         first_pages = (_pages(lengths).cumsum() - _pages(lengths)).astype(np.int32)
         self._encoder.run(inputs, lengths, first_pages)
-        memory_table = first_pages[:, None] + _numbers(_pages(self._longest))
+        cross_table = first_pages[:, None] + _numbers(_pages(self._longest))
 
         limits = limits or [shape.max_length] * len(inputs)
         tokens: list[list[int]] = [[] for _ in inputs]
         scores: list[list[float]] = [[] for _ in inputs]
-        live, seat = list(range(len(inputs))), _numbers(0)
+        live, slot = list(range(len(inputs))), _numbers(0)
         while live:
-            if len(live) != len(seat):
-                seat = np.array(live, np.int32)
-                k.plan_attention(self._memory.plan, memory_table, seat, lengths[seat] - 1)
-            position = np.full_like(seat, len(tokens[live[0]]))
-            k.plan_attention(self._own.plan, self._table, seat, position)
-            self._step.run(seat, position, self._table[seat, 0] * PAGE + position)
+            if len(live) != len(slot):
+                slot = np.array(live, np.int32)
+                k.plan_attention(self._cross.plan, cross_table, slot, lengths[slot] - 1)
+            position = np.full_like(slot, len(tokens[live[0]]))
+            k.plan_attention(self._own.plan, self._table, slot, position)
+            self._step.run(slot, position, self._table[slot, 0] * PAGE + position)
             for row, token, score in zip(live, *self._results(len(live)), strict=True):
                 tokens[row].append(token)
                 scores[row].append(score)
@@ -238,18 +240,18 @@ class Fused:
         return list(map(Written.of, tokens, scores))
 
     def _calls(self, rows: Rows) -> Calls:
-        return Calls(self._space, self.seats, rows, self._tokens, self._own, self._memory)
+        return Calls(self._space, self.slots, rows, self._tokens, self._own, self._cross)
 
     def _decode(self, rows: Rows) -> None:
-        length, logits = len(rows.seat), self.network.logits(self._calls(rows))
-        picks = Picks(rows.count, self._picked[:length], self._greedy[:length])
+        length, logits = len(rows.slot), self.network.logits(self._calls(rows))
+        sampled = SampledRows(rows.count, self._all_rows[:length], self._greedy[:length])
         drawn, normalizer = self._drawn[:length], self._normalizer[:length]
-        self.kernels.sample(logits, rows, picks, self._masks, self._tokens, drawn, normalizer)
+        self.kernels.sample(logits, rows, sampled, self._masks, self._tokens, drawn, normalizer)
 
     def _results(self, count: int) -> tuple[list[int], list[float]]:
         """Each live row's token, and its log probability."""
         drawn = self._drawn[:count]
-        scores = self._logits[self._picked[:count], drawn] - self._normalizer[:count]
+        scores = self._logits[self._all_rows[:count], drawn] - self._normalizer[:count]
         arrived = download({"drawn": drawn, "scores": scores}, self.kernels.device)()
         if -1 in arrived["drawn"]:
             raise ModelError(

@@ -38,11 +38,11 @@ class Ops(Protocol):
     def attend(self, qkv: Tensor, layer: int) -> Tensor:
         """Self-attention: over a token's whole segment when encoding, and over its past when decoding."""
 
-    def remember(self, kv: Tensor, layer: int) -> None:
+    def store_cross_kv(self, kv: Tensor, layer: int) -> None:
         """Keeps the encoded examination's keys and values for a layer of the decoder."""
 
-    def recall(self, query: Tensor, layer: int) -> Tensor:
-        """Cross-attention, over what was remembered."""
+    def cross_attend(self, query: Tensor, layer: int) -> Tensor:
+        """Cross-attention, over the keys and values that were stored."""
 
 
 class Block(nn.Module):
@@ -86,7 +86,7 @@ class Layer(nn.Module):
         delta = ops.linear(ops.attend(ops.linear(x, self.qkv), self.index), self.output)
         if self.decodes:
             stream, x = ops.add_norm(stream, delta, self.cross_norm)
-            delta = ops.linear(ops.recall(ops.linear(x, self.query), self.index), self.cross_output)
+            delta = ops.linear(ops.cross_attend(ops.linear(x, self.query), self.index), self.cross_output)
         stream, x = ops.add_norm(stream, delta, self.mlp_norm)
         return stream, ops.linear(ops.linear(x, self.up, relu=True), self.down)
 
@@ -131,23 +131,27 @@ class Session(nn.Module):
 
 
 class Network(nn.Module):
-    """eyes (one for each view), encoder, session (for text) and decoder."""
+    """An image encoder for each view, then the encoder, the session layer (for text) and the decoder."""
 
     def __init__(self, shape: Architecture, words: int, source_words: int = 0) -> None:
         super().__init__()
         self.shape = shape
         if shape.encoder == "paper":
-            self.eyes = nn.ModuleList(Cnn(shape.channels, shape.width) for _ in range(shape.views))
+            views: list[nn.Module] = [Cnn(shape.channels, shape.width) for _ in range(shape.views)]
         else:
-            eyes = (Backbone(shape.encoder, shape.width, source_words) for _ in range(shape.views or 1))
-            self.eyes = nn.ModuleList(eyes)
+            views = [Backbone(shape.encoder, shape.width, source_words) for _ in range(shape.views or 1)]
+        self.eyes = nn.ModuleList(views)  # Checkpoints store the image encoders under this name.
         self.encoder = Stack(shape, shape.visual_tokens or source_words, decodes=False)
         self.session = None if shape.visual_tokens else Session(shape)
         self.decoder = Stack(shape, words, decodes=True)
 
-    def remember(self, ops: Ops, encoded: Tensor) -> None:
+    @property
+    def image_encoders(self) -> nn.ModuleList:
+        return self.eyes
+
+    def store_cross_kv(self, ops: Ops, encoded: Tensor) -> None:
         for index, layer in enumerate(self.decoder.layers):
-            ops.remember(ops.linear(encoded, layer.kv), index)  # type: ignore[arg-type]
+            ops.store_cross_kv(ops.linear(encoded, layer.kv), index)  # type: ignore[arg-type]
 
     def logits(self, ops: Ops) -> Tensor:
         """The output projection is the table of words."""

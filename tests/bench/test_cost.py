@@ -52,7 +52,11 @@ def test_work_matches_a_simulation_and_its_reads_are_a_lower_bound(seed):
 def test_the_engine_does_the_least_work_and_no_more(subject):
     calls = panel_trace(2, shorten=50)
     stats, work = Lap.run(subject.load(), calls).stats, Work.of(calls)
-    assert (stats.rows, stats.picks, stats.attended_tokens) == (work.rows, work.picks, work.attended_tokens)
+    assert (stats.rows, stats.sampled_rows, stats.attended_tokens) == (
+        work.rows,
+        work.sampled_rows,
+        work.attended_tokens,
+    )
 
 
 def test_prices_match_torchs_count_of_a_forward_pass(subject):
@@ -60,7 +64,7 @@ def test_prices_match_torchs_count_of_a_forward_pass(subject):
     model.set_attn_implementation("eager")
     with FlopCounterMode(display=False) as counter:
         model(torch.arange(tokens)[None], logits_to_keep=3)
-    priced = Prices.of(subject.load()).flops(rows=tokens, picks=3, attended_tokens=tokens * tokens)
+    priced = Prices.of(subject.load()).flops(rows=tokens, sampled_rows=3, attended_tokens=tokens * tokens)
     assert priced == pytest.approx(counter.get_total_flops(), abs=1000)  # torch counts RoPE's angles too
 
 

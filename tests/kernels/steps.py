@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from marc_kernels.ops import PAGE, Picks, Rows
+from marc_kernels.ops import PAGE, Rows, SampledRows
 from tests.kernels import reference
 
 PADDING = 3
@@ -27,14 +27,14 @@ def rounded(kernels, *shape):
     return torch.randn(*shape).to(kernels.dtype).float()
 
 
-def make_rows(kernels, seat, position, slot):
-    columns = (ints(kernels, [*values, *[0] * PADDING]) for values in (seat, position, slot))
-    return Rows(ints(kernels, [len(seat)]), *columns)
+def make_rows(kernels, slot, position, kv_index):
+    columns = (ints(kernels, [*values, *[0] * PADDING]) for values in (slot, position, kv_index))
+    return Rows(ints(kernels, [len(slot)]), *columns)
 
 
-def make_picks(kernels, rows, settings):
+def make_sampled(kernels, rows, settings):
     settings = padded(kernels, torch.tensor(settings, dtype=torch.float32), torch.float32)
-    return Picks(ints(kernels, [len(rows)]), ints(kernels, [*rows, *[0] * PADDING]), settings)
+    return SampledRows(ints(kernels, [len(rows)]), ints(kernels, [*rows, *[0] * PADDING]), settings)
 
 
 class Forest:
@@ -50,33 +50,33 @@ class Forest:
         angles = torch.arange(longest)[:, None] * torch.rand(heads.size // 2)
         self.rotary = torch.cat([angles.cos(), angles.sin()], dim=1)
         self.qkv = []
-        for seat, (parent, shared, length) in enumerate(sequences):
+        for slot, (parent, shared, length) in enumerate(sequences):
             self.qkv.append(rounded(kernels, length, width) * spread)
-            self.table[seat, :shared] = self.table[parent, :shared]
-            self.qkv[seat][: shared * PAGE] = self.qkv[parent][: shared * PAGE]
+            self.table[slot, :shared] = self.table[parent, :shared]
+            self.qkv[slot][: shared * PAGE] = self.qkv[parent][: shared * PAGE]
             for page in range(shared, -(-length // PAGE)):
-                self.table[seat, page] = free.pop()
+                self.table[slot, page] = free.pop()
         self.plan = kernels.empty_plan(heads, sum(map(len, self.qkv)) + PADDING, *self.table.shape)
 
     def step(self, spans):
-        """Stores and attends with the rows of each (seat, start, end). Returns queries and outputs."""
+        """Stores and attends with the rows of each (slot, start, end). Returns queries and outputs."""
         kernels, heads = self.kernels, self.heads
-        seat = np.array([seat for seat, start, end in spans for _ in range(start, end)], np.int32)
+        slot = np.array([slot for slot, start, end in spans for _ in range(start, end)], np.int32)
         position = np.array([p for _, start, end in spans for p in range(start, end)], np.int32)
-        slot = self.table[seat, position // PAGE] * PAGE + position % PAGE
-        rows = make_rows(kernels, seat.tolist(), position.tolist(), slot.tolist())
-        qkv = padded(kernels, torch.cat([self.qkv[seat][start:end] for seat, start, end in spans]))
-        query = poisoned(kernels, len(seat), heads.query, heads.size)
-        out = poisoned(kernels, len(seat), heads.query * heads.size)
-        kernels.plan_attention(self.plan, self.table, seat, position)
+        kv_index = self.table[slot, position // PAGE] * PAGE + position % PAGE
+        rows = make_rows(kernels, slot.tolist(), position.tolist(), kv_index.tolist())
+        qkv = padded(kernels, torch.cat([self.qkv[slot][start:end] for slot, start, end in spans]))
+        query = poisoned(kernels, len(slot), heads.query, heads.size)
+        out = poisoned(kernels, len(slot), heads.query * heads.size)
+        kernels.plan_attention(self.plan, self.table, slot, position)
         kernels.rope_store(qkv, self.rotary.to(kernels.device), self.norm, rows, query, self.cache)
         kernels.attention(query, self.cache, self.plan, out)
-        return query[: len(seat)].cpu(), out[: len(seat)].cpu()
+        return query[: len(slot)].cpu(), out[: len(slot)].cpu()
 
     def expected(self, spans):
         heads, queries, outputs = self.heads, [], []
-        for seat, start, end in spans:
-            qkv = self.qkv[seat][:end].unflatten(1, (-1, heads.size))
+        for slot, start, end in spans:
+            qkv = self.qkv[slot][:end].unflatten(1, (-1, heads.size))
             query, key, value = qkv.split([heads.query, heads.kv, heads.kv], dim=1)
             if self.norm:
                 query = reference.rms_norm(query, self.norm.query.cpu(), self.norm.eps)

@@ -10,37 +10,37 @@ from tests.kernels import reference
 from tests.kernels.steps import Forest, ints, make_rows, padded, poisoned
 
 
-def product(kernels, x, weight, outputs, operation="linear"):
+def matmul(kernels, x, weight, outputs, operation="linear"):
     out = torch.full((len(x), outputs), torch.nan)
     getattr(kernels, operation)(x, weight, out, ints(kernels, [len(x)]))
     return out
 
 
 @pytest.mark.parametrize("int8", [False, True])
-def test_a_rows_product_is_the_same_at_every_row_count(cpu_kernels, int8):
+def test_a_rows_matmul_is_the_same_at_every_row_count(cpu_kernels, int8):
     kernels = CpuKernels(cpu_kernels.dtype, cpu_kernels.name, int8=int8)
     torch.manual_seed(0)
     x, (gate, up) = torch.randn(40, 200), torch.randn(2, 70, 200)
     for operation, weight in [("linear", kernels.pack(up)), ("gated_linear", kernels.pack_gated(gate, up))]:
-        whole = product(kernels, x, weight, 70, operation)
+        whole = matmul(kernels, x, weight, 70, operation)
         for rows in range(1, 27):
-            assert torch.equal(product(kernels, x[-rows:], weight, 70, operation), whole[-rows:])
+            assert torch.equal(matmul(kernels, x[-rows:], weight, 70, operation), whole[-rows:])
 
 
 @pytest.mark.parametrize("int8", [False, True])
-def test_a_long_product_taken_in_slices_equals_one_taken_whole(cpu_kernels, int8):
+def test_a_long_matmul_taken_in_slices_equals_one_taken_whole(cpu_kernels, int8):
     kernels = CpuKernels(cpu_kernels.dtype, cpu_kernels.name, int8=int8)
     torch.manual_seed(0)
     x, (gate, up) = torch.randn(27, 13001), torch.randn(2, 70, 13001)
     for operation, weight in [("linear", kernels.pack(up)), ("gated_linear", kernels.pack_gated(gate, up))]:
-        alone = torch.cat([product(kernels, row[None], weight, 70, operation) for row in x])
-        assert torch.equal(product(kernels, x, weight, 70, operation), alone)
+        alone = torch.cat([matmul(kernels, row[None], weight, 70, operation) for row in x])
+        assert torch.equal(matmul(kernels, x, weight, 70, operation), alone)
 
 
 @pytest.mark.parametrize("name", instruction_sets())
 def test_float32_is_the_same_from_weights_kept_in_bfloat16(name):
     kernels, x, weight = CpuKernels(torch.float32, name), torch.randn(9, 96), torch.randn(64, 96).bfloat16()
-    narrow, wide = (product(kernels, x, kernels.pack(w), 64) for w in (weight, weight.float()))
+    narrow, wide = (matmul(kernels, x, kernels.pack(w), 64) for w in (weight, weight.float()))
     assert torch.equal(narrow, wide)
 
 
@@ -64,18 +64,18 @@ def test_compact_weights_lose_no_bit(rare, fits):
     assert compact.spared_bytes == large.panels.nbytes - small.panels.nbytes
     assert small.panels.nbytes / large.panels.nbytes == (12.5 / 16 if fits else 1)
     for rows in range(1, 28):
-        assert torch.equal(product(compact, x[:rows], small, 70), product(plain, x[:rows], large, 70))
+        assert torch.equal(matmul(compact, x[:rows], small, 70), matmul(plain, x[:rows], large, 70))
     out, rows = poisoned(compact, 70, 200), make_rows(compact, [0] * 70, range(70), [0] * 70)
     compact.embed(ints(compact, [range(70)]), rows, small, out)
     assert torch.equal(out[:70], weight.float())
 
 
-def test_fetching_pages_during_products_changes_no_result(cpu_kernels):
+def test_fetching_pages_during_matmuls_changes_no_result(cpu_kernels):
     def step(readahead):
         torch.manual_seed(0)
         kernels = CpuKernels(cpu_kernels.dtype, cpu_kernels.name, threads=3, readahead=readahead)
         forest = Forest(kernels, Heads(4, 2, 16), [(0, 0, 70), *[(0, 1, 70)] * 29])
-        forest.step([(seat, 69, 70) for seat in range(30)])
+        forest.step([(slot, 69, 70) for slot in range(30)])
         x, weight = torch.randn(30, 64), kernels.pack(torch.randn(64, 64))
         query, out = torch.empty(30, 4, 16), torch.empty(30, 64)
 
@@ -91,7 +91,7 @@ def test_fetching_pages_during_products_changes_no_result(cpu_kernels):
 
 
 @pytest.mark.parametrize("name", instruction_sets())
-def test_int8_is_the_product_of_both_sides_rounded_by_block(name):
+def test_int8_is_the_matmul_of_both_sides_rounded_by_block(name):
     def rounded(matrix):
         blocks = matrix.unflatten(1, (-1, 32))
         scale = blocks.abs().amax(-1, keepdim=True) / 127
@@ -102,7 +102,7 @@ def test_int8_is_the_product_of_both_sides_rounded_by_block(name):
     x[0, 0], x[1, :32], weight[3, 32:64] = 3000, 0, 0
     packed = kernels.pack(weight)
     expected = reference.linear(rounded(x), rounded(weight)).float()
-    torch.testing.assert_close(product(kernels, x, packed, 50), expected, rtol=1e-5, atol=1e-4)
+    torch.testing.assert_close(matmul(kernels, x, packed, 50), expected, rtol=1e-5, atol=1e-4)
     out = poisoned(kernels, 1, 96)
     kernels.embed(ints(kernels, [[35]]), make_rows(kernels, [0], [0], [0]), packed, out)
     assert torch.equal(out[0], rounded(weight)[35])
@@ -113,7 +113,7 @@ def test_int8_is_the_product_of_both_sides_rounded_by_block(name):
 def test_an_input_that_is_not_finite_spoils_its_own_row_wherever_it_stands(cpu_kernels, int8, value):
     kernels = CpuKernels(cpu_kernels.dtype, cpu_kernels.name, int8=int8)
     x = torch.ones(65, 64).fill_diagonal_(value)
-    finite = product(kernels, x, kernels.pack(torch.ones(32, 64)), 32).isfinite()
+    finite = matmul(kernels, x, kernels.pack(torch.ones(32, 64)), 32).isfinite()
     assert not finite[:64].any() and finite[64].all()
 
 
@@ -130,7 +130,7 @@ def test_attention_is_the_same_in_prefill_in_decode_and_beside_other_rows(cpu_ke
 @pytest.mark.parametrize(("shared", "reads"), [(True, 10 + 8), (False, 11 * 8)])
 def test_a_shared_page_is_read_once_for_the_rows_under_it(shared, reads):
     kernels = CpuKernels(torch.float32, threads=1, shared_attention=shared)
-    table = np.array([[*range(10), 10 + seat] for seat in range(8)], np.int32)
+    table = np.array([[*range(10), 10 + slot] for slot in range(8)], np.int32)
     plan = kernels.empty_plan(Heads(4, 4, 16), 8, *table.shape)
     kernels.plan_attention(plan, table, np.arange(8, dtype=np.int32), np.full(8, 10 * PAGE, np.int32))
     assert plan.native.page_reads == reads
@@ -144,8 +144,8 @@ def test_wrong_shapes_types_and_indices_are_refused():
             kernels.linear(given, weight, torch.empty(out), one)
     with pytest.raises(IndexError, match="row count"):
         kernels.linear(x, weight, torch.empty(2, 32), ints(kernels, [3]))
-    for token, seat, position in [(32, 0, 0), (-1, 0, 0), (0, 1, 0), (0, 0, 1)]:
-        rows = make_rows(kernels, [seat], [position], [0])
+    for token, slot, position in [(32, 0, 0), (-1, 0, 0), (0, 1, 0), (0, 0, 1)]:
+        rows = make_rows(kernels, [slot], [position], [0])
         with pytest.raises(IndexError):
             kernels.embed(ints(kernels, [[token]]), rows, weight, padded(kernels, x[:1]))
     forest = Forest(kernels, Heads(1, 1, 16), [(0, 0, 5)])

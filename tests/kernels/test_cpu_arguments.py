@@ -8,7 +8,7 @@ import pytest
 from marc_kernels import _cpu
 from marc_kernels.ops import PAGE, Setting
 
-ROWS, WIDTH, HEADS, SIZE, VOCABULARY, SEATS, CONTEXT = 26, 40, 2, 16, 50, 3, 40
+ROWS, WIDTH, HEADS, SIZE, VOCABULARY, SLOTS, CONTEXT = 26, 40, 2, 16, 50, 3, 40
 WILD = {
     "i": [-(2**31), -1, 0, 3, 27, 39, 40, 64, 2**31 - 1],
     "f": [np.nan, np.inf, -np.inf, -1, 0, 1e-44, 3e38],
@@ -26,7 +26,7 @@ def ints(*shape, value=0):
 
 def plan():
     made = _cpu.Plan()
-    made.build(ints(SEATS, 2, value=1), ints(ROWS), np.arange(ROWS, dtype=np.int32), 2, True)
+    made.build(ints(SLOTS, 2, value=1), ints(ROWS), np.arange(ROWS, dtype=np.int32), 2, True)
     return made
 
 
@@ -49,20 +49,20 @@ def weights(machine, kind):
 
 def calls(machine, kinds):
     """Each operation with valid arguments."""
-    tokens, count, x = ints(SEATS, CONTEXT), ints(1, value=ROWS), floats(ROWS, WIDTH)
+    tokens, count, x = ints(SLOTS, CONTEXT), ints(1, value=ROWS), floats(ROWS, WIDTH)
     query, pages = floats(ROWS, HEADS, SIZE), floats(2, 1, 2, PAGE * SIZE)
     for kind in kinds:
         yield _cpu.embed, [tokens, rows(), weights(machine, kind), x]
-        product = [x, weights(machine, kind), floats(64), floats(ROWS, VOCABULARY), count]
-        yield _cpu.linear, [*product, False, False, False]
+        matmul = [x, weights(machine, kind), floats(64), floats(ROWS, VOCABULARY), count]
+        yield _cpu.linear, [*matmul, False, False, False]
     yield _cpu.add_norm, [x, x.copy(), floats(WIDTH), 1e-6, x.copy(), count]
     yield _cpu.patches, [floats(2, 5, 5, 3), 3, 2, floats(18, 27), ints(1, value=2)]
     qkv, rotary = floats(ROWS, (HEADS + 2) * SIZE), floats(CONTEXT, SIZE)
     yield _cpu.rope_store, [qkv, rotary, floats(SIZE), floats(SIZE), 1e-6, rows(), query, pages]
     yield _cpu.attention, [query, pages, plan(), floats(ROWS, HEADS * SIZE), True]
     yield _cpu.gather, [x, ints(1, value=4), ints(4, value=25), floats(4, WIDTH)]
-    picks = [ints(1, value=4), ints(4, value=25), floats(4, len(Setting)) * 2, ints(SEATS, 2, value=-1)]
-    yield _cpu.sample, [floats(4, VOCABULARY), rows(), *picks, tokens, ints(4), floats(4)]
+    sampled = [ints(1, value=4), ints(4, value=25), floats(4, len(Setting)) * 2, ints(SLOTS, 2, value=-1)]
+    yield _cpu.sample, [floats(4, VOCABULARY), rows(), *sampled, tokens, ints(4), floats(4)]
 
 
 def replacing(arguments, changes):
@@ -106,7 +106,7 @@ def guarded(array):
 
 @pytest.fixture(params=_cpu.instruction_sets())
 def machine_and_calls(request):
-    machine = _cpu.Machine(request.param, 1)  # threads would race where rows name the same slot
+    machine = _cpu.Machine(request.param, 1)  # threads would race where rows name the same KV index
     kinds = ["float32", "bfloat16", "int8", *["compact"] * (request.param == "avx512_bf16")]
     return machine, list(calls(machine, kinds))
 
@@ -143,7 +143,7 @@ def test_a_plan_of_any_tables_is_refused_or_read_within_the_cache(machine_and_ca
     program = _cpu.Program(
         [_cpu.attention(floats(ROWS, HEADS, SIZE), floats(2, 1, 2, PAGE * SIZE), made, out, True)]
     )
-    tables, outcomes = [ints(SEATS, 2, value=1), ints(ROWS), ints(ROWS, value=35)], set()
+    tables, outcomes = [ints(SLOTS, 2, value=1), ints(ROWS), ints(ROWS, value=35)], set()
     for changed, _ in replacing(tables, other_sizes_and_values):
         with suppress(ValueError, IndexError):
             made.build(*changed, 2, True)
@@ -163,7 +163,7 @@ def test_a_thread_count_out_of_range_is_refused(threads):
 
 def test_compact_weights_are_refused_by_a_set_that_cannot_read_them():
     weight, machine = np.zeros((2, 2, _cpu.COMPACT_BLOCK), np.uint8), _cpu.Machine("portable", 1)
-    product = _cpu.linear(floats(1, 64), weight, None, floats(1, 64), ints(1, value=1), False, False, False)
-    for op in (product, _cpu.embed(ints(SEATS, CONTEXT), rows(), weight, floats(ROWS, WIDTH))):
+    matmul = _cpu.linear(floats(1, 64), weight, None, floats(1, 64), ints(1, value=1), False, False, False)
+    for op in (matmul, _cpu.embed(ints(SLOTS, CONTEXT), rows(), weight, floats(ROWS, WIDTH))):
         with pytest.raises(ValueError, match="no compact weights"):
             machine.run(_cpu.Program([op]))

@@ -8,7 +8,7 @@ import torch
 
 from marc_kernels.ops import PAGE, HeadNorm, Heads
 from tests.kernels import reference
-from tests.kernels.steps import Forest, ints, make_picks, make_rows, padded, poisoned, rounded
+from tests.kernels.steps import Forest, ints, make_rows, make_sampled, padded, poisoned, rounded
 
 TOLERANCE = {torch.float32: 5e-6, torch.float16: 2e-3, torch.bfloat16: 1.2e-2}
 
@@ -45,11 +45,11 @@ def test_gated_linear(kernels, rows, inputs, outputs, size):
 
 def test_embed(kernels):
     weight, tokens = rounded(kernels, 77, 50), torch.randint(77, (3, 9), dtype=torch.int32)
-    seat, position = [2, 2, 0, 1], [7, 8, 0, 4]
+    slot, position = [2, 2, 0, 1], [7, 8, 0, 4]
     out = poisoned(kernels, 4, 50, dtype=torch.float32)
-    rows = make_rows(kernels, seat, position, [0] * 4)
+    rows = make_rows(kernels, slot, position, [0] * 4)
     kernels.embed(tokens.to(kernels.device), rows, kernels.pack(weight), out)
-    assert torch.equal(out[:4].cpu(), weight[tokens[seat, position]])
+    assert torch.equal(out[:4].cpu(), weight[tokens[slot, position]])
 
 
 @pytest.mark.parametrize(("rows", "width"), [(1, 576), (19, 50)])
@@ -66,7 +66,7 @@ def test_add_norm(kernels, rows, width, add):
 
 def test_gather(kernels):
     x, out = rounded(kernels, 9, 50), poisoned(kernels, 3, 50)
-    kernels.gather(padded(kernels, x), make_picks(kernels, [8, 0, 3], [[0] * 7] * 3), out)
+    kernels.gather(padded(kernels, x), make_sampled(kernels, [8, 0, 3], [[0] * 7] * 3), out)
     assert torch.equal(out[:3].cpu().float(), x[[8, 0, 3]])
 
 
@@ -87,7 +87,7 @@ def test_rope_and_attention_over_nested_prefixes(kernels, heads, normed):
             (2, 3 * PAGE, 4 * PAGE),
             (3, 4 * PAGE, 5 * PAGE - 2),
         ],
-        [(seat, NESTED[seat][2] - 1, NESTED[seat][2]) for seat in (3, 4, 1, 0, 2)],  # decode, on page edges
+        [(slot, NESTED[slot][2] - 1, NESTED[slot][2]) for slot in (3, 4, 1, 0, 2)],  # decode, on page edges
     ]
     for spans in steps:
         for got, expected in zip(forest.step(spans), forest.expected(spans), strict=True):
@@ -97,8 +97,8 @@ def test_rope_and_attention_over_nested_prefixes(kernels, heads, normed):
 def test_attention_of_many_sequences_under_one_long_prefix(kernels):
     sequences = [(0, 0, 18 * PAGE)] + [(0, 18 - i % 2, 18 * PAGE + 1 + i) for i in range(36)]
     forest = Forest(kernels, Heads(2, 1, 16), sequences)
-    forest.step([(seat, shared * PAGE, n - (seat > 0)) for seat, (_, shared, n) in enumerate(sequences)])
-    spans = [(seat, n - 1, n) for seat, (_, _, n) in enumerate(sequences) if seat]
+    forest.step([(slot, shared * PAGE, n - (slot > 0)) for slot, (_, shared, n) in enumerate(sequences)])
+    spans = [(slot, n - 1, n) for slot, (_, _, n) in enumerate(sequences) if slot]
     assert_rows_match(kernels, forest.step(spans)[1], forest.expected(spans)[1])
 
 
@@ -119,31 +119,31 @@ def test_padding_rows_leave_the_cache_alone(kernels):
 
 
 def draw(kernels, logits, allowed, tokens, position, settings):
-    picks, vocabulary = logits.shape
+    sampled, vocabulary = logits.shape
     bits = np.packbits(np.pad(allowed.numpy(), ((0, 0), (0, -vocabulary % 32))), axis=1, bitorder="little")
     masks = torch.from_numpy(bits.view(np.int32)).to(kernels.device)
-    rows = make_rows(kernels, range(picks), position, [0] * picks)
-    order = list(reversed(range(picks)))
+    rows = make_rows(kernels, range(sampled), position, [0] * sampled)
+    order = list(reversed(range(sampled)))
     given, tokens = padded(kernels, logits[order], torch.float32), tokens.to(kernels.device, copy=True)
-    drawn, normalizer = ints(kernels, [-7] * len(given)), poisoned(kernels, picks, dtype=torch.float32)
-    picked = make_picks(kernels, order, [settings[i] for i in order])
-    kernels.sample(given, rows, picked, masks, tokens, drawn, normalizer)
-    torch.testing.assert_close(given[:picks].cpu(), logits[order], rtol=0, atol=0, equal_nan=True)
+    drawn, normalizer = ints(kernels, [-7] * len(given)), poisoned(kernels, sampled, dtype=torch.float32)
+    sampled_rows = make_sampled(kernels, order, [settings[i] for i in order])
+    kernels.sample(given, rows, sampled_rows, masks, tokens, drawn, normalizer)
+    torch.testing.assert_close(given[:sampled].cpu(), logits[order], rtol=0, atol=0, equal_nan=True)
     return drawn[order].tolist(), normalizer[order].cpu(), tokens.cpu()
 
 
 @pytest.mark.parametrize("vocabulary", [37, 5003])
 def test_sample(kernels, vocabulary):
-    rng, picks = random.Random(vocabulary), 48
-    logits = torch.randn(picks, vocabulary) * torch.tensor([0.3, 3, 10]).repeat(picks // 3)[:, None]
+    rng, sampled = random.Random(vocabulary), 48
+    logits = torch.randn(sampled, vocabulary) * torch.tensor([0.3, 3, 10]).repeat(sampled // 3)[:, None]
     logits[::4] = logits[::4].round()  # ties
-    allowed = torch.rand(picks, vocabulary) < torch.rand(picks, 1) ** 2
+    allowed = torch.rand(sampled, vocabulary) < torch.rand(sampled, 1) ** 2
     allowed[:, 5] = True
     tokens = logits.topk(6).indices.repeat(1, 2).int()  # the likeliest tokens, each seen twice
-    position = [rng.randrange(11) for _ in range(picks)]
+    position = [rng.randrange(11) for _ in range(sampled)]
     choices = [(0, 0.2, 1, 2), (1, 0.9, 0.31, 1e-9), (0, 0, 1, 20, 9999), (1, 1.3, 0.7), (0, 1), (1,)]
     settings = [
-        [*map(rng.choice, choices), rng.choice([0, rng.random(), rng.random()])] for _ in range(picks)
+        [*map(rng.choice, choices), rng.choice([0, rng.random(), rng.random()])] for _ in range(sampled)
     ]
 
     drawn, normalizer, table = draw(kernels, logits, allowed, tokens, position, settings)

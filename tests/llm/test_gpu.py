@@ -39,7 +39,7 @@ def gpu_engine(model, dtype="bfloat16", **settings):
 
 
 def prompt_tree():
-    """Nested prefixes, and more new tokens than one part of a gated product holds."""
+    """Nested prefixes, and more new tokens than one part of a gated matmul holds."""
     stems = random_prompts([5, 131, 260], shared=300)
     return [stem + end for stem in stems for end in random_prompts([1, 28, 40, 900], seed=len(stem))]
 

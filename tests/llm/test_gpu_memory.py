@@ -8,7 +8,7 @@ import torch
 from marc_engine.bench.subject import QWEN_7B_SHAPES
 from marc_engine.llm import memory
 from marc_engine.llm.config import read_config
-from marc_engine.llm.model import Model
+from marc_engine.llm.model import Transformer
 from marc_engine.llm.runner import Runner
 from marc_engine.llm.source import locate
 
@@ -25,10 +25,10 @@ def meta_bytes():
 
 
 @pytest.mark.parametrize(
-    ("free", "processors", "seats"),
+    ("free", "processors", "slots"),
     [(18e9, 82, None), (23e9, 82, None), (23e9, 82, 2048), (33e9, 170, None), (84e9, 132, None)],
 )
-def test_weights_pool_and_buffers_fit_the_free_memory_and_fill_it(monkeypatch, free, processors, seats):
+def test_weights_pool_and_buffers_fit_the_free_memory_and_fill_it(monkeypatch, free, processors, slots):
     from marc_kernels.gpu import TritonKernels
     from marc_kernels.gpu.sampling import Sampler
 
@@ -36,12 +36,12 @@ def test_weights_pool_and_buffers_fit_the_free_memory_and_fill_it(monkeypatch, f
     monkeypatch.setattr(memory, "free_bytes", lambda _: int(free))
     weights = memory.weight_bytes(config, card, torch.float16, int8=False)
     token_bytes = config.kv_bytes_per_token(torch.float16)
-    tokens = memory.pool_tokens("Qwen", config, card, weights, token_bytes, None, seats)
-    capacity = memory.capacity(config, card, tokens, seats, None)
+    tokens = memory.pool_tokens("Qwen", config, card, weights, token_bytes, None, slots)
+    capacity = memory.capacity(config, card, tokens, slots, None)
 
     before, shapes, kernels = meta_bytes(), config.shapes(), TritonKernels(meta, torch.float16)
     kernels.processors = processors
-    model = Model(kernels, config, lambda name: torch.empty(shapes[name], device=meta), capacity)
+    model = Transformer(kernels, config, lambda name: torch.empty(shapes[name], device=meta), capacity)
     held = Runner(model, capacity), Sampler(config.vocabulary, 2 * processors, meta)
     used = meta_bytes() - before
     del held

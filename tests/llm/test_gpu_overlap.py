@@ -56,7 +56,7 @@ def engine_ahead(model, monkeypatch):
 
 
 def random_calls(seed):
-    """Neighbours differ in every setting, so that whatever one leaves in its seat would show in the next."""
+    """Neighbours differ in every setting, so that whatever one leaves in its slot would show in the next."""
     rng, calls = random.Random(seed), []
     for prompt in random_prompts([rng.randint(1, 2 * PAGE) for _ in range(20)], shared=37, seed=seed):
         sampling = Sampling(
@@ -108,7 +108,9 @@ def test_running_ahead_changes_no_reply(engine_ahead, calls_and_outcomes, room):
     for _ in "cold", "warm":
         assert outcomes(engine, calls) == expected
     assert every_page_is_back(engine)
-    assert engine.stats.picks > engine.stats.output_tokens, "no token was drawn ahead and then discarded"
+    assert engine.stats.sampled_rows > engine.stats.output_tokens, (
+        "no token was drawn ahead and then discarded"
+    )
 
 
 def test_a_call_that_is_preempted_with_a_token_in_flight_resumes_exactly(engine_ahead, plain):

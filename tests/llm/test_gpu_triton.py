@@ -28,7 +28,7 @@ def test_greedy_tokens_are_transformers(tmp_path, model_type):
 
 
 def test_replayed_steps_give_the_cpu_engines_replies(tiny_model, monkeypatch):
-    """Prefill, label and decode rows share these steps, and few seats make calls follow one another."""
+    """Prefill, label and decode rows share these steps, and few slots make calls follow one another."""
     tapes = None if ON_GPU else record_on_tapes(monkeypatch)
     form = ("A:", Text("why", 2), "\nB:", Choice("answer", ("A", "B")), "\nC:", Number("confidence"))
     sampled = Sampling(4, temperature=0.8, top_p=0.9, top_k=20, repetition_penalty=1.3, seed=1, logprobs=2)

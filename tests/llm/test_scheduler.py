@@ -1,4 +1,4 @@
-"""The scheduler with no device: a stand-in cache notes which prefix each KV slot was computed from."""
+"""The scheduler with no device: a stand-in cache notes which prefix each KV entry was computed from."""
 
 import random
 from collections import Counter
@@ -19,32 +19,34 @@ def request_for(prompt, new_tokens, client=None, scored=False):
     return Request(PlainReply(prompt, sampling, (), lambda _: ""), len(prompt), sampling, client or Client())
 
 
-def run_step(scheduler, slots, rng):
-    """Writes each row's prefix into its slot, and checks that every row then reads its own prefixes."""
+def run_step(scheduler, cache, rng):
+    """Writes each row's prefix into its entry, and checks that every row then reads its own prefixes."""
     step = scheduler.schedule()
     assert step.rows == sum(span.rows for span in step.spans) <= scheduler.capacity.rows
-    assert step.picks == sum(span.picks for span in step.spans) <= scheduler.capacity.seats
+    assert step.sampled_rows == sum(span.sampled_rows for span in step.spans) <= scheduler.capacity.slots
     for source, target in step.copies:
-        slots[target] = slots[source][:]
+        cache[target] = cache[source][:]
 
     def places(span, first):
-        tokens, table = (*span.request.tokens, *span.draft), scheduler.page_table[span.request.seat]
+        tokens, table = (*span.request.tokens, *span.draft), scheduler.page_table[span.request.slot]
         return [
             (table[i // PAGE], i % PAGE, hash(tokens[: i + 1])) for i in range(first, span.start + span.rows)
         ]
 
     written = [place for span in step.spans for place in places(span, span.start)]
-    assert len({place[:2] for place in written}) == len(written), "two rows write one slot"
+    assert len({place[:2] for place in written}) == len(written), "two rows write one entry"
     for page, offset, prefix in written:
-        slots[page][offset] = prefix
+        cache[page][offset] = prefix
     for span in step.spans:
-        assert all(slots[page][offset] == prefix for page, offset, prefix in places(span, 0))
+        assert all(cache[page][offset] == prefix for page, offset, prefix in places(span, 0))
     for span in step.spans:
         request = span.request
         if span.scores_prompt:
-            request.prompt_logprobs[span.start + 1 : span.start + 1 + span.picks] = [0.0] * span.picks
+            request.prompt_logprobs[span.start + 1 : span.start + 1 + span.sampled_rows] = [
+                0.0
+            ] * span.sampled_rows
             continue
-        for guess in (*span.draft, None)[: span.picks]:
+        for guess in (*span.draft, None)[: span.sampled_rows]:
             token = rng.randrange(2)
             request.reply.accept(token)
             if guess not in (token, None) or request.reply.finish_reason:
@@ -62,7 +64,7 @@ def check_pages(scheduler):
     assert len(held) + scheduler.tree.available == scheduler.capacity.pages
 
 
-def empty_slots(capacity):
+def empty_cache(capacity):
     return [[None] * PAGE for _ in range(capacity.pages)]
 
 
@@ -72,7 +74,7 @@ def test_no_page_is_leaked_or_shared_wrongly(seed):
     rows = rng.choice([7, 40, 300])
     capacity = Capacity(rng.choice([6, 9, 40]), min(rng.choice([2, 12]), rows), rows, context=6 * PAGE)
     scheduler = Scheduler(capacity, Stats(), draft_rows=rng.choice([0, 12]))
-    slots, requests, cancelled = empty_slots(capacity), [], set()
+    cache, requests, cancelled = empty_cache(capacity), [], set()
     for _ in range(20_000):
         while len(requests) < 25 and rng.random() < 0.4:
             start = rng.choice(requests).tokens[: rng.randrange(4 * PAGE)] if requests else []
@@ -83,7 +85,7 @@ def test_no_page_is_leaked_or_shared_wrongly(seed):
         if (live := [*scheduler.running, *scheduler.waiting]) and rng.random() < 0.02:
             cancelled.add(victim := rng.choice(live))
             scheduler.remove(victim)
-        run_step(scheduler, slots, rng)
+        run_step(scheduler, cache, rng)
         check_pages(scheduler)
         if len(requests) == 25 and not (scheduler.running or scheduler.waiting):
             break
@@ -95,13 +97,13 @@ def test_no_page_is_leaked_or_shared_wrongly(seed):
 @pytest.mark.parametrize("seed", range(20))
 def test_prompts_that_arrive_together_compute_each_shared_token_once(seed):
     rng = random.Random(seed)
-    capacity = Capacity(pages=200, seats=16, rows=rng.choice([20, 512]), context=16 * PAGE)
+    capacity = Capacity(pages=200, slots=16, rows=rng.choice([20, 512]), context=16 * PAGE)
     scheduler, prompts = Scheduler(capacity, Stats()), [[0]]
     for index in range(1, 13):
         parent = rng.choice(prompts)
         prompts.append([*parent[: rng.randint(0, len(parent))], *[index] * rng.randint(1, 2 * PAGE)])
     scheduler.waiting.extend(request_for(prompt, 1) for prompt in prompts)
-    slots, rows = empty_slots(capacity), 0
+    cache, rows = empty_cache(capacity), 0
     while scheduler.waiting or scheduler.running:
-        rows += run_step(scheduler, slots, rng).rows
+        rows += run_step(scheduler, cache, rng).rows
     assert rows == len({tuple(prompt[:end]) for prompt in prompts for end in range(1, len(prompt) + 1)})

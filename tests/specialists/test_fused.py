@@ -25,8 +25,8 @@ def assert_same(got, expected):
     )
 
 
-def fused(network, seats, name=None, dtype=torch.float32):
-    return Fused(network, CpuKernels(dtype, name, threads=1), seats)
+def fused(network, slots, name=None, dtype=torch.float32):
+    return Fused(network, CpuKernels(dtype, name, threads=1), slots)
 
 
 def test_confidence_is_the_geometric_mean():
@@ -97,7 +97,7 @@ def test_bfloat16_stays_near_float32():
 
 def test_weights_that_are_not_numbers_give_an_error_and_no_finding():
     network = lively(tiny_shape("ecg"))
-    network.eyes[0].blocks[0].conv.weight.data[0] = torch.nan
+    network.image_encoders[0].blocks[0].conv.weight.data[0] = torch.nan
     with pytest.raises(ModelError, match="not numbers"):
         fused(network, 1).generate(random_inputs(network.shape, 1))
 

@@ -38,9 +38,9 @@ class PagedAttention:
         self._means = torch.empty(planner.max_pieces, heads.query, heads.size, dtype=dtype, device=device)
         self._log_weights = torch.empty(planner.max_pieces, heads.query, dtype=torch.float32, device=device)
 
-    def plan(self, page_table: Integers, seat: Integers, position: Integers, index: Integers) -> None:
+    def plan(self, page_table: Integers, slot: Integers, position: Integers, index: Integers) -> None:
         """Prepares the rows `index` of a step. They must be whole sequences."""
-        work = self.planner.plan(page_table, seat[index], position[index])
+        work = self.planner.plan(page_table, slot[index], position[index])
         work.rows[:, 0] = index[work.rows[:, 0]]
         upload(work.bounds, self._bounds)
         upload(np.array([len(index)]), self._count)
@@ -77,7 +77,7 @@ def _attend(
     """Online softmax in base 2. A row in one piece goes straight to `out`, any other to `means`."""
     kv_head = tl.program_id(0) % KV_HEADS
     first_item = tl.load(bounds) + tl.program_id(0) // KV_HEADS
-    slot, element = tl.arange(0, PAGE), tl.arange(0, SIZE)[None, :]
+    offset, element = tl.arange(0, PAGE), tl.arange(0, SIZE)[None, :]
     for index in range(first_item, tl.load(bounds + 1), tl.num_programs(0) // KV_HEADS):
         item = items + index * 6
         lane = tl.load(item) + tl.arange(0, LANES)
@@ -96,9 +96,9 @@ def _attend(
         weight = tl.full([LANES], 0, tl.float32)
         total = tl.full([LANES, SIZE], 0, tl.float32)
         for start in range(tl.load(item + 3), end, PAGE):
-            token = start + slot
+            token = start + offset
             page = tl.load(own_pages + start // PAGE).to(tl.int64)
-            key = cache + (page * KV_HEADS + kv_head) * (2 * PAGE * SIZE) + (slot[:, None] * SIZE + element)
+            key = cache + (page * KV_HEADS + kv_head) * (2 * PAGE * SIZE) + (offset[:, None] * SIZE + element)
             k = tl.load(key, token[:, None] < end, 0.0)
             v = tl.load(key + PAGE * SIZE, token[:, None] < end, 0.0)
 

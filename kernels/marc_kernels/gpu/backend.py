@@ -1,4 +1,4 @@
-"""`Kernels` for NVIDIA GPUs: torch's matrix products, and Triton for everything else."""
+"""`Kernels` for NVIDIA GPUs: torch's matmuls, and Triton for everything else."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,13 +15,13 @@ from marc_kernels.gpu.flash import FlashPrefill, load_flash_attn
 from marc_kernels.gpu.graphs import Recorder
 from marc_kernels.gpu.planner import Planner, ceil_div
 from marc_kernels.gpu.sampling import Sampler
-from marc_kernels.ops import HeadNorm, Heads, Kernels, Picks, Rows
+from marc_kernels.ops import HeadNorm, Heads, Kernels, Rows, SampledRows
 
 HEAD_SIZES = (16, 32, 64, 128)
 BUCKETS = ((8, 8), (32, 16), (256, 32), (512, 64), (3072, 128), (2**31, 512))
 """Up to each count, the multiple that it is padded to."""
 GATED_ROWS = 2048
-"""The most rows whose gate and up products are held at once."""
+"""The most rows whose gate and up projections are held at once."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
         self._shared_attention = shared_attention
         self._flash_attn = load_flash_attn() if flash_attn else None
         self.processors = torch.cuda.get_device_properties(device).multi_processor_count if on_gpu else 2
-        self._products: dict[int, Tensor] = {}
+        self._gate_up: dict[int, Tensor] = {}
         self._samplers: dict[int, Sampler] = {}
 
     def pack(self, weight: Tensor, bias: Tensor | None = None) -> Matrix:
@@ -77,8 +77,8 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
 
     def pack_gated(self, gate: Tensor, up: Tensor) -> Matrix:
         width = len(gate) + len(up)
-        if width not in self._products:
-            self._products[width] = torch.empty(GATED_ROWS, width, dtype=self.dtype, device=self.device)
+        if width not in self._gate_up:
+            self._gate_up[width] = torch.empty(GATED_ROWS, width, dtype=self.dtype, device=self.device)
         return Matrix(self._copy(gate, up))
 
     def _copy(self, *parts: Tensor) -> Tensor:
@@ -112,25 +112,25 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
             out += weight.bias
 
     def gated_linear(self, x: Tensor, weight: Matrix, out: Tensor, count: Tensor) -> None:
-        products = self._products[len(weight.weight)]
+        gate_up = self._gate_up[len(weight.weight)]
         # Nearly equal parts, since a short last one would read all the weights for a few rows.
         part = self.padded(ceil_div(len(x), ceil_div(len(x), GATED_ROWS)), GATED_ROWS)
         for start in range(0, len(x), part):
             some = x[start : start + part]
-            self.linear(some, weight, products[: len(some)], count)
-            rowwise.gate(products, out[start : start + part], count, start)
+            self.linear(some, weight, gate_up[: len(some)], count)
+            rowwise.gate(gate_up, out[start : start + part], count, start)
 
     def rope_store(
         self, qkv: Tensor, rotary: Tensor, norm: HeadNorm | None, rows: Rows, query: Tensor, cache: Tensor
     ) -> None:
         rowwise.rope_store(qkv, rotary, norm, rows, query, cache)
 
-    def empty_plan(self, heads: Heads, max_rows: int, seats: int, max_pages: int) -> AttentionPlan:
+    def empty_plan(self, heads: Heads, max_rows: int, slots: int, max_pages: int) -> AttentionPlan:
         if heads.size not in HEAD_SIZES:
             raise ValueError(f"the Triton kernels take head sizes {HEAD_SIZES}, not {heads.size}")
         enough_items = ceil_div(4 * self.processors, heads.kv)
         planner = Planner(heads.query // heads.kv, max_rows, enough_items, self._shared_attention)
-        paged = PagedAttention(planner, heads, seats * max_pages, self.device, self.dtype)
+        paged = PagedAttention(planner, heads, slots * max_pages, self.device, self.dtype)
         if self._flash_attn is None:
             return AttentionPlan(paged, None)
         return AttentionPlan(paged, FlashPrefill(self._flash_attn, heads, max_rows, self.device, self.dtype))
@@ -139,25 +139,25 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
         self,
         plan: AttentionPlan,
         page_table: NDArray[np.int32],
-        seat: NDArray[np.int32],
+        slot: NDArray[np.int32],
         position: NDArray[np.int32],
     ) -> None:
-        paged_rows = plan.flash.plan(page_table, seat, position) if plan.flash else np.arange(len(seat))
-        plan.paged.plan(page_table, seat, position, paged_rows)
+        paged_rows = plan.flash.plan(page_table, slot, position) if plan.flash else np.arange(len(slot))
+        plan.paged.plan(page_table, slot, position, paged_rows)
 
     def attention(self, query: Tensor, cache: Tensor, plan: AttentionPlan, out: Tensor) -> None:
         plan.paged.attend(query, cache, out)
         if plan.flash:
             plan.flash.attend(query, cache, out)
 
-    def gather(self, x: Tensor, picks: Picks, out: Tensor) -> None:
-        rowwise.gather(x, picks.row, picks.count, out)
+    def gather(self, x: Tensor, sampled: SampledRows, out: Tensor) -> None:
+        rowwise.gather(x, sampled.row, sampled.count, out)
 
     def sample(
         self,
         logits: Tensor,
         rows: Rows,
-        picks: Picks,
+        sampled: SampledRows,
         masks: Tensor,
         tokens: Tensor,
         drawn: Tensor,
@@ -166,7 +166,7 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
         vocabulary = logits.shape[1]
         if vocabulary not in self._samplers:
             self._samplers[vocabulary] = Sampler(vocabulary, 2 * self.processors, self.device)
-        self._samplers[vocabulary].sample(logits, rows, picks, masks, tokens, drawn, normalizer)
+        self._samplers[vocabulary].sample(logits, rows, sampled, masks, tokens, drawn, normalizer)
 
     def padded(self, count: int, capacity: int) -> int:
         multiple = next(multiple for limit, multiple in BUCKETS if count <= limit)

@@ -37,21 +37,21 @@ class FlashPrefill:
     ) -> None:
         self._varlen = varlen
         self._edges = torch.zeros(MAX_SEQUENCES + 1, dtype=torch.int32, device=device)
-        self._places = torch.zeros(rows, 2, dtype=torch.int32, device=device)  # index in the step, slot
+        self._places = torch.zeros(rows, 2, dtype=torch.int32, device=device)  # index in the step, kv_index
         self._q, self._k, self._v = (
             torch.zeros(rows, count, heads.size, dtype=dtype, device=device)
             for count in (heads.query, heads.kv, heads.kv)
         )
 
-    def plan(self, page_table: Integers, seat: Integers, position: Integers) -> Integers:
+    def plan(self, page_table: Integers, slot: Integers, position: Integers) -> Integers:
         """Takes the step's new sequences, and returns the rows that it leaves."""
-        taken = np.isin(seat, seat[position == 0][:MAX_SEQUENCES])
+        taken = np.isin(slot, slot[position == 0][:MAX_SEQUENCES])
         index = np.flatnonzero(taken)
         position = position[index]
-        slot = page_table[seat[index], position // PAGE] * PAGE + position % PAGE
+        kv_index = page_table[slot[index], position // PAGE] * PAGE + position % PAGE
         starts = np.flatnonzero(position == 0)
         upload(np.pad(starts, (0, len(self._edges) - len(starts)), constant_values=len(index)), self._edges)
-        upload(np.stack([index, slot], axis=1), self._places)
+        upload(np.stack([index, kv_index], axis=1), self._places)
         return np.flatnonzero(~taken)
 
     def attend(self, query: Tensor, cache: Tensor, out: Tensor) -> None:
@@ -80,8 +80,10 @@ def _unpage(
         vector = tl.load(query + (row * HEADS + head) * SIZE + element)
         tl.store(q + (index * HEADS + head) * SIZE + element, vector)
         if head < KV_HEADS:
-            slot = tl.load(places + index * 2 + 1).to(tl.int64)
-            key = cache + ((slot // PAGE * KV_HEADS + head) * (2 * PAGE) + slot % PAGE) * SIZE + element
+            kv_index = tl.load(places + index * 2 + 1).to(tl.int64)
+            key = (
+                cache + ((kv_index // PAGE * KV_HEADS + head) * (2 * PAGE) + kv_index % PAGE) * SIZE + element
+            )
             at = (index * KV_HEADS + head) * SIZE + element
             tl.store(k + at, tl.load(key))
             tl.store(v + at, tl.load(key + PAGE * SIZE))

@@ -62,13 +62,13 @@ class Planner:
     def max_items(self) -> int:
         return self.max_pieces * ceil_div(self.group, WIDE)
 
-    def plan(self, page_table: Integers, seat: Integers, position: Integers) -> WorkList:
-        if not len(seat):
+    def plan(self, page_table: Integers, slot: Integers, position: Integers) -> WorkList:
+        if not len(slot):
             return WorkList(np.zeros(3, int), np.zeros((0, 6), int), np.zeros((0, 4), int), np.zeros(0, int))
-        first_row = np.flatnonzero(np.diff(seat, prepend=-1))
-        length = np.diff(first_row, append=len(seat))
+        first_row = np.flatnonzero(np.diff(slot, prepend=-1))
+        length = np.diff(first_row, append=len(slot))
         page_count = position[first_row + length - 1] // PAGE + 1
-        table = page_table[seat[first_row], : page_count.max()]
+        table = page_table[slot[first_row], : page_count.max()]
 
         # A sequence that fills tiles by itself gains nothing from company.
         sociable = self.shared & (length * self.group < WIDE)

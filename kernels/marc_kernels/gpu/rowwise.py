@@ -12,7 +12,7 @@ BLOCK = 2048
 
 def embed(tokens: Tensor, rows: Rows, table: Tensor, out: Tensor) -> None:
     _embed[_grid(out)](
-        tokens, rows.seat, rows.position, rows.count, table, out, tokens.stride(0),
+        tokens, rows.slot, rows.position, rows.count, table, out, tokens.stride(0),
         WIDTH=out.shape[1], BLOCK=BLOCK,
     )  # fmt: skip
 
@@ -21,9 +21,9 @@ def gather(x: Tensor, index: Tensor, count: Tensor, out: Tensor) -> None:
     _gather[_grid(out)](x, index, count, out, WIDTH=out.shape[1], BLOCK=BLOCK)
 
 
-def gate(products: Tensor, out: Tensor, count: Tensor, first_row: int) -> None:
-    """out = silu(left half of products) * right half. Both start at the step's row `first_row`."""
-    _gate[_grid(out)](products, out, count, first_row, WIDTH=out.shape[1], BLOCK=BLOCK)
+def gate(gate_up: Tensor, out: Tensor, count: Tensor, first_row: int) -> None:
+    """out = silu(left half of gate_up) * right half. Both start at the step's row `first_row`."""
+    _gate[_grid(out)](gate_up, out, count, first_row, WIDTH=out.shape[1], BLOCK=BLOCK)
 
 
 def add_norm(
@@ -44,7 +44,7 @@ def rope_store(
     kv_heads = cache.shape[1]
     scales = (norm.query, norm.key, norm.eps) if norm else (None, None, 0.0)
     _rope_store[(length,)](
-        qkv, rotary, rows.position, rows.slot, rows.count, query, cache, *scales,
+        qkv, rotary, rows.position, rows.kv_index, rows.count, query, cache, *scales,
         HEADS=heads, KV_HEADS=kv_heads, SIZE=size, PAGE=PAGE,
         HEAD_BLOCK=triton.next_power_of_2(heads), KV_BLOCK=triton.next_power_of_2(kv_heads),
     )  # fmt: skip
@@ -56,12 +56,12 @@ def _grid(out: Tensor) -> tuple[int, int]:
 
 @triton.jit
 def _embed(
-    tokens: tl.tensor, seat: tl.tensor, position: tl.tensor, count: tl.tensor, table: tl.tensor,
-    out: tl.tensor, seat_stride: tl.tensor, WIDTH: tl.constexpr, BLOCK: tl.constexpr,
+    tokens: tl.tensor, slot: tl.tensor, position: tl.tensor, count: tl.tensor, table: tl.tensor,
+    out: tl.tensor, slot_stride: tl.tensor, WIDTH: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     row = tl.program_id(0).to(tl.int64)
     if row < tl.load(count):
-        token = tl.load(tokens + tl.load(seat + row).to(tl.int64) * seat_stride + tl.load(position + row))
+        token = tl.load(tokens + tl.load(slot + row).to(tl.int64) * slot_stride + tl.load(position + row))
         column = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
         values = tl.load(table + token.to(tl.int64) * WIDTH + column, column < WIDTH)
         tl.store(out + row * WIDTH + column, values.to(tl.float32), column < WIDTH)
@@ -80,13 +80,13 @@ def _gather(
 
 @triton.jit
 def _gate(
-    products: tl.tensor, out: tl.tensor, count: tl.tensor, first_row: tl.tensor,
+    gate_up: tl.tensor, out: tl.tensor, count: tl.tensor, first_row: tl.tensor,
     WIDTH: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     row = tl.program_id(0).to(tl.int64)
     if first_row + row < tl.load(count):
         column = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
-        left = products + row * (2 * WIDTH) + column
+        left = gate_up + row * (2 * WIDTH) + column
         gate = tl.load(left, column < WIDTH, 0.0).to(tl.float32)
         up = tl.load(left + WIDTH, column < WIDTH, 0.0).to(tl.float32)
         result = gate / (1 + tl.exp(-gate)) * up
@@ -114,7 +114,7 @@ def _add_norm(
 
 @triton.jit
 def _rope_store(
-    qkv: tl.tensor, rotary: tl.tensor, position: tl.tensor, slot: tl.tensor, count: tl.tensor,
+    qkv: tl.tensor, rotary: tl.tensor, position: tl.tensor, kv_index: tl.tensor, count: tl.tensor,
     query: tl.tensor, cache: tl.tensor,
     query_scale: tl.tensor | None, key_scale: tl.tensor | None, eps: tl.tensor,
     HEADS: tl.constexpr, KV_HEADS: tl.constexpr, SIZE: tl.constexpr, PAGE: tl.constexpr,
@@ -130,7 +130,7 @@ def _rope_store(
 
         kv_head = tl.arange(0, KV_BLOCK)[:, None]
         inside = kv_head < KV_HEADS
-        place = tl.load(slot + row).to(tl.int64)
+        place = tl.load(kv_index + row).to(tl.int64)
         key = cache + ((place // PAGE * KV_HEADS + kv_head) * (2 * PAGE) + place % PAGE) * SIZE
         _rotate(source + (HEADS + kv_head) * SIZE, key, inside, angles, key_scale, eps, SIZE)
 

@@ -1,8 +1,8 @@
 """Sampling with no sort.
 
-Top-k and top-p each come to a *cut*, the lowest score that is kept. The passes over a pick's logits are:
+Top-k and top-p each come to a *cut*, the lowest score that is kept. The passes over a row's logits are:
 
-1. Find the best token. A greedy pick ends here. This pass also brackets top-k's cut.
+1. Find the best token. A greedy row ends here. This pass also brackets top-k's cut.
 2. For top-p alone, bracket its cut. Nearly flat logits repeat this pass.
 3. List the few scores within the bracket. The exact cut is found from that list.
 4. Add up the kept tokens' weights in order of id, as far as the drawn one.
@@ -13,7 +13,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from marc_kernels.ops import Picks, Rows, Setting
+from marc_kernels.ops import Rows, SampledRows, Setting
 
 BLOCK = 4096
 """Tokens that a program reads at a time."""
@@ -34,26 +34,26 @@ UNIFORM = tl.constexpr(Setting.UNIFORM.value)
 
 
 class Sampler:
-    """Room for `programs` picks at once. Programs take further picks in turn, so the room is bounded."""
+    """Room for `programs` rows at once. Programs take further rows in turn, so the room is bounded."""
 
     def __init__(self, vocabulary: int, programs: int, device: torch.device) -> None:
         self._block = min(max(triton.next_power_of_2(vocabulary), CHUNK), BLOCK)
         shape = (programs, triton.cdiv(vocabulary, self._block) * self._block)
         self._scores = torch.empty(shape, dtype=torch.float32, device=device)
-        self._seen = torch.zeros(shape, dtype=torch.int8, device=device)  # zero again after each pick
+        self._seen = torch.zeros(shape, dtype=torch.int8, device=device)  # zero again after each sampled row
 
     def sample(
         self,
         logits: Tensor,
         rows: Rows,
-        picks: Picks,
+        sampled: SampledRows,
         masks: Tensor,
         tokens: Tensor,
         drawn: Tensor,
         normalizer: Tensor,
     ) -> None:
         _sample[(min(len(logits), len(self._seen)),)](
-            logits, rows.seat, rows.position, picks.count, picks.row, picks.settings, masks, tokens,
+            logits, rows.slot, rows.position, sampled.count, sampled.row, sampled.settings, masks, tokens,
             drawn, normalizer, self._scores, self._seen, masks.stride(0), tokens.stride(0),
             VOCABULARY=logits.shape[1], ROOM=self._seen.shape[1], BLOCK=self._block, CHUNK=CHUNK, num_warps=8,
         )  # fmt: skip
@@ -61,7 +61,7 @@ class Sampler:
 
 @triton.jit
 def _sample(
-    all_logits: tl.tensor, seats: tl.tensor, positions: tl.tensor, count: tl.tensor, rows: tl.tensor,
+    all_logits: tl.tensor, slots: tl.tensor, positions: tl.tensor, count: tl.tensor, rows: tl.tensor,
     all_settings: tl.tensor, masks: tl.tensor, tokens: tl.tensor, drawn: tl.tensor, normalizer: tl.tensor,
     all_scores: tl.tensor, all_seen: tl.tensor,
     mask_stride: tl.tensor, token_stride: tl.tensor,
@@ -69,18 +69,18 @@ def _sample(
 ) -> None:  # fmt: skip
     own = tl.program_id(0).to(tl.int64) * ROOM
     scores, seen = all_scores + own, all_seen + own
-    for pick in range(tl.program_id(0), tl.load(count), tl.num_programs(0)):
-        logits = all_logits + tl.cast(pick, tl.int64) * VOCABULARY
-        settings = all_settings + pick * SETTINGS
-        row = tl.load(rows + pick)
-        seat = tl.load(seats + row).to(tl.int64)
-        history = tokens + seat * token_stride
+    for index in range(tl.program_id(0), tl.load(count), tl.num_programs(0)):
+        logits = all_logits + tl.cast(index, tl.int64) * VOCABULARY
+        settings = all_settings + index * SETTINGS
+        row = tl.load(rows + index)
+        slot = tl.load(slots + row).to(tl.int64)
+        history = tokens + slot * token_stride
         length = tl.load(positions + row) + 1
         penalty = tl.load(settings + PENALTY)
-        source = (logits, seen, penalty, masks + seat * mask_stride, tl.load(settings + MASKED) != 0)
+        source = (logits, seen, penalty, masks + slot * mask_stride, tl.load(settings + MASKED) != 0)
 
         if tl.load(settings + NORMALIZE) != 0:
-            tl.store(normalizer + pick, _log_sum_exp(logits, VOCABULARY, BLOCK))
+            tl.store(normalizer + index, _log_sum_exp(logits, VOCABULARY, BLOCK))
         if penalty != 1:
             _mark(seen, history, length, 1, CHUNK)
         token, peak, maxima = _find_best(source, VOCABULARY, BLOCK, CHUNK)
@@ -90,7 +90,7 @@ def _sample(
             token = _draw(source, settings, peak, maxima, scores, VOCABULARY, BLOCK, CHUNK)
         if penalty != 1:
             _mark(seen, history, length, 0, CHUNK)
-        tl.store(drawn + pick, token)
+        tl.store(drawn + index, token)
         tl.store(history + length, tl.maximum(token, 0))
 
 

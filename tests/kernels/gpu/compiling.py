@@ -1,7 +1,7 @@
 """Compiles Triton kernels for a card that is not here.
 
 `compile_launches(launch, arch)` calls `launch(arch)` in a child process, where the interpreter is off and
-each kernel launch compiles and does not run. `launch` calls the product's own wrappers on CPU tensors, so
+each kernel launch compiles and does not run. `launch` calls the back end's own wrappers on CPU tensors, so
 the types, constants, alignments and options are the ones that a GPU would get.
 """
 

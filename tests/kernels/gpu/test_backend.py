@@ -39,7 +39,7 @@ def test_few_padded_sizes_serve_every_step_and_waste_little(kernels):
     assert len(set(sizes.values())) < 50
 
 
-def test_a_gated_product_in_several_parts_stops_at_the_live_rows(kernels, monkeypatch):
+def test_a_gated_matmul_in_several_parts_stops_at_the_live_rows(kernels, monkeypatch):
     monkeypatch.setattr("marc_kernels.gpu.backend.GATED_ROWS", 8)
     x, gate, up = rounded(kernels, 15, 32), rounded(kernels, 2100, 32) / 4, rounded(kernels, 2100, 32)
     out = poisoned(kernels, 15, 2100)
@@ -49,12 +49,12 @@ def test_a_gated_product_in_several_parts_stops_at_the_live_rows(kernels, monkey
 
 
 def test_sampling_from_flat_and_peaked_logits_of_a_large_vocabulary(kernels):
-    """There are more picks than programs, so each program's working memory is used again."""
-    rng, (picks, vocabulary) = random.Random(0), (720, 152_064) if ON_GPU else (6, 20_000)
-    logits = torch.randn(picks, vocabulary) * torch.tensor([0.05, 1.2, 4]).repeat(picks // 3)[:, None]
-    allowed, tokens = torch.rand(picks, vocabulary) < 0.9, logits.topk(4).indices.int()
-    settings = [[0.4, 0.9, 20 * (i % 4 == 3), 1.05, i % 2, 0, rng.random()] for i in range(picks)]
-    drawn, _, _ = draw(kernels, logits, allowed, tokens, [2] * picks, settings)
+    """There are more sampled rows than programs, so each program's working memory is used again."""
+    rng, (sampled, vocabulary) = random.Random(0), (720, 152_064) if ON_GPU else (6, 20_000)
+    logits = torch.randn(sampled, vocabulary) * torch.tensor([0.05, 1.2, 4]).repeat(sampled // 3)[:, None]
+    allowed, tokens = torch.rand(sampled, vocabulary) < 0.9, logits.topk(4).indices.int()
+    settings = [[0.4, 0.9, 20 * (i % 4 == 3), 1.05, i % 2, 0, rng.random()] for i in range(sampled)]
+    drawn, _, _ = draw(kernels, logits, allowed, tokens, [2] * sampled, settings)
     for i, (*sampling, masked, _, uniform) in enumerate(settings):
         weights = reference.probabilities(logits[i], tokens[i, :3], allowed[i] | (not masked), *sampling)
         assert weights[drawn[i]] > 0
@@ -70,8 +70,8 @@ def test_attention_under_the_panels_tree_is_right_and_the_same_every_time(kernel
         sequences.append((0, 9, 15 * PAGE + question))
         sequences += [(stem, 14, 16 * PAGE + 67 * role + question) for role in range(3)]
     forest = Forest(kernels, HEADS, sequences)
-    prefill = [(seat, shared * PAGE, length - 1) for seat, (_, shared, length) in enumerate(sequences)]
-    decode = [(seat, length - 1, length) for seat, (_, _, length) in enumerate(sequences)]
+    prefill = [(slot, shared * PAGE, length - 1) for slot, (_, shared, length) in enumerate(sequences)]
+    decode = [(slot, length - 1, length) for slot, (_, _, length) in enumerate(sequences)]
     for spans in prefill, decode:
         assert_attention_matches(forest, spans)
         first = forest.step(spans)[1]

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from marc_kernels.ops import PAGE, HeadNorm, Heads, Picks, Rows, Setting
+from marc_kernels.ops import PAGE, HeadNorm, Heads, Rows, SampledRows, Setting
 from tests.kernels.gpu.compiling import SHARED_MEMORY, compile_launches
 
 pytestmark = pytest.mark.triton
@@ -42,7 +42,7 @@ def launch_step(dtype):
     width, inner, vocabulary = 3584, 18944, 152064
     count, index = tensor(torch.int32, 1), tensor(torch.int32, ROWS)
     rows = Rows(count, index, index, index)
-    picks = Picks(count, index, tensor(torch.float32, ROWS, len(Setting)))
+    sampled = SampledRows(count, index, tensor(torch.float32, ROWS, len(Setting)))
     tokens = tensor(torch.int32, ROWS, 64 * PAGE)
     x, residual = tensor(dtype, ROWS, width), tensor(torch.float32, ROWS, width)
     scale = tensor(torch.float32, width)
@@ -57,9 +57,9 @@ def launch_step(dtype):
     launch_attention(kernels, QWEN_7B)
     gated = kernels.pack_gated(tensor(dtype, inner, width), tensor(dtype, inner, width))
     kernels.gated_linear(x, gated, tensor(dtype, ROWS, inner), count)
-    kernels.gather(x, picks, x)
+    kernels.gather(x, sampled, x)
     logits, masks = tensor(torch.float32, ROWS, vocabulary), tensor(torch.int32, ROWS, vocabulary // 32)
-    kernels.sample(logits, rows, picks, masks, tokens, index, tensor(torch.float32, ROWS))
+    kernels.sample(logits, rows, sampled, masks, tokens, index, tensor(torch.float32, ROWS))
 
 
 def launch_everything(arch):
@@ -94,7 +94,7 @@ def test_attention_in_bfloat16_compiles_to_fast_code(compiled):
     attention = [kernel for kernel in compiled if kernel.name == "_attend" and "bf16" in kernel.ttgir]
     assert len(attention) == 2 * len(HEAD_SIZES)
     for kernel in attention:
-        assert "mma" in kernel.ptx, "the products must run on tensor cores"
+        assert "mma" in kernel.ptx, "the matmuls must run on tensor cores"
         buffers = re.search(rf"memdesc<[2-9]x{PAGE}x(\d+)", kernel.ttgir)
         assert buffers, "the next page must be fetched ahead"
         if int(buffers[1]) > 16:  # a page of the smallest heads has only 8 bytes for each thread

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.triton
 
 
 def random_step(rng):
-    """(pages, first position, end position) for each seat. A sequence starts with part of an earlier one."""
+    """(pages, first position, end position) for each slot. A sequence starts with part of an earlier one."""
     fresh, sequences = count(), []
     for _ in range(rng.choice([1, 3, 30])):
         pages, start, _ = rng.choice(sequences[-rng.choice([1, 30]) :]) if sequences else ([], 0, 0)
@@ -32,7 +32,7 @@ def random_step(rng):
 def plan(sequences, group, enough_items, **options):
     width = max(len(pages) for pages, _, _ in sequences) + 1
     table = np.array([pages + [0] * (width - len(pages)) for pages, _, _ in sequences], np.int32)
-    rows = [(seat, p) for seat, (_, start, end) in enumerate(sequences) for p in range(start, end)]
+    rows = [(slot, p) for slot, (_, start, end) in enumerate(sequences) for p in range(start, end)]
     planner = Planner(group, **{"max_rows": len(rows), "enough_items": enough_items} | options)
     return planner, rows, planner.plan(table, *np.array(rows, np.int32).T)
 
@@ -78,7 +78,7 @@ def reads(work):
 
 def test_a_shared_page_is_read_once_for_each_tile_of_lanes_under_it():
     """Eight questions, with four specialists each, decode under one set of instructions."""
-    sequences = [([0, 1, 10 + seat % 8, 100 + seat], 3 * PAGE + 5, 3 * PAGE + 6) for seat in range(32)]
+    sequences = [([0, 1, 10 + slot % 8, 100 + slot], 3 * PAGE + 5, 3 * PAGE + 6) for slot in range(32)]
     shared, apart = (reads(plan(sequences, 2, 8, shared=shared)[2]) for shared in (True, False))
     assert shared == dict.fromkeys(apart, 1)
     assert (apart[0], apart[10], apart[100]) == (32, 4, 1)
