@@ -33,7 +33,7 @@ class Sitting:
         if alone:
             verdicts = [panel.ask(each.question, each.options) for each in questions]
         else:
-            verdicts = run_blocking(together(*(panel.consult(q.question, q.options) for q in questions)))
+            verdicts = run_blocking(together(*(panel.consult(each) for each in questions)))
         return cls(time.perf_counter() - start, engine.stats, verdicts)
 
 

@@ -27,12 +27,12 @@ def ask(
 ) -> None:
     """Put one multiple-choice question before the panel."""
     from marc_engine.panel import Panel, notice, verdict_to_json
-    from marc_engine.panel.options import check_question
+    from marc_engine.questions import Question
 
-    checked = check_question(question, options or [])
+    checked = Question.of(question, options or [])
     if settings.calibrator:
         settings.calibrator.require_model(source.identity())
-    verdict = Panel(source.load(), **vars(settings)).ask(question, checked)
+    verdict = Panel(source.load(), **vars(settings)).ask(checked)
     if as_json:
         print(json.dumps(verdict_to_json(verdict)))
         say(notice(verdict.calibrated))

@@ -9,12 +9,12 @@ from marc_engine.errors import InputError
 from marc_engine.llm.entailment import load_entailment
 from marc_engine.llm.generator import Generator
 from marc_engine.llm.identity import identify
-from marc_engine.panel.options import check_question
 from marc_engine.panel.rotation import orders
 from marc_engine.panel.scoring import Scoring, beats_chance, conclude, verified
 from marc_engine.panel.settings import Settings
 from marc_engine.panel.specialist import Agent, informed
 from marc_engine.panel.verdict import Mode, Specialist, Stage, Verdict
+from marc_engine.questions import Question
 
 Observer = Callable[[Stage], object]
 
@@ -41,19 +41,28 @@ class Panel:
         """How many questions in flight keep the generator busy."""
         return ceil(self.generator.concurrency / len(self.settings.prompts.specialists))
 
-    def ask(self, question: str, options: Sequence[str]) -> Verdict:
-        """`consult`, blocking until the verdict is in."""
+    def ask(self, question: Question | str, options: Sequence[str] | None = None) -> Verdict:
+        """The verdict on one question. It takes the arguments of `consult`, and blocks."""
         return run_blocking(self.consult(question, options))
 
     async def consult(
-        self, question: str, options: Sequence[str], on_stage: Observer = lambda stage: None
+        self,
+        question: Question | str,
+        options: Sequence[str] | None = None,
+        on_stage: Observer = lambda stage: None,
     ) -> Verdict:
         """The verdict on one question. If one of its calls fails, the others are cancelled.
 
-        `on_stage` is called on the event loop as each specialist finishes a stage.
+        Args:
+            question: A `Question`, or its text.
+            options: Beside a text, the texts of its 2 to 26 options.
+            on_stage: Called on the event loop as each specialist finishes a stage.
         """
-        options = check_question(question, options)
-        settings, agents = self.settings, self._convene(question, options)
+        if not isinstance(question, Question):
+            question = Question.of(question, options)
+        elif options is not None:
+            raise InputError("a Question holds its options: give no others")
+        settings, agents = self.settings, self._convene(question)
 
         async def opinion(agent: Agent) -> Specialist:
             specialist = await agent.diagnose()  # Component 1: an answer, with its reasoning.
@@ -73,22 +82,26 @@ class Panel:
 
         if settings.mode in ("fast", "auto"):  # Our shortcut: the letters alone may decide.
             impressions = await together(*map(first_impression, agents))
-            if settings.unsure is None or is_sure(impressions, options, settings.unsure):
-                return conclude(impressions, options, "fast", settings.scoring)
+            if settings.unsure is None or is_sure(impressions, question, settings.unsure):
+                return conclude(impressions, question, "fast", settings.scoring)
         specialists = await together(*map(evidence, agents))
         mode: Mode = "vote" if settings.mode == "vote" else "full"
-        return conclude(specialists, options, mode, settings.scoring)  # Component 3: fusion.
+        return conclude(specialists, question, mode, settings.scoring)  # Component 3: fusion.
 
-    def _convene(self, question: str, options: Sequence[str]) -> list[Agent]:
+    def _convene(self, question: Question) -> list[Agent]:
         settings, roles = self.settings, self.settings.prompts.specialists
-        shown = orders(question, options, len(roles)) if settings.rotate else [None] * len(roles)
+        shown = (
+            orders(question.question, question.options, len(roles))
+            if settings.rotate
+            else [None] * len(roles)
+        )
         return [
-            Agent(self.generator, self._entailment, settings, role, question, options, order)
+            Agent(self.generator, self._entailment, settings, role, question, order)
             for role, order in zip(roles, shown, strict=True)
         ]
 
 
-def is_sure(impressions: Sequence[Specialist], options: Sequence[str], unsure: float) -> bool:
+def is_sure(impressions: Sequence[Specialist], question: Question, unsure: float) -> bool:
     """By the uncalibrated confidence, so that a calibrator does not change what evidence is gathered."""
-    confidence = conclude(impressions, options, "fast", Scoring()).confidence
-    return confidence is not None and confidence >= unsure and beats_chance(confidence, options)
+    confidence = conclude(impressions, question, "fast", Scoring()).confidence
+    return confidence is not None and confidence >= unsure and beats_chance(confidence, question.options)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from math import fsum
 from numbers import Real
+from typing import Protocol
 
 from marc_engine.errors import InputError
 from marc_engine.panel.calibrator import Calibrator, Scaling
@@ -34,6 +35,13 @@ FORMULAS: dict[str, Callable[[float | None, float], float | None]] = {
 DEFAULT_FORMULA = "multiplicative"
 DEFAULT_THRESHOLD = 0.5
 """A starting point that promises no error rate, because the confidence is uncalibrated."""
+
+
+class Asked(Protocol):
+    """What scoring reads of a question. A `Question` has it, and so does its `Verdict`."""
+
+    @property
+    def options(self) -> tuple[str, ...]: ...
 
 
 @dataclass(frozen=True)
@@ -76,16 +84,16 @@ def fraction(name: str, value: float) -> float:
     return float(value)
 
 
-def judge(specialists: Sequence[Specialist], options: Sequence[str], mode: Mode, scoring: Scoring) -> Verdict:
+def judge(specialists: Sequence[Specialist], question: Asked, mode: Mode, scoring: Scoring) -> Verdict:
     """The verdict that this evidence gives. Scores that the specialists already hold are not read."""
     if mode == "full":
         specialists = [verified(each, scoring.formula) for each in specialists]
-    return conclude(specialists, options, mode, scoring)
+    return conclude(specialists, question, mode, scoring)
 
 
 def rescore(verdict: Verdict, scoring: Scoring) -> Verdict:
     """The same evidence under another formula, rule, calibrator or threshold."""
-    return judge(verdict.specialists, verdict.options, verdict.mode, scoring)
+    return judge(verdict.specialists, verdict, verdict.mode, scoring)
 
 
 def verified(specialist: Specialist, formula: str) -> Specialist:
@@ -102,9 +110,10 @@ def scored(specialist: Specialist, formula: str) -> Specialist:
     return replace(specialist, s_score=None if score is None else settle(score * (1 - (against or 0))))
 
 
-def conclude(panel: Sequence[Specialist], options: Sequence[str], mode: Mode, scoring: Scoring) -> Verdict:
+def conclude(panel: Sequence[Specialist], question: Asked, mode: Mode, scoring: Scoring) -> Verdict:
     """The verdict from the specialists' numbers alone. In `full` mode they are `verified` already."""
-    same, calibrator = first_letters(options), scoring.calibrator
+    options, calibrator = question.options, scoring.calibrator
+    same = first_letters(options)
     configs = _configs(panel, same, mode)
     if scoring.rule == "pooled":
         decision = pooled(ballots(panel, same), len(set(same.values())))
@@ -130,7 +139,7 @@ def conclude(panel: Sequence[Specialist], options: Sequence[str], mode: Mode, sc
         specialists=tuple(panel),
         configs=configs,
         mode=mode,
-        options=tuple(options),
+        options=options,
         calibrated=calibrator is not None,
         answer_set=answer_set,
     )

@@ -16,7 +16,7 @@ from marc_engine.panel.prompts import ANSWER, CONFIDENCE, EXPLANATION, Call, Rol
 from marc_engine.panel.reading import with_contradiction, with_entailment
 from marc_engine.panel.settings import Settings
 from marc_engine.panel.verdict import Check, Specialist
-from marc_engine.questions.question import letters_for
+from marc_engine.questions import Question
 
 
 class Agent:
@@ -28,16 +28,15 @@ class Agent:
         entailment: Entailment | None,
         settings: Settings,
         role: Role,
-        question: str,
-        options: Sequence[str],
+        question: Question,
         order: str | None,
     ) -> None:
         self._generator = generator
         self._entailment = entailment
         self._settings = settings
         self._role = role
-        self._question = question
-        self._options = dict(zip(letters_for(len(options)), options, strict=True))
+        self._question = question.question
+        self._options = dict(zip(question.letters, question.options, strict=True))
         self._order = order
         self._impression: Specialist | None = None
 

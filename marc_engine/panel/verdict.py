@@ -133,14 +133,14 @@ def verdict_from_json(data: Mapping[str, Any]) -> Verdict:
         configs=Configs(**configs),
         mode=data["mode"],
         options=tuple(data["options"]),
-        calibrated=data.get("calibrated", False),
-        answer_set=None if data.get("answer_set") is None else tuple(data["answer_set"]),
+        calibrated=data["calibrated"],
+        answer_set=None if data["answer_set"] is None else tuple(data["answer_set"]),
     )
 
 
 def specialist_from_json(data: Mapping[str, Any]) -> Specialist:
     checks = tuple(
-        Check(**{**check, "passages": tuple(Passage(**each) for each in check.get("passages", ()))})
+        Check(**{**check, "passages": tuple(Passage(**each) for each in check["passages"])})
         for check in data["checks"]
     )
     return Specialist(**{**data, "checks": checks, "cut": tuple(data["cut"])})

@@ -108,7 +108,7 @@ def calibrate(
         fitted_on=len(fitting),
         held_out=len(held_out),
         unused=len(run) - count,
-        curated=bool(run.curated),
+        curated=run.curated,
         uncalibrated=metrics.scores(*outcomes),
         cross_validated=_cross_validated(method, examples, outcomes[1]),
     )
@@ -154,7 +154,7 @@ def _examples(run: Run, seed: int) -> Iterator[tuple[str, _Example]]:
             continue
         seen.add(rank)
         if verdict.calibrated:
-            verdict = conclude(verdict.specialists, verdict.options, verdict.mode, plain)
+            verdict = conclude(verdict.specialists, question, verdict.mode, plain)
         if verdict.confidence is not None:
             same, decision = first_letters(question.options), Decision(verdict.answer, verdict.confidence)
             yield rank, _Example(decision, verdict.specialists, same, same[question.gold])
@@ -192,11 +192,6 @@ def _require_random_sample(run: Run) -> None:
         raise InputError(
             f"{run.path} holds a curated set, which is no random sample, so no risk or coverage can be "
             "promised from it: calibrate on a run of random questions, as from `marc run --sample N`"
-        )
-    if run.curated is None:
-        raise InputError(
-            f"{run.path} does not record whether its questions are curated: repeat its `marc run` command, "
-            "which records that, and then answers any questions that are pending"
         )
 
 

@@ -14,8 +14,9 @@ from unittest.mock import patch
 from marc_engine.errors import InputError, MarcError, ModelError, needs_extra
 from marc_engine.llm.factory import Model
 from marc_engine.panel import Settings
+from marc_engine.questions import Question
 from marc_engine.runs.dispatch import Start
-from marc_engine.runs.rows import Outcome
+from marc_engine.runs.rows import VerdictRow
 from marc_engine.runs.worker import PanelWorker, Worker, WorkerLostError
 
 MAX_CALLS = 100_000
@@ -127,8 +128,8 @@ class _Remote:
     async def describe(self) -> dict[str, Any]:
         return await _result(self._actor.describe.remote())
 
-    async def answer(self, question: str, options: tuple[str, ...]) -> Outcome:
-        return await _result(self._actor.answer.remote(question, options))
+    async def answer(self, question: Question) -> VerdictRow:
+        return await _result(self._actor.answer.remote(question))
 
 
 async def _start(actor_class: Any, model: Model, settings: Settings) -> Worker:

@@ -23,7 +23,7 @@ PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT};
 
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);  -- values are JSON
-CREATE TABLE sittings (key INTEGER PRIMARY KEY, facts TEXT NOT NULL);  -- one for each start or resumption
+CREATE TABLE sittings (key INTEGER PRIMARY KEY, facts TEXT NOT NULL);  -- one for each invocation
 CREATE TABLE files (key INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE);
 
 CREATE TABLE questions (
@@ -106,14 +106,6 @@ def write(folder: Path) -> sqlite3.Connection:
     return connection
 
 
-def upgrade(connection: sqlite3.Connection, folder: Path) -> None:
-    """Brings a run to this format, within the writer's transaction."""
-    if _version(connection, folder) == 1:
-        connection.execute("ALTER TABLE scores ADD COLUMN calibrated INTEGER")
-        connection.execute("ALTER TABLE scores ADD COLUMN answer_set TEXT")
-        connection.execute(f"PRAGMA user_version = {FORMAT}")
-
-
 def fact(connection: sqlite3.Connection, name: str) -> Any:
     row = connection.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
     return None if row is None else json.loads(row[0])
@@ -140,12 +132,8 @@ def _snapshot(uri: str, folder: Path) -> sqlite3.Connection:
     connection = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=60)
     try:
         connection.execute("BEGIN")
-        if (version := _version(connection, folder)) is None:
+        if _version(connection, folder) is None or fact(connection, "recipe") is None:
             raise InputError(f"{folder} holds no questions yet")
-        if version == 1:
-            connection.execute(
-                "CREATE TEMP VIEW scores AS SELECT *, NULL AS calibrated, NULL AS answer_set FROM main.scores"
-            )
         connection.execute("PRAGMA query_only = ON")
     except BaseException:
         connection.close()

@@ -7,7 +7,7 @@ from math import ceil
 from typing import Any
 
 from marc_engine.coroutines import together
-from marc_engine.runs.rows import Outcome
+from marc_engine.runs.rows import VerdictRow
 from marc_engine.runs.worker import Worker, WorkerLostError
 from marc_engine.runs.writer import Job
 
@@ -23,14 +23,14 @@ class _Over(Exception):
 
 
 class Dispatcher:
-    """`admit` hears of each worker that starts. `store` takes each outcome once; True from it stops all."""
+    """`admit` hears of each worker that starts. `store` takes each row once; True from it stops all."""
 
     def __init__(
         self,
         jobs: Iterator[Job],
         count: int,
         admit: Callable[[Mapping[str, Any]], None],
-        store: Callable[[Job, Outcome], bool],
+        store: Callable[[Job, VerdictRow], bool],
         notify: Callable[[str], None],
     ) -> None:
         self._jobs, self._count = jobs, count
@@ -86,11 +86,11 @@ class Dispatcher:
     async def _answer(self, worker: Worker, job: Job) -> None:
         self._in_flight += 1
         try:
-            outcome = await worker.answer(job.question, job.options)
+            row = await worker.answer(job.question)
         except BaseException:
             self._returned.append(job)
             self._some_returned.set()
             raise
         finally:
             self._in_flight -= 1
-        self._stopped = self._stopped or self._store(job, outcome)
+        self._stopped = self._stopped or self._store(job, row)

@@ -9,8 +9,8 @@ from tempfile import TemporaryDirectory
 from marc_engine.errors import InputError
 from marc_engine.llm.factory import Model
 from marc_engine.panel import Settings
+from marc_engine.runs.config import run_config
 from marc_engine.runs.progress import Watcher
-from marc_engine.runs.recipe import recipe_of
 from marc_engine.runs.selection import Selection
 from marc_engine.runs.sweeping import answer, engines
 from marc_engine.runs.writer import Job, open_writer
@@ -39,7 +39,7 @@ def estimate(
     """Keeps the engines full of random questions for `seconds`, lets those finish, and stores nothing."""
     panel, watcher = settings or Settings(), watcher or Watcher()
     with TemporaryDirectory() as scratch, open_writer(Path(scratch)) as writer:
-        writer.begin(selection, lambda: recipe_of(model, panel), watcher.notify)
+        writer.begin(selection, lambda: run_config(model, panel), watcher.notify)
         tally, questions_size = writer.tally, writer.size()
 
         def sample() -> Iterator[Job]:

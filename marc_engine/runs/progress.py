@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 
+from marc_engine.questions.question import is_right
+
 
 @dataclass
 class Tally:
-    """Counts over the whole run, and then over this sitting."""
+    """Counts over the whole run, and then over this invocation."""
 
     total: int = 0
     finished: int = 0
@@ -24,6 +26,25 @@ class Tally:
     """From the first engine being ready to the latest verdict."""
     at_once: int = 0
     """How many questions the engines work on together."""
+
+    def add(
+        self,
+        accepted: tuple[str, ...],
+        n_options: int,
+        answer: str | None,
+        failed: bool,
+        deferred: bool,
+        count: int = 1,
+    ) -> None:
+        """Counts finished questions that are alike in these."""
+        self.finished += count
+        self.failed += count * failed
+        self.unanswered += count * (not failed and answer is None)
+        self.deferred += count * deferred
+        if (right := is_right(answer, accepted)) is not None:
+            self.labelled += count
+            self.right += count * right
+            self.right_by_chance += count * len(accepted) / n_options
 
     @property
     def pending(self) -> int:

@@ -15,8 +15,8 @@ from marc_engine.panel.scoring import Scoring, conclude, scored
 from marc_engine.panel.verdict import Verdict
 from marc_engine.questions import Question
 from marc_engine.runs import database
-from marc_engine.runs.recipe import FIRST_FORMAT, RESCORED
-from marc_engine.runs.rows import Outcome, conclusion, unpack, unpack_question
+from marc_engine.runs.config import RESCORED
+from marc_engine.runs.rows import QUESTION, VerdictRow, conclusion, unpack, unpack_question
 
 if TYPE_CHECKING:
     from marc_engine.runs.scores import Scores
@@ -56,10 +56,10 @@ class Run:
         self.path = Path(path)
         with database.explained(self.path, "read"):
             self._db = database.read(self.path)
-            self.recipe: dict[str, Any] = FIRST_FORMAT | (database.fact(self._db, "recipe") or {})
-            """What decides the verdicts: the model, its revision and precision, and the panel's settings."""
-            self.curated: bool | None = (database.fact(self._db, "enrolment") or {}).get("curated")
-            """Whether a file was chosen for disagreement. A run of format 1 does not say."""
+            self.recipe: dict[str, Any] = database.fact(self._db, "recipe")
+            """The run config: the model, its revision and precision, and the panel's settings."""
+            self.curated: bool = database.fact(self._db, "enrolment")["curated"]
+            """Whether a file was chosen for disagreement."""
         stored = {name: self.recipe[name] for name in RESCORED if self.recipe.get(name) is not None}
         if "calibrator" in stored:
             stored["calibrator"] = load_calibrator(stored["calibrator"])
@@ -77,7 +77,7 @@ class Run:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The recipe, with the formula and the rule by which the run is now read."""
+        """The run config, with the formula and the rule by which the run is now read."""
         return self.recipe | {"formula": self.scoring.formula, "rule": self.scoring.rule}
 
     def __enter__(self) -> Self:
@@ -99,7 +99,7 @@ class Run:
         return self._one("SELECT count(*) FROM questions") - len(self)
 
     @property
-    def sittings(self) -> list[dict[str, Any]]:
+    def invocations(self) -> list[dict[str, Any]]:
         """For each start or resumption: when it was, our version, the files, and the engines' settings."""
         return [json.loads(facts) for (facts,) in self._query("SELECT facts FROM sittings ORDER BY key")]
 
@@ -141,7 +141,7 @@ class Run:
         if (now.formula, now.rule, now.calibrator) == (then.formula, then.rule, then.calibrator):
             return replace(verdict, deferred=now.defers(verdict.confidence, verdict.options))
         panel = [scored(each, now.formula) for each in verdict.specialists]
-        return conclude(panel, verdict.options, verdict.mode, now)
+        return conclude(panel, verdict, verdict.mode, now)
 
     def _query(self, sql: str) -> Iterator[Any]:
         with database.explained(self.path, "read"):
@@ -155,17 +155,17 @@ def select_results(
     db: sqlite3.Connection, clause: str, values: Sequence[object], replies: bool
 ) -> Iterator[Result]:
     texts = "(SELECT texts FROM replies WHERE replies.key = scores.key)" if replies else "NULL"
-    columns = ", ".join(["id, body, gold, subject, name", *Outcome._fields[:-1], texts])
+    columns = ", ".join([QUESTION, "name", *VerdictRow._fields[:-1], texts])
     for id, body, gold, subject, file, *stored in db.execute(
         f"SELECT {columns} FROM {FINISHED} {clause}", values
     ):
-        outcome = Outcome(*stored)
-        question = Question(id, *unpack_question(body), gold, subject)
+        row = VerdictRow(*stored)
+        question = unpack_question(id, body, gold, subject)
         try:
-            verdict = unpack(outcome, question.options)
+            verdict = unpack(row, question.options)
         except zlib.error as error:
             raise sqlite3.DatabaseError(f"the replies to question {id} are damaged") from error
-        yield _result(question, file, verdict, outcome.error)
+        yield _result(question, file, verdict, row.error)
 
 
 def _result(question: Question, file: str, verdict: Verdict | None, error: str | None) -> Result:

@@ -3,20 +3,20 @@
 import hashlib
 import json
 import zlib
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from marc_engine.panel.verdict import Configs, Decision, Verdict, specialist_from_json
-from marc_engine.questions.question import first_letters
+from marc_engine.questions.question import Question, first_letters
 
 TEXTS = ("reply", "explanation", "checks")
 """The fields of a specialist that hold the model's text. They are stored compressed, apart from the rest."""
 NO_VOTE = "-"
+QUESTION = "id, body, gold, subject"
 
 to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=vars).encode
 
 
-class Outcome(NamedTuple):
+class VerdictRow(NamedTuple):
     """A row of `scores`, less its keys, and then its row of `replies`."""
 
     error: str | None = None
@@ -32,29 +32,23 @@ class Outcome(NamedTuple):
     texts: bytes | None = None
 
 
-def pack_question(question: str, options: Sequence[str]) -> tuple[str, str]:
+def pack_question(question: Question) -> tuple[str, str]:
     """The stored text of a question, and its hash."""
-    body = to_json([question, *options])
+    body = to_json([question.question, *question.options])
     return body, hashlib.sha256(body.encode()).hexdigest()[:32]
 
 
-def unpack_question(body: str) -> tuple[str, tuple[str, ...]]:
-    question, *options = json.loads(body)
-    return question, tuple(options)
+def unpack_question(id: str, body: str, gold: str | None, subject: str | None) -> Question:
+    """From the columns that `QUESTION` names."""
+    text, *options = json.loads(body)
+    return Question(id, text, tuple(options), gold, subject)
 
 
-def accepted_letters(options: Sequence[str], gold: str | None) -> str | None:
-    if gold is None:
-        return None
-    same = first_letters(options)
-    return "".join(letter for letter, first in same.items() if first == same[gold])
-
-
-def pack(verdict: Verdict) -> Outcome:
+def pack(verdict: Verdict) -> VerdictRow:
     same = first_letters(verdict.options)
     signals = [_present(each) for each in verdict.specialists]
     texts = [{name: fields.pop(name) for name in TEXTS if name in fields} for fields in signals]
-    return Outcome(
+    return VerdictRow(
         mode=verdict.mode,
         votes="".join(same[each.answer] if each.answer else NO_VOTE for each in verdict.specialists),
         signals=to_json(signals),
@@ -76,24 +70,24 @@ def conclusion(verdict: Verdict) -> dict[str, Any]:
     }
 
 
-def unpack(outcome: Outcome, options: tuple[str, ...]) -> Verdict | None:
+def unpack(row: VerdictRow, options: tuple[str, ...]) -> Verdict | None:
     """The verdict, or None for a failed question. Without `texts`, its specialists have no text."""
-    if outcome.signals is None or outcome.configs is None:
+    if row.signals is None or row.configs is None:
         return None
-    specialists = json.loads(outcome.signals)
-    if outcome.texts is not None:
-        for fields, texts in zip(specialists, json.loads(zlib.decompress(outcome.texts)), strict=True):
+    specialists = json.loads(row.signals)
+    if row.texts is not None:
+        for fields, texts in zip(specialists, json.loads(zlib.decompress(row.texts)), strict=True):
             fields.update(texts)
     return Verdict(
-        answer=outcome.answer,
-        confidence=outcome.confidence,
-        deferred=bool(outcome.deferred),
+        answer=row.answer,
+        confidence=row.confidence,
+        deferred=bool(row.deferred),
         specialists=tuple(specialist_from_json({"checks": (), "cut": (), **each}) for each in specialists),
-        configs=Configs(**{name: Decision(*pair) for name, pair in json.loads(outcome.configs).items()}),
-        mode=outcome.mode,  # type: ignore[arg-type]
+        configs=Configs(**{name: Decision(*pair) for name, pair in json.loads(row.configs).items()}),
+        mode=row.mode,  # type: ignore[arg-type]
         options=options,
-        calibrated=bool(outcome.calibrated),
-        answer_set=None if outcome.answer_set is None else tuple(outcome.answer_set),
+        calibrated=bool(row.calibrated),
+        answer_set=None if row.answer_set is None else tuple(row.answer_set),
     )
 
 

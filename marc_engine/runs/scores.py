@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from marc_engine.questions.question import is_right
 from marc_engine.runs.rows import NO_VOTE
 
 
@@ -61,10 +62,10 @@ def to_columns(rows: Iterable[Sequence[Any]]) -> Scores:
     """From rows of `COLUMNS`."""
     table = np.array(list(rows), object).reshape(-1, len(COLUMNS))
     column = dict(zip(COLUMNS, table.T, strict=True))
-    accepted = column["accepted"]
+    accepted = [tuple(letters or ()) for letters in column["accepted"]]
 
     def decisions(answers: Collection[str | None], confidences: Collection[float | None]) -> Decisions:
-        correct = [bool(one and right and one in right) for one, right in zip(answers, accepted, strict=True)]
+        correct = list(map(is_right, answers, accepted, strict=True))
         return Decisions(np.array(answers, object), np.array(confidences, float), np.array(correct, bool))
 
     configs: dict[str, tuple[list[Any], list[Any]]] = {}
@@ -80,7 +81,7 @@ def to_columns(rows: Iterable[Sequence[Any]]) -> Scores:
         hash=column["hash"],
         subject=column["subject"],
         gold=column["gold"],
-        chance=np.array([len(right) if right else np.nan for right in accepted]) / n_options,
+        chance=np.array([len(right) or np.nan for right in accepted]) / n_options,
         n_options=n_options,
         error=column["error"],
         deferred=column["deferred"].astype(bool),

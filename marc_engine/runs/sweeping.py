@@ -15,11 +15,11 @@ from marc_engine.errors import InputError
 from marc_engine.llm.factory import Model
 from marc_engine.panel import Settings
 from marc_engine.runs.cluster import ray_workers
+from marc_engine.runs.config import run_config
 from marc_engine.runs.dispatch import Dispatcher, Start
 from marc_engine.runs.progress import Tally, Watcher
 from marc_engine.runs.reader import Result
-from marc_engine.runs.recipe import FIRST_FORMAT, recipe_of
-from marc_engine.runs.rows import Outcome
+from marc_engine.runs.rows import VerdictRow
 from marc_engine.runs.selection import Selection
 from marc_engine.runs.worker import PanelWorker, Worker
 from marc_engine.runs.writer import Job, Writer, open_writer
@@ -40,29 +40,39 @@ def sweep(
 ) -> Tally:
     """Commits each verdict to the run `out` as it finishes. No model is loaded if there is nothing to do.
 
-    `until` sees the finished questions in input order, those of earlier sittings too, and stops the sweep
-    by returning True. What it sees is the same for any batch size; the run may also hold later questions.
+    Args:
+        out: The run's folder. It is made if it is new, and resumed if it is not.
+        selection: The questions.
+        model: The language model.
+        settings: The panel's; by default, `Settings()`.
+        workers: How many engines, each in a process of its own.
+        ray: The address of a Ray cluster to run them on.
+        max_hours: Stops cleanly after this long.
+        retry_failed: Whether to ask the failed questions again.
+        until: Sees the finished questions in input order, earlier invocations' too, and stops the sweep by
+            returning True. What it sees is the same for any batch size; the run may also hold later ones.
+        watcher: Hears of progress and of faults.
     """
     if max_hours is not None and not 0 < max_hours < math.inf:
         raise InputError(f"--max-hours must be above 0, not {max_hours}")
     deadline = None if max_hours is None else time.monotonic() + 3600 * max_hours
     panel, watcher = settings or Settings(), watcher or Watcher()
     with open_writer(Path(out)) as writer:
-        is_local = not (model.base_url or writer.recipe.get("base_url"))
-        if is_local and model.revision is None and model.name == writer.recipe.get("model"):
-            model = replace(model, revision=writer.recipe["revision"])  # The hub's newest may have changed.
-        if writer.has_verdicts and "rule" not in writer.recipe:
-            watcher.notify(f"{out} began with the paper's rule and unrotated options, and keeps to them")
-            panel = Settings(**vars(panel) | {name: FIRST_FORMAT[name] for name in ("rule", "rotate")})
-        writer.begin(selection, lambda: recipe_of(model, panel), watcher.notify, retry_failed)
+        is_local = not (model.base_url or writer.config.get("base_url"))
+        if is_local and model.revision is None and model.name == writer.config.get("model"):
+            model = replace(model, revision=writer.config["revision"])  # The hub's newest may have changed.
+        writer.begin(selection, lambda: run_config(model, panel), watcher.notify, retry_failed)
         watcher.update(writer.tally)
         results = writer.follow()
 
         def is_enough() -> bool:
-            return until is not None and any(map(until, iter(lambda: next(results, None), None)))
+            while until is not None and (result := next(results, None)) is not None:
+                if until(result):
+                    return True
+            return False
 
         if not is_enough() and writer.tally.pending:
-            dtype, revision = writer.recipe.get("dtype", model.dtype), writer.recipe.get("revision")
+            dtype, revision = writer.config.get("dtype", model.dtype), writer.config.get("revision")
             with engines(replace(model, dtype=dtype, revision=revision), panel, workers, ray) as starts:
                 answer(writer, writer.jobs(), starts, watcher, is_enough, deadline)
         return writer.tally
@@ -105,11 +115,11 @@ def answer(
         writer.admit(engine)
         writer.tally.at_once = engine["concurrency"] * len(starts)
 
-    def store(job: Job, outcome: Outcome) -> bool:
-        writer.add(job, outcome)
+    def store(job: Job, row: VerdictRow) -> bool:
+        writer.add(job, row)
         writer.tally.seconds = time.monotonic() - began
-        if outcome.error is not None:
-            watcher.notify(f"question {job.id}: {outcome.error}")
+        if row.error is not None:
+            watcher.notify(f"question {job.question.id}: {row.error}")
         watcher.update(writer.tally)
         return is_enough()
 

@@ -7,7 +7,8 @@ from typing import Any, Protocol
 from marc_engine.errors import InputError, ModelError
 from marc_engine.llm.factory import Model
 from marc_engine.panel import Panel, Settings
-from marc_engine.runs.rows import Outcome, pack
+from marc_engine.questions import Question
+from marc_engine.runs.rows import VerdictRow, pack
 
 
 class WorkerLostError(ModelError):
@@ -18,8 +19,8 @@ class Worker(Protocol):
     async def describe(self) -> dict[str, Any]:
         """The engine's settings, with `revision`, `concurrency` in questions, and if local, `dtype`."""
 
-    async def answer(self, question: str, options: tuple[str, ...]) -> Outcome:
-        """A fault of this question alone is an outcome; one of the model is raised."""
+    async def answer(self, question: Question) -> VerdictRow:
+        """A fault of this question alone is a row with an error; one of the model is raised."""
 
 
 class PanelWorker:
@@ -32,8 +33,8 @@ class PanelWorker:
     async def describe(self) -> dict[str, Any]:
         return {**self._info, "machine": platform.machine(), "concurrency": self._panel.concurrency}
 
-    async def answer(self, question: str, options: tuple[str, ...]) -> Outcome:
+    async def answer(self, question: Question) -> VerdictRow:
         try:
-            return pack(await self._panel.consult(question, options))
+            return pack(await self._panel.consult(question))
         except InputError as error:
-            return Outcome(error=str(error))
+            return VerdictRow(error=str(error))

@@ -5,7 +5,6 @@ import shutil
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -14,26 +13,24 @@ from typing import Any, NamedTuple
 from filelock import FileLock, Timeout
 
 from marc_engine.errors import InputError, MarcError
+from marc_engine.questions import Question
 from marc_engine.runs import database
-from marc_engine.runs.enrolment import enrol
+from marc_engine.runs.config import RunConfig, require_same
 from marc_engine.runs.progress import Tally
 from marc_engine.runs.reader import Result, select_results
-from marc_engine.runs.recipe import Recipe, require_same
-from marc_engine.runs.rows import Outcome, unpack_question
+from marc_engine.runs.registration import register
+from marc_engine.runs.rows import QUESTION, VerdictRow, unpack_question
 from marc_engine.runs.selection import Selection
 
 LOCK = "writer.lock"
-PAGE = 256
+KEYS_AT_ONCE = 256
 
 
 class Job(NamedTuple):
     """A pending question."""
 
     key: int
-    id: str
-    question: str
-    options: tuple[str, ...]
-    accepted: str | None
+    question: Question
 
 
 @contextmanager
@@ -62,10 +59,10 @@ class Writer:
     def __init__(self, folder: Path, db: sqlite3.Connection) -> None:
         self.folder = folder
         self.tally = Tally()
-        self.recipe: Recipe = database.fact(db, "recipe") or {}
+        self.config: RunConfig = database.fact(db, "recipe") or {}
         self._db = db
-        self._sitting: int | None = None
-        self._sitting_facts: dict[str, Any] = {}
+        self._invocation: int | None = None
+        self._invocation_facts: dict[str, Any] = {}
 
     @property
     def has_verdicts(self) -> bool:
@@ -74,37 +71,34 @@ class Writer:
     def begin(
         self,
         selection: Selection,
-        recipe: Callable[[], Recipe],
+        config: Callable[[], RunConfig],
         notify: Callable[[str], None],
         retry_failed: bool = False,
     ) -> None:
-        """Takes in the questions and the recipe, or refuses them and changes nothing.
+        """Takes in the questions and the config, or refuses them and changes nothing.
 
-        A run with no verdict yet takes any recipe. `recipe` is called last, since it may ask the hub.
+        A run with no verdict yet takes any config. `config` is called last, since it may ask the hub.
         """
         db = self._db
         with self._transaction():
-            database.upgrade(db, self.folder)
             has_verdicts = self.has_verdicts
             has_loaded = db.execute("SELECT 1 FROM sittings").fetchone()
-            broken = enrol(db, selection, notify)
-            given = recipe()
+            broken = register(db, selection, notify)
+            given = config()
             if has_verdicts:
-                require_same(self.recipe, given, self.folder)
-            elif not has_loaded or not given.items() <= self.recipe.items():
-                self.recipe, retry_failed = given, True
+                require_same(self.config, given, self.folder)
+            elif not has_loaded or not given.items() <= self.config.items():
+                self.config, retry_failed = given, True
                 database.set_fact(db, "recipe", given)
             if retry_failed:
                 db.execute("DELETE FROM scores WHERE error IS NOT NULL")
-        counts = db.execute(
-            """SELECT (SELECT count(*) FROM questions), count(*), count(error), total(deferred),
-                count(accepted), total(instr(accepted, answer) > 0), total(1.0 * length(accepted) / n_options)
-            FROM scores JOIN questions USING (key)"""
-        ).fetchone()
-        self.tally = replace(Tally(*map(int, counts[:-1])), right_by_chance=counts[-1], broken_rows=broken)
-        unanswered = "SELECT count(*) FROM scores WHERE error IS NULL AND answer IS NULL"
-        (self.tally.unanswered,) = db.execute(unanswered).fetchone()
-        self._sitting_facts = {
+        (total,) = db.execute("SELECT count(*) FROM questions").fetchone()
+        self.tally = Tally(total, broken_rows=broken)
+        alike = "accepted, n_options, answer, error IS NOT NULL, deferred"
+        finished = f"SELECT {alike}, count(*) FROM scores JOIN questions USING (key) GROUP BY {alike}"
+        for accepted, *others in db.execute(finished):
+            self.tally.add(tuple(accepted or ()), *others)
+        self._invocation_facts = {
             "started": datetime.now(UTC).isoformat(timespec="seconds"),
             "version": version("marc-engine"),
             "selection": {**vars(selection), "files": selection.names},
@@ -118,44 +112,35 @@ class Writer:
         """
         loaded = {name: engine[name] for name in ("revision", "dtype") if name in engine}
         for name, value in loaded.items():
-            self.recipe.setdefault(name, value)
-        require_same(self.recipe, loaded, self.folder)
-        self._sitting_facts["engines"].append(engine)
+            self.config.setdefault(name, value)
+        require_same(self.config, loaded, self.folder)
+        self._invocation_facts["engines"].append(engine)
         with self._transaction():
-            database.set_fact(self._db, "recipe", self.recipe)
-            self._sitting = self._db.execute(
+            database.set_fact(self._db, "recipe", self.config)
+            self._invocation = self._db.execute(
                 """INSERT INTO sittings VALUES (?, ?)
                 ON CONFLICT (key) DO UPDATE SET facts = excluded.facts RETURNING key""",
-                (self._sitting, json.dumps(self._sitting_facts, default=dict)),
+                (self._invocation, json.dumps(self._invocation_facts, default=dict)),
             ).fetchall()[0][0]
 
-    def add(self, job: Job, outcome: Outcome) -> None:
+    def add(self, job: Job, row: VerdictRow) -> None:
         with self._transaction():
             self._db.execute(
                 "INSERT INTO scores VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                (job.key, self._sitting, *outcome[:-1]),
+                (job.key, self._invocation, *row[:-1]),
             )
-            if outcome.texts is not None:
-                self._db.execute("INSERT INTO replies VALUES (?, ?)", (job.key, outcome.texts))
-        tally, failed = self.tally, outcome.error is not None
-        tally.finished += 1
-        tally.finished_now += 1
-        tally.failed += failed
-        tally.failed_now += failed
-        tally.unanswered += not failed and outcome.answer is None
-        tally.deferred += outcome.deferred
-        if job.accepted:
-            tally.labelled += 1
-            tally.right += outcome.answer in set(job.accepted)
-            tally.right_by_chance += len(job.accepted) / len(job.options)
+            if row.texts is not None:
+                self._db.execute("INSERT INTO replies VALUES (?, ?)", (job.key, row.texts))
+        question, failed = job.question, row.error is not None
+        self.tally.add(question.accepted, len(question.options), row.answer, failed, row.deferred)
+        self.tally.finished_now += 1
+        self.tally.failed_now += failed
 
     def jobs(self, *, shuffled: bool = False) -> Iterator[Job]:
         """The pending questions, in input order or in that of their hashes."""
         for key in self._keys("NOT EXISTS (SELECT 1 FROM scores WHERE scores.key = questions.key)", shuffled):
-            id, body, accepted = self._db.execute(
-                "SELECT id, body, accepted FROM questions WHERE key = ?", (key,)
-            ).fetchone()
-            yield Job(key, id, *unpack_question(body), accepted)
+            found = self._db.execute(f"SELECT {QUESTION} FROM questions WHERE key = ?", (key,))
+            yield Job(key, unpack_question(*found.fetchone()))
 
     def follow(self) -> Iterator[Result | None]:
         """Every question's result in input order, with a None whenever the next is still pending."""
@@ -170,13 +155,13 @@ class Writer:
         return self._db.execute(sql).fetchone()[0]
 
     def _keys(self, condition: str, shuffled: bool) -> Iterator[int]:
-        """A page at a time: a cursor held open would keep the log from being merged."""
+        """A few at a time: a cursor held open would keep the log from being merged."""
         order = "hash, key" if shuffled else "file, position"
         sql = f"SELECT key, {order} FROM questions WHERE ({order}) > (?, ?) AND {condition} ORDER BY {order}"
         last = [0, 0]
-        while page := self._db.execute(f"{sql} LIMIT {PAGE}", last).fetchall():
-            yield from (row[0] for row in page)
-            last = page[-1][1:]
+        while rows := self._db.execute(f"{sql} LIMIT {KEYS_AT_ONCE}", last).fetchall():
+            yield from (row[0] for row in rows)
+            last = rows[-1][1:]
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:

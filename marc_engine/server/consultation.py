@@ -9,7 +9,7 @@ from typing import Any
 from marc_engine.errors import PromptTooLongError
 from marc_engine.llm import Completion, Generator, Message
 from marc_engine.panel import Mode, Settings, Stage, Verdict, notice, verdict_to_json
-from marc_engine.panel.options import check_question
+from marc_engine.questions import Question
 from marc_engine.server.errors import ApiError
 from marc_engine.server.model_chat import encode_chat
 from marc_engine.server.responses import Events
@@ -30,7 +30,7 @@ class Consultation:
         seed: int | None = None,
         head: Head | None = None,
     ) -> None:
-        self._service, self._question, self._options = service, question, check_question(question, options)
+        self._service, self._question = service, Question.of(question, options)
         settings = service.settings
         if mode not in (None, settings.mode):
             if settings.calibrator:
@@ -65,9 +65,7 @@ class Consultation:
             metered = _Metered(generator)
             stages: asyncio.Queue[Stage | None] = asyncio.Queue()
             panel = service.panel(metered, self._settings)
-            task = asyncio.create_task(
-                panel.consult(self._question, self._options, on_stage=stages.put_nowait)
-            )
+            task = asyncio.create_task(panel.consult(self._question, on_stage=stages.put_nowait))
             task.add_done_callback(lambda _: stages.put_nowait(None))
             try:
                 while stage := await stages.get():
@@ -78,13 +76,13 @@ class Consultation:
                 await asyncio.gather(task, return_exceptions=True)
         self.usage = usage(metered.completions) if service.engine else None
         for hook in service.on_verdict:
-            await hook(Consulted(self.head["id"], self._question, verdict))
+            await hook(Consulted(self.head["id"], self._question.question, verdict))
         yield verdict
 
     def _check_length(self) -> None:
         """The panel would find this too, but only after encoding a huge question on the event loop."""
         if engine := self._service.engine:
-            text = "\n".join((self._question, *self._options))
+            text = "\n".join((self._question.question, *self._question.options))
             tokens, context = len(encode_chat(engine, [Message("user", text)])), engine.info.context
             if tokens > context:
                 raise PromptTooLongError(f"the question is too long: {tokens:,} tokens exceed {context:,}")

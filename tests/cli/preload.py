@@ -6,8 +6,14 @@ from transformers import AutoConfig
 
 import marc_engine.llm.engine  # noqa: F401
 from marc_engine.panel import Check, Scoring, Specialist, judge
+from marc_engine.questions import Question
 from tests.cli import processes  # noqa: F401
 
 AutoConfig.for_model("llama")
-judge([Specialist("any", "A", 1.0, checks=(Check("Why?", "This", "That"),))], ("a", "b"), "full", Scoring())
+judge(
+    [Specialist("any", "A", 1.0, checks=(Check("Why?", "This", "That"),))],
+    Question.of("Which?", ("a", "b")),
+    "full",
+    Scoring(),
+)
 gc.freeze()

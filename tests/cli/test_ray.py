@@ -65,4 +65,4 @@ def test_a_killed_run_resumes_with_another_worker_count(command, out, unbroken):
     assert process.returncode == 0, messages
     assert finished(out) == unbroken
     with Run(out) as run:
-        assert len(run.sittings) == 2
+        assert len(run.invocations) == 2

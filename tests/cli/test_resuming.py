@@ -26,7 +26,7 @@ def assert_resumes(command, out, unbroken):
     assert marc(*command, "--out", out, "--limit", limit).status == 0
     assert finished(out) == unbroken[:limit]
     with Run(out) as run:
-        assert len(run.sittings) == 2
+        assert len(run.invocations) == 2
 
 
 def test_twenty_kills_lose_nothing_and_end_as_an_unbroken_run(command, out, unbroken):

@@ -4,6 +4,7 @@ import pytest
 
 from marc_engine.panel import Scoring, Specialist, judge
 from marc_engine.panel.curation import Mix, distinct_answers, subset
+from marc_engine.questions import Question
 
 
 @pytest.mark.parametrize(
@@ -12,7 +13,12 @@ from marc_engine.panel.curation import Mix, distinct_answers, subset
 )
 def test_equal_options_agree_and_a_blank_is_no_answer(votes, expected):
     panel = [Specialist(str(n), vote.strip("-") or None, 0.5) for n, vote in enumerate(votes)]
-    assert distinct_answers(judge(panel, ["Iron", "Zinc", "Lead", "Iron"], "vote", Scoring())) == expected
+    assert (
+        distinct_answers(
+            judge(panel, Question.of("Which?", ["Iron", "Zinc", "Lead", "Iron"]), "vote", Scoring())
+        )
+        == expected
+    )
 
 
 def test_a_fifth_of_a_subset_agrees():

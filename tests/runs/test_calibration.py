@@ -13,11 +13,11 @@ from marc_engine.llm import Completion, Field
 from marc_engine.metrics import Platt
 from marc_engine.panel import Decision, Panel, Scoring, Settings, Specialist, load_calibrator
 from marc_engine.panel.scoring import judge
+from marc_engine.questions import Question
 from marc_engine.reports import open_source
 from marc_engine.runs import Run, Selection, calibration, sweep
 from marc_engine.runs.calibration import calibrate
 from tests.runs.standins import Dice, StandIn, Unloadable, results, rows, save
-from tests.stored import STORED
 
 VOTE = Settings(mode="vote")
 
@@ -155,11 +155,6 @@ def test_a_curated_set_gets_a_calibrator_and_no_promise(out, mark):
             fit(out, **promise)
 
 
-def test_a_run_that_may_be_curated_gets_no_promise(tmp_path):
-    with pytest.raises(InputError, match="does not record"):
-        fit(shutil.copytree(STORED / "runs/1", tmp_path / "old"), risk=0.1)
-
-
 def test_too_few_labels_or_one_class_is_refused_with_the_reason(labelled, tmp_path):
     repeated = [row | {"id": f"{row['id']}-{copy}"} for row in rows(20) for copy in range(3)]
     with pytest.raises(InputError, match="has 20 distinct labelled questions"):
@@ -223,7 +218,12 @@ def test_a_run_made_with_a_calibrator_is_read_uncalibrated_under_another_rule(ou
 @pytest.mark.parametrize("stated", [0.0, 0.9])
 def test_an_answer_set_holds_the_answer_and_grows_as_the_panel_withholds_support(saved, stated):
     scoring = Scoring(calibrator=replace(load_calibrator(saved), scaling=Platt(1, 0), cutoff=0.2))
-    verdict = judge([Specialist(name, "B", stated) for name in "wxyz"], list("abcd"), "vote", scoring)
+    verdict = judge(
+        [Specialist(name, "B", stated) for name in "wxyz"],
+        Question.of("Which?", list("abcd")),
+        "vote",
+        scoring,
+    )
     assert sorted(verdict.answer_set) == (["B"] if stated else ["A", "B", "C", "D"])
 
 

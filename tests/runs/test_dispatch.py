@@ -4,9 +4,10 @@ import random
 import pytest
 
 from marc_engine.errors import InputError
+from marc_engine.questions import Question
 from marc_engine.runs.cluster import divide
 from marc_engine.runs.dispatch import ATTEMPTS, Dispatcher
-from marc_engine.runs.rows import Outcome
+from marc_engine.runs.rows import VerdictRow
 from marc_engine.runs.worker import WorkerLostError
 from marc_engine.runs.writer import Job
 
@@ -20,18 +21,18 @@ class Mortal:
     async def describe(self):
         return {"concurrency": self.dice.randint(1, 8)}
 
-    async def answer(self, question, options):
+    async def answer(self, question):
         for _ in range(self.dice.randrange(5)):
             await asyncio.sleep(0)
         self.lives -= 1
         if self.lives < 0:
             raise WorkerLostError("lost")
-        return Outcome(answer=question)
+        return VerdictRow(answer=question.question)
 
 
 def dispatch(count, starts):
     stored = []
-    jobs = (Job(n, str(n), f"text {n}", (), None) for n in range(count))
+    jobs = (Job(n, Question(str(n), f"text {n}", ("a", "b"))) for n in range(count))
     dispatcher = Dispatcher(
         jobs, count, len, lambda job, outcome: stored.append((job.key, outcome.answer)), len
     )

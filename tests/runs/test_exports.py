@@ -7,6 +7,7 @@ import pytest
 from marc_engine.errors import InputError, MarcError
 from marc_engine.panel import verdict_to_json
 from marc_engine.runs import Run, Selection, export, sweep
+from marc_engine.tables import read_table
 from tests.runs.standins import StandIn, results, rows, save
 from tests.runs.test_reader import change
 
@@ -63,7 +64,8 @@ def test_csv_keeps_formulas_as_text_and_numbers_exact(written):
 
 def test_replies_can_be_left_out(written):
     whole, bare = (lines(written("a.jsonl", replies=each))[0]["specialists"][0] for each in (True, False))
-    assert bare == whole | {"reply": None, "explanation": None, "checks": []} != whole
+    assert whole["reply"] and whole["explanation"] and whole["checks"]
+    assert bare == whole | {"reply": None, "explanation": None, "checks": []}
 
 
 def test_an_unknown_format_is_refused(written):
@@ -87,5 +89,15 @@ def test_only_an_earlier_export_is_replaced(written, tmp_path, name):
     with pytest.raises(InputError, match="no earlier export"):
         written(name)
     assert path.read_bytes() == before
-    whole = written(f"new{path.suffix}").read_bytes()
-    assert written(f"new{path.suffix}", replies=False).read_bytes() != whole
+
+    def texts(**options):
+        rows = read_table(written(f"new{path.suffix}", **options), ["specialists"])
+        cells = [row.fields["specialists"] for row in rows]
+        specialists = [
+            each for cell in cells for each in (json.loads(cell) if isinstance(cell, str) else cell)
+        ]
+        assert len(specialists) == 7 * 4
+        return [each[name] for each in specialists for name in ("reply", "explanation", "checks")]
+
+    assert all(texts())
+    assert not any(texts(replies=False))

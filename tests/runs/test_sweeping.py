@@ -27,8 +27,8 @@ def test_a_run_records_what_made_it(out, file):
     with Run(out) as run:
         model = {"model": "stand-in", "revision": "r-stand-in", "dtype": "float32", "quantize": None}
         assert run.recipe == model | settings.to_json()
-        assert [each["version"] for each in run.sittings] == [version("marc-engine")] * 2
-        assert [each["engines"][0]["concurrency"] for each in run.sittings] == [8, 2]
+        assert [each["version"] for each in run.invocations] == [version("marc-engine")] * 2
+        assert [each["engines"][0]["concurrency"] for each in run.invocations] == [8, 2]
         assert len(set(run.scores().hash)) == 12
 
 
@@ -80,7 +80,7 @@ def test_dtype_auto_resumes_in_the_runs_own_precision(out, file):
     sweep(out, Selection([file], limit=2), StandIn(dtype="bfloat16"))
     sweep(out, Selection([file]), StandIn())
     with Run(out) as run:
-        assert [each["engines"][0]["dtype"] for each in run.sittings] == ["bfloat16"] * 2
+        assert [each["engines"][0]["dtype"] for each in run.invocations] == ["bfloat16"] * 2
 
 
 def test_a_run_resumes_on_its_own_revision_after_the_hub_has_moved_on(out, file):
@@ -89,7 +89,7 @@ def test_a_run_resumes_on_its_own_revision_after_the_hub_has_moved_on(out, file)
         sweep(out, Selection([file]), StandIn(revision="new"))
     sweep(out, Selection([file]), StandIn(newest="new"))
     with Run(out) as run:
-        assert [each["engines"][0]["revision"] for each in run.sittings] == ["old"] * 2
+        assert [each["engines"][0]["revision"] for each in run.invocations] == ["old"] * 2
 
 
 def test_a_run_whose_model_never_loaded_takes_another(out, file):

@@ -16,7 +16,7 @@ from tests.stored import STORED, holds
 FORMATS = STORED / "runs"
 
 
-@pytest.fixture(params=range(1, FORMAT + 1))
+@pytest.fixture(params=range(2, FORMAT + 1))
 def old(request, tmp_path):
     return shutil.copytree(FORMATS / str(request.param), tmp_path / "old")
 
@@ -34,22 +34,6 @@ def test_an_old_run_resumes(old):
         settings = Settings(prompts=run.recipe["prompts"], calibrator=run.recipe.get("calibrator"))
     assert sweep(old, Selection([old / "questions.jsonl"]), StandIn(), settings).finished_now == 1
     assert results(old)[:4] == before
-
-
-def test_a_run_of_format_1_keeps_the_paper_s_rule_and_can_be_read_by_ours(tmp_path):
-    old = shutil.copytree(FORMATS / "1", tmp_path / "old")
-    stored = (old / "run.sqlite").read_bytes()
-    first = results(old, rule="pooled")[0].verdict
-    assert (old / "run.sqlite").read_bytes() == stored
-    assert first.confidence != first.configs.c4.confidence
-    with Run(old) as run:
-        settings = Settings(prompts=run.recipe["prompts"])
-    for _ in range(2):
-        sweep(old, Selection([old / "questions.jsonl"]), StandIn(), settings)
-    last = results(old)[-1].verdict
-    assert last.confidence == last.configs.c4.confidence
-    with Run(old) as run:
-        assert run.curated is False
 
 
 @pytest.mark.parametrize(

@@ -103,7 +103,8 @@ each_format = pytest.mark.parametrize(
 
 @each_format
 def test_every_version_has_a_stored_file(pattern, newest, version, uses):
-    assert set(map(version.get, STORED.glob(pattern))) == set(range(1, newest + 1))
+    first = 2 if pattern.startswith("runs") else 1
+    assert set(map(version.get, STORED.glob(pattern))) == set(range(first, newest + 1))
 
 
 @each_format

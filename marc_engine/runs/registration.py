@@ -10,7 +10,7 @@ from typing import Any
 from marc_engine.errors import InputError
 from marc_engine.questions import read_questions
 from marc_engine.runs.database import fact, set_fact
-from marc_engine.runs.rows import accepted_letters, pack_question
+from marc_engine.runs.rows import pack_question
 from marc_engine.runs.selection import Selection
 from marc_engine.tables import BrokenRow, read_table
 
@@ -22,7 +22,7 @@ _SAME_ROW = "given.file = questions.file AND given.own_id = questions.own_id"
 _NO_LIMIT = -1
 
 
-def enrol(db: sqlite3.Connection, selection: Selection, notify: Callable[[str], None]) -> int:
+def register(db: sqlite3.Connection, selection: Selection, notify: Callable[[str], None]) -> int:
     """Afterwards the run holds its finished questions and the selected ones. Returns the broken rows' count.
 
     The caller's transaction makes this all or nothing. The questions pass through a temporary table, so
@@ -30,7 +30,7 @@ def enrol(db: sqlite3.Connection, selection: Selection, notify: Callable[[str], 
     """
     fingerprint = selection.fingerprint()
     last = fact(db, "enrolment")
-    if last and fingerprint is not None and last["fingerprint"] == fingerprint and "curated" in last:
+    if last and fingerprint is not None and last["fingerprint"] == fingerprint:
         return last["broken"]
 
     broken = 0
@@ -51,7 +51,7 @@ def enrol(db: sqlite3.Connection, selection: Selection, notify: Callable[[str], 
             _check_finished(db, file, name, notify)
     _add_selected(db, selection, files)
     db.execute("DROP TABLE given")
-    curated = (not fresh and last and last.get("curated")) or any(map(_is_curated, selection.files))
+    curated = (not fresh and last["curated"]) or any(map(_is_curated, selection.files))
     set_fact(db, "enrolment", {"fingerprint": fingerprint, "broken": broken, "curated": curated})
     return broken
 
@@ -99,12 +99,11 @@ def _read(
             subject = (each.subject or "").casefold()
             if wanted and each.subject:
                 subjects[subject] = each.subject
-            body, digest = pack_question(each.question, each.options)
+            body, digest = pack_question(each)
             rank = None
             if usable != room and (not wanted or subject in wanted):
                 usable += 1
                 rank = selection.rank(digest) if selection.sample else ""
-            accepted = accepted_letters(each.options, each.gold)
             yield (
                 file,
                 each.id,
@@ -112,7 +111,7 @@ def _read(
                 digest,
                 each.subject,
                 each.gold,
-                accepted,
+                "".join(each.accepted) or None,
                 len(each.options),
                 body,
                 rank,

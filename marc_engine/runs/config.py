@@ -1,4 +1,4 @@
-"""A run's recipe: everything that decides its verdicts, and so must not change when it resumes."""
+"""A run's config: everything that decides its verdicts, and so must not change when it resumes."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -9,14 +9,12 @@ from marc_engine.errors import InputError
 from marc_engine.llm.factory import Model
 from marc_engine.panel import Settings
 
-Recipe = dict[str, Any]
+RunConfig = dict[str, Any]
 
-FIRST_FORMAT: Recipe = {"rule": "paper", "rotate": False, "consistency": "jaccard"}
-"""What a run that began in format 1 does, and its recipe does not say."""
 RESCORED = ("formula", "threshold", "rule", "calibrator")
 
 
-def recipe_of(model: Model, settings: Settings) -> Recipe:
+def run_config(model: Model, settings: Settings) -> RunConfig:
     """Refuses a calibrator of another model, before that is loaded."""
     identity = model.identity()
     if settings.calibrator:
@@ -25,10 +23,9 @@ def recipe_of(model: Model, settings: Settings) -> Recipe:
 
 
 def require_same(stored: Mapping[str, Any], given: Mapping[str, Any], run: Path) -> None:
-    """Refuses a `given` recipe, or part of one, that differs from the stored."""
+    """Refuses a `given` config, or part of one, that differs from the stored."""
     if given.get("revision") is not None and given["revision"] == stored.get("revision"):
         given = {name: value for name, value in given.items() if name != "model"}  # A folder may move.
-    stored = {**FIRST_FORMAT, **stored}
     if "corpus" in given and given["corpus"] != stored.get("corpus"):
         given = {"corpus": given["corpus"]}  # It brings a prompt and a model of its own.
     found = [each for name in given for each in _differences(name, stored.get(name), given[name])]
