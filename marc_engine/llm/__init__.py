@@ -1,7 +1,14 @@
-"""The inference loop. What this module exports imports no torch; the engine is in `llm.engine`."""
+"""Language models, local and remote. These names import no torch; `llm.factory.Model` loads one."""
 
 from marc_engine.llm.formats import Choice, Field, Format, Json, Number, Text
-from marc_engine.llm.generator import Completion, Generator, Message, TokenLogprobs
+from marc_engine.llm.generator import (
+    Completion,
+    Generator,
+    LocalGenerator,
+    Message,
+    NamedGenerator,
+    TokenLogprobs,
+)
 from marc_engine.llm.sampling import Sampling
 
 DEFAULT_MODEL = "Qwen/Qwen2.5-7B-Instruct"
@@ -14,7 +21,9 @@ __all__ = [
     "Format",
     "Generator",
     "Json",
+    "LocalGenerator",
     "Message",
+    "NamedGenerator",
     "Number",
     "Sampling",
     "Text",

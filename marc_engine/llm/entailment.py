@@ -19,7 +19,7 @@ class Relation(NamedTuple):
 
 
 class Entailment:
-    """Any of transformers' classifiers that has those two labels. It runs on the CPU."""
+    """The classifier `name`, on the hub or in a folder, with those two labels. It runs on the CPU."""
 
     def __init__(self, name: str) -> None:
         import torch

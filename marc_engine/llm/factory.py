@@ -1,20 +1,30 @@
-"""A model as the user named it, before anything is loaded."""
+"""A model as the user named it, and the one place that picks its back end."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from marc_engine.errors import InputError
+from marc_engine.llm.generator import NamedGenerator
 from marc_engine.llm.identity import folder_revision
 from marc_engine.llm.remote.address import Address
-
-if TYPE_CHECKING:
-    from marc_engine.llm.engine import Engine
-    from marc_engine.llm.remote.generator import Remote
 
 
 @dataclass(frozen=True)
 class Model:
-    """`Engine`'s arguments, or with a `base_url`, `Remote`'s: `max_sequences` is then its concurrency."""
+    """A language model that is not yet loaded. It can be sent to a worker, which calls `load`.
+
+    Args:
+        name: A Hugging Face name or a folder; with `base_url`, the endpoint's name for the model.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        dtype: `auto`, `float32`, `bfloat16` or on a GPU `float16`.
+        threads: CPU threads.
+        max_sequences: The most sequences in a step, or calls in flight to an endpoint.
+        kv_tokens: The size of the KV pool.
+        quantize: `int8`, on a CPU.
+        revision: A branch, tag or commit on the hub.
+        base_url: An OpenAI-compatible endpoint. Credentials in it are never shown or stored.
+        timeout: Seconds to wait for one reply of that endpoint.
+    """
 
     name: str
     device: str = "auto"
@@ -25,7 +35,6 @@ class Model:
     quantize: str | None = None
     revision: str | None = None
     base_url: str | None = field(default=None, repr=False)
-    """It may hold credentials, so only `identity`'s form of it is shown or stored."""
     timeout: float | None = None
 
     def __post_init__(self) -> None:
@@ -37,7 +46,7 @@ class Model:
         if self.dtype != "auto" or self.quantize or self.kv_tokens:
             raise InputError("--dtype, --quantize and --kv-tokens are for a local model, not for --base-url")
 
-    def load(self) -> "Engine | Remote":
+    def load(self) -> NamedGenerator:
         if self.base_url is not None:
             from marc_engine.llm.remote.generator import Remote
 

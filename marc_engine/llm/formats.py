@@ -14,7 +14,7 @@ from marc_engine.errors import InputError
 
 @dataclass(frozen=True)
 class Text:
-    """Free text. It ends before a `stop` string, at the model's end token, or at its budget."""
+    """Free text, kept as `name`. It ends before a `stop` string, at an end token, or at `max_tokens`."""
 
     name: str
     max_tokens: int
@@ -29,12 +29,14 @@ class Text:
 
 @dataclass(frozen=True)
 class Choice:
-    """Exactly one of `options`."""
+    """Exactly one of `options`, kept as `name`.
+
+    `meanings` says what each option stands for. A remote model may write that in the option's place.
+    """
 
     name: str
     options: tuple[str, ...]
     meanings: tuple[str, ...] = ()
-    """What each option stands for. A remote model may write that in the option's place."""
 
     def __post_init__(self) -> None:
         if not self.options or not all(self.options) or len(set(self.options)) < len(self.options):
@@ -45,7 +47,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class Number:
-    """A number from 0 to 1, with one or two decimals."""
+    """A number from 0 to 1, with one or two decimals, kept as `name`."""
 
     name: str
 
@@ -76,16 +78,18 @@ class Json:
 
 @dataclass(frozen=True)
 class Field:
-    """What the model wrote in one field, without the white space around it."""
+    """What the model wrote in one field.
+
+    Args:
+        text: Without the white space around it.
+        cut: A `Text` that ran into its budget.
+        probabilities: For a `Choice`, each option's under the raw logits, summed over its spellings. They are
+            not renormalised, so their sum is the mass that fell on valid options. None where two options
+            start with the same token, or where the generator has no log probabilities.
+        whole: A `Text` that stands alone: a remote model did not continue the last words of its label.
+    """
 
     text: str
     cut: bool = False
-    """A `Text` that ran into its budget."""
     probabilities: dict[str, float] | None = None
-    """For a `Choice`: each option's probability under the raw logits, summed over its spellings.
-
-    They are not renormalised, so their sum is the mass that fell on valid options. None where two
-    options start with the same token, or where the generator has no log probabilities.
-    """
     whole: bool = False
-    """A `Text` that stands alone: a remote model did not continue the last words of its label."""

@@ -2,21 +2,33 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, Self, runtime_checkable
 
-from marc_engine.llm.formats import Field, Format
+from marc_engine.errors import InputError, ModelError
+from marc_engine.llm.formats import Field, Format, Json
 from marc_engine.llm.sampling import Sampling
+from marc_engine.llm.stats import Stats
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+    from marc_engine.llm.request import OnToken
+    from marc_engine.llm.tokenizer import Tokenizer
+
+Prompt = str | Sequence[int]
 
 
 @dataclass(frozen=True)
 class Message:
+    """One turn of a chat: who speaks (`role`), and the text (`content`)."""
+
     role: Literal["system", "user", "assistant"]
     content: str
 
 
 @dataclass(frozen=True)
 class TokenLogprobs:
-    """Log probabilities under the raw logits: the drawn token's, and the likeliest tokens' by id."""
+    """Under the raw logits: the `logprob` of the token `token_id`, and in `top`, the likeliest ids' own."""
 
     token_id: int
     logprob: float
@@ -25,26 +37,59 @@ class TokenLogprobs:
 
 @dataclass(frozen=True)
 class Completion:
+    """What one call wrote.
+
+    Args:
+        text: None where the call failed, or the model has no tokenizer.
+        token_ids: The reply's. A remote model gives none.
+        finish_reason: `length` where the budget ended the reply, and `error` beside an `error` message.
+        fields: A reply format's fields, by name. One with no readable value is absent.
+        logprobs: One for each drawn token, if `Sampling` asked.
+        prompt_logprobs: Likewise for the prompt. The first is None, since nothing predicts it.
+        prompt_tokens: The prompt's length, of which `cached_tokens` came from the prefix cache.
+    """
+
     text: str | None
-    """None where the request failed, or the model has no tokenizer."""
     token_ids: list[int]
     finish_reason: Literal["stop", "length", "error"] = "stop"
     fields: dict[str, Field] = field(default_factory=dict)
-    """A reply format's fields, by name."""
     logprobs: list[TokenLogprobs] | None = None
     prompt_logprobs: list[TokenLogprobs | None] | None = None
-    """One for each prompt token. The first is None, since nothing predicts it."""
     prompt_tokens: int = 0
     cached_tokens: int = 0
-    """Prompt tokens that came from the prefix tree."""
     error: str | None = None
 
 
-class Generator(Protocol):
-    @property
-    def concurrency(self) -> int:
-        """How many calls at once keep this generator busy."""
+@dataclass(frozen=True)
+class ModelInfo:
+    """What a generator runs."""
 
+    model: str
+    revision: str | None
+    """A hub commit, or the name that an endpoint gives the model. None for a folder."""
+    quantize: str | None
+
+
+@dataclass(frozen=True)
+class EngineInfo(ModelInfo):
+    dtype: str
+    device: str
+    kernels: str
+    context: int
+    weight_bytes: int
+    kv_bytes: int
+    kv_tokens: int
+
+
+class Occupancy(NamedTuple):
+    running: int
+    waiting: int
+    pages: int
+    used_pages: int
+
+
+@runtime_checkable
+class SupportsChat(Protocol):
     async def chat(
         self, messages: Sequence[Message], reply: Format | None = None, sampling: Sampling | None = None
     ) -> Completion:
@@ -52,3 +97,46 @@ class Generator(Protocol):
 
         Raises `InputError` for a fault of this call alone, and `ModelError` if the model failed.
         """
+
+
+class Generator(SupportsChat, Protocol):
+    """All that a panel or an orchestrator needs of a language model."""
+
+    @property
+    def concurrency(self) -> int:
+        """How many calls at once keep this generator busy."""
+
+
+@runtime_checkable
+class NamedGenerator(Generator, Protocol):
+    """One that says what it runs, as all of ours do, so that a calibrator of another model is refused."""
+
+    @property
+    def info(self) -> ModelInfo: ...
+
+
+@runtime_checkable
+class LocalGenerator(NamedGenerator, Protocol):
+    """One whose tokens can be reached, so that the server offers the model itself. See `Frontend`."""
+
+    stats: Stats
+
+    @property
+    def info(self) -> EngineInfo: ...
+    @property
+    def tokenizer(self) -> "Tokenizer": ...
+    @property
+    def occupancy(self) -> Occupancy: ...
+    @property
+    def failure(self) -> ModelError | None: ...
+    def client(self) -> Self: ...
+    def encode(self, prompt: Prompt) -> list[int]: ...
+    def encode_chat(self, messages: Sequence[Message]) -> list[int]: ...
+    def submit(
+        self, prompt: Prompt, sampling: Sampling, reply: Format | Json | None, on_token: "OnToken | None"
+    ) -> "Future[Completion]": ...
+
+
+def check_messages(messages: Sequence[Message]) -> None:
+    if not messages or not all(isinstance(message, Message) for message in messages):
+        raise InputError("messages must be a list of Message(role, content)")

@@ -5,17 +5,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from marc_engine.llm.generator import Generator, NamedGenerator
+
 BLOCK, BLOCKS = 4096, 4096
 IDENTITY = ("model", "revision", "quantize")
 
 
-def identify(generator: object) -> dict[str, Any] | None:
+def identify(generator: Generator) -> dict[str, Any] | None:
     """Each of `IDENTITY`, or None for a generator that does not say what it runs."""
-    info = getattr(generator, "info", None)
-    if info is None:
+    if not isinstance(generator, NamedGenerator):
         return None
-    identity = {name: getattr(info, name, None) for name in IDENTITY}
-    return identity | {"revision": info.revision or folder_revision(Path(info.model))}
+    info = generator.info
+    revision = info.revision or folder_revision(Path(info.model))
+    return {"model": info.model, "revision": revision, "quantize": info.quantize}
 
 
 def same_model(one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:

@@ -11,25 +11,34 @@ MAX_LOGPROBS = 20
 
 @dataclass(frozen=True)
 class Sampling:
-    """Applied in transformers' order: repetition penalty, temperature, top-k, top-p.
+    """How tokens are drawn. Nothing is inherited from a model's generation config.
 
-    Nothing is inherited from a model's generation config. Under a reply format, `max_tokens`, `stop`
-    and `ignore_eos` give way to the format's own budgets and ends.
+    The order is transformers': repetition penalty, temperature, top-k, top-p. Under a reply format,
+    `max_tokens`, `stop` and `ignore_eos` give way to the format's own budgets and ends.
+
+    Args:
+        max_tokens: The reply's budget.
+        temperature: 0 is greedy.
+        top_p: Keeps the likeliest tokens that add up to this probability.
+        top_k: Keeps this many likeliest tokens; 0 keeps all.
+        repetition_penalty: Above 1, makes the tokens of the prompt and the reply so far less likely.
+        seed: Seeds the call's own random stream.
+        stop: Strings that end the reply, and are left out of its text.
+        ignore_eos: Goes on past end tokens.
+        logprobs: Reports each token's log probability, and those of this many likeliest, up to 20.
+        prompt_logprobs: Reports them for the prompt's tokens too. `max_tokens` may then be 0.
     """
 
     max_tokens: int = 256
     temperature: float = 0.0
     top_p: float = 1.0
     top_k: int = 0
-    """0 keeps every token."""
     repetition_penalty: float = 1.0
     seed: int | None = None
     stop: tuple[str, ...] = ()
     ignore_eos: bool = False
     logprobs: int | None = None
-    """Report each token's log probability, and those of this many likeliest tokens."""
     prompt_logprobs: bool = False
-    """Report them for the prompt's tokens too. `max_tokens` may then be 0."""
 
     def __post_init__(self) -> None:
         least = 0 if self.prompt_logprobs else 1

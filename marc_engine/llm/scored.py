@@ -20,7 +20,7 @@ KEPT_TOKENS = 32_768
 
 
 class ScoredPrompts:
-    """Stands before `start`, and remembers the latest such requests."""
+    """Passes requests on to `start`, and keeps the latest that score their prompts."""
 
     def __init__(self, start: Callable[[list[Request]], None]) -> None:
         self._start, self._lock = start, Lock()
@@ -38,7 +38,7 @@ class ScoredPrompts:
         with self._lock:
             offers = ((leader, _offered(leader, theirs, request, prompt)) for leader, theirs in self._recent)
             leader, shared = max(offers, key=lambda offer: offer[1], default=(request, 0))
-            self._remember(request, prompt)
+            self._keep(request, prompt)
         if not shared:
             return False
         follow = partial(self._follow, request, leader.prompt_logprobs, shared)
@@ -53,7 +53,7 @@ class ScoredPrompts:
         request.prompt_logprobs[:] = known[:shared]
         self._start([request])
 
-    def _remember(self, request: Request, prompt: NDArray[np.int32]) -> None:
+    def _keep(self, request: Request, prompt: NDArray[np.int32]) -> None:
         self._recent.append((request, prompt))
         self._tokens += request.reply.limit
         while self._tokens > KEPT_TOKENS:

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from functools import partial
-from typing import TYPE_CHECKING
 
+from marc_engine.llm import LocalGenerator
 from marc_engine.server.bodies import CompletionRequest
 from marc_engine.server.errors import ApiError
 from marc_engine.server.generation import Generation
@@ -13,9 +13,6 @@ from marc_engine.server.logprobs import TextScores, prompt_text
 from marc_engine.server.responses import Events
 from marc_engine.server.service import PANEL, Service
 from marc_engine.server.shapes import TextChoice, TextCompletion, Usage, new_head, usage
-
-if TYPE_CHECKING:
-    from marc_engine.llm.engine import Engine
 
 
 class Completions:
@@ -82,7 +79,7 @@ class Completions:
                         yield choice
             self._usage = usage(generation.completions, body.n)
 
-    def _read_prompts(self, engine: Engine) -> tuple[Sequence[list[int]], Sequence[str]]:
+    def _read_prompts(self, engine: LocalGenerator) -> tuple[Sequence[list[int]], Sequence[str]]:
         """Their ids, and their texts if the reply needs them."""
         body = self._body
         prompts = [engine.encode(prompt) for prompt in body.prompts]

@@ -4,10 +4,10 @@ import asyncio
 import json
 from collections.abc import AsyncGenerator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from marc_engine.errors import InputError, ModelError
-from marc_engine.llm import Generator, Json, Message
+from marc_engine.llm import Generator, Json, LocalGenerator, Message
 from marc_engine.server.bodies import ChatRequest
 from marc_engine.server.chat import Delta
 from marc_engine.server.errors import ApiError
@@ -15,9 +15,6 @@ from marc_engine.server.generation import Generation, Start
 from marc_engine.server.logprobs import ChatScores
 from marc_engine.server.service import Service
 from marc_engine.server.shapes import Usage, new_head, usage
-
-if TYPE_CHECKING:
-    from marc_engine.llm.engine import Engine
 
 DEFAULT_REPLY = 4096
 """The scheduler keeps room for a reply's budget, so the whole context would leave few chats in a batch."""
@@ -53,7 +50,7 @@ class ModelChat:
                     yield Delta(index, text, score.take(piece) if score else None, piece.finish_reason)
             self.usage = usage(generation.completions, body.n) if local else None
 
-    def _local(self, engine: Engine) -> list[Start]:
+    def _local(self, engine: LocalGenerator) -> list[Start]:
         body = self._body
         prompt = encode_chat(engine, _messages(body))
         budget = self._budget(room=max(engine.info.context - len(prompt), 1))
@@ -80,7 +77,7 @@ class ModelChat:
         return given[1] if given else min(DEFAULT_REPLY, self._service.limits.reply_tokens, room)
 
 
-def encode_chat(engine: Engine, messages: Sequence[Message]) -> list[int]:
+def encode_chat(engine: LocalGenerator, messages: Sequence[Message]) -> list[int]:
     try:
         return engine.encode_chat(messages)
     except ModelError as error:  # A model with no chat template has not failed: it still completes text.

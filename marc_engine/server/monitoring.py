@@ -45,13 +45,11 @@ class Monitor(Collector):
         yield GaugeMetricFamily("marc_calls_admitted", "Model calls of open requests.", service.calls)
         if engine is None:
             return
-        scheduler, pages = engine.loop.scheduler, engine.capacity.pages
-        yield GaugeMetricFamily("marc_calls_running", "Calls in the batch.", len(scheduler.running))
-        yield GaugeMetricFamily("marc_calls_waiting", "Calls in the queue.", len(scheduler.waiting))
+        running, waiting, pages, used = engine.occupancy
+        yield GaugeMetricFamily("marc_calls_running", "Calls in the batch.", running)
+        yield GaugeMetricFamily("marc_calls_waiting", "Calls in the queue.", waiting)
         yield GaugeMetricFamily("marc_kv_pages", "Pages in the KV pool.", pages)
-        yield GaugeMetricFamily(
-            "marc_kv_pages_used", "Pages that calls hold.", pages - scheduler.tree.available
-        )
+        yield GaugeMetricFamily("marc_kv_pages_used", "Pages that calls hold.", used)
         for name, meaning in _COUNTED.items():
             yield CounterMetricFamily(f"marc_{name}", meaning, getattr(engine.stats, name))
 

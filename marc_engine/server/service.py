@@ -4,16 +4,13 @@ import copy
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 from marc_engine.errors import InputError, ModelError
-from marc_engine.llm import Generator
+from marc_engine.llm import Generator, LocalGenerator
 from marc_engine.llm.remote import PANEL_MODEL
 from marc_engine.panel import Panel, Settings, Verdict
 from marc_engine.server.errors import ApiError
-
-if TYPE_CHECKING:
-    from marc_engine.llm.engine import Engine
 
 PANEL = PANEL_MODEL
 RETRY_SECONDS = 2
@@ -76,7 +73,7 @@ class Service:
             raise InputError(f"{PANEL} is the panel's name: give the model another with --name")
         self.generator, self.name, self.limits = generator, name, limits or Limits()
         self.settings, self._panel = settings, Panel(generator, **vars(settings))
-        self.engine = cast("Engine", generator) if hasattr(generator, "submit") else None
+        self.engine = generator if isinstance(generator, LocalGenerator) else None
         if self.engine:  # The first use takes a moment, and refuses a model with no tokenizer.
             self.engine.tokenizer.token_bytes(0)
         self.models = (PANEL, name) if self.engine else (PANEL,)
@@ -87,7 +84,7 @@ class Service:
     @property
     def failure(self) -> ModelError | None:
         """An engine that has failed stays so. A remote endpoint may come back, so it has none."""
-        return self.engine.loop.failure if self.engine else None
+        return self.engine.failure if self.engine else None
 
     def interval(self) -> float:
         """Seconds between a stream's chunks. A chunk for each token of a large batch would slow the batch."""

@@ -18,6 +18,7 @@ class Info:
     model: str
     revision: str
     dtype: str
+    quantize: str | None = None
 
 
 @dataclass(frozen=True)

@@ -40,33 +40,33 @@ _BETWEEN = re.compile(r"[\s*_$)}\].:,(\u2013\u2014-]{0,12}")
 
 
 @dataclass(frozen=True)
-class Pick:
+class Chosen:
     option: str | None
     """None where the model declined, named several, or named one that does not exist."""
     offset: int | None = None
     """Where the option itself is spelled, if it is."""
 
 
-def read_choice(text: str, choice: Choice, labelled: Sequence[Span], is_alone: bool) -> Pick:
+def read_choice(text: str, choice: Choice, labelled: Sequence[Span], is_alone: bool) -> Chosen:
     """From the stretches after the field's label, or if a form has no other choice, from the whole reply."""
-    picks = [pick for start, end in labelled for pick in _statements(text, choice, start, end, True)]
-    if not picks and is_alone:
-        picks = _statements(text, choice, 0, len(text), False) or _bare(text, choice)
-    return picks[-1] if picks else Pick(None)
+    named = [each for start, end in labelled for each in _statements(text, choice, start, end, True)]
+    if not named and is_alone:
+        named = _statements(text, choice, 0, len(text), False) or _bare(text, choice)
+    return named[-1] if named else Chosen(None)
 
 
-def _statements(text: str, choice: Choice, start: int, end: int, after_label: bool) -> list[Pick]:
+def _statements(text: str, choice: Choice, start: int, end: int, after_label: bool) -> list[Chosen]:
     places = [match.end() for match in _STATEMENT.finditer(text, start, end) if not match["aside"]]
-    return [pick for at in [start] * after_label + places if (pick := _pick(text, choice, at, end))]
+    return [each for at in [start] * after_label + places if (each := _chosen_at(text, choice, at, end))]
 
 
-def _bare(text: str, choice: Choice) -> list[Pick]:
+def _bare(text: str, choice: Choice) -> list[Chosen]:
     """Rows that open with an option, such as `B. Heparin`, unless they go through several."""
-    picks = [pick for row in re.finditer(r".+", text) if (pick := _pick(text, choice, *row.span()))]
-    return picks[:1] if len({pick.option for pick in picks}) == 1 else []
+    named = [each for row in re.finditer(r".+", text) if (each := _chosen_at(text, choice, *row.span()))]
+    return named[:1] if len({each.option for each in named}) == 1 else []
 
 
-def _pick(text: str, choice: Choice, start: int, end: int) -> Pick | None:
+def _chosen_at(text: str, choice: Choice, start: int, end: int) -> Chosen | None:
     """What stands at `start`. None if it is about no option, as in `the answer is supported by`."""
     at = _skip(_LEAD, text, start, end)
     if "\n" in text[start:at] and _LIST.match(text, at, end):
@@ -74,39 +74,39 @@ def _pick(text: str, choice: Choice, start: int, end: int) -> Pick | None:
     words = {option: option for option in choice.options if len(option) > 1}
     meanings = dict(zip(choice.options, choice.meanings, strict=False))
     if option := _named(text, words, at, end):
-        return Pick(option, at)
+        return Chosen(option, at)
     letter = _LETTER.match(text, at, end)
     is_option = letter and letter[0].upper() in map(str.upper, choice.options)
     # "B" is a letter even where it is also a blood group, and "B cells" is not.
     names = {option: name for option, name in meanings.items() if len(name.strip(" .")) > 1 or not is_option}
     for place in range(start, at + 1):  # A meaning may itself open with a bracket or a "<".
         if option := _named(text, names, place, end):
-            return Pick(option)
+            return Chosen(option)
     if _ABSTAINS.match(text, at, end):
-        return Pick(None)
+        return Chosen(None)
     if letter and any(len(option) == 1 for option in choice.options):
         return _lettered(text, choice, meanings, at, end)
     for option in sorted(choice.options, key=len, reverse=True):
         if re.compile(rf"{re.escape(option)}(?![\w/-]|[.,]\d| or )", re.I).match(text, at, end):
-            return Pick(option, at)
+            return Chosen(option, at)
     return None
 
 
-def _lettered(text: str, choice: Choice, meanings: dict[str, str], at: int, end: int) -> Pick | None:
+def _lettered(text: str, choice: Choice, meanings: dict[str, str], at: int, end: int) -> Chosen | None:
     letter, after = text[at], at + 1
     option = next((each for each in choice.options if each.upper() == letter.upper()), None)
     if _ANOTHER.match(text, after, end):
-        return Pick(None)
+        return Chosen(None)
     if _DENIED.match(text, after, end):
         return None
     glossed = _named(text, meanings, _skip(_BETWEEN, text, after, end), end)
     if option and glossed and "\n" not in text[after : _skip(_BETWEEN, text, after, end)]:
-        return Pick(option, at) if meanings[glossed] == meanings[option] else Pick(None)
+        return Chosen(option, at) if meanings[glossed] == meanings[option] else Chosen(None)
     if (word := _NEXT_WORD.match(text, after, end)) and word[1] not in _LINKS:
         is_a_word = letter in "AI" or letter.islower() or word[1].islower()  # "A low dose", "T cells"
         if is_a_word:
             return None
-    return Pick(option, at)
+    return Chosen(option, at)
 
 
 def _named(text: str, names: dict[str, str], at: int, end: int) -> str | None:

@@ -37,7 +37,7 @@ class RefusedError(ModelError):
         self.status = status
 
 
-class _Passing(Exception):
+class _TransientError(Exception):
     """A failure that may be over at the next try."""
 
     def __init__(self, cause: str, status: int | None = None, wait: float = 0) -> None:
@@ -87,7 +87,7 @@ class Endpoint:
         while True:
             try:
                 return await self._post(body)
-            except _Passing as failure:
+            except _TransientError as failure:
                 tries, now = tries + 1, time.monotonic()
                 since = max(min(since, now), self._replied if failure.status == 429 else -math.inf)
                 if failure.wait > self._patience:
@@ -111,13 +111,13 @@ class Endpoint:
             async with asyncio.timeout(self._timeout):
                 raw = await self._client.post("/chat/completions", body=body, cast_to=httpx2.Response)
         except TimeoutError:
-            raise _Passing(f"no reply in {self._timeout:g} s") from None
+            raise _TransientError(f"no reply in {self._timeout:g} s") from None
         except openai.APIConnectionError as error:
             cause = self.quote(first_line(error.__cause__ or error))
             never_there = isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
             if never_there and self._replied < 0:
                 raise ModelError(f"cannot connect to {self.url}: {cause}") from None
-            raise _Passing(f"the connection failed: {cause}") from None
+            raise _TransientError(f"the connection failed: {cause}") from None
         except openai.APIStatusError as error:
             raise self._failure(error.response, error.status_code) from None
         response = self._parse(raw)
@@ -135,9 +135,9 @@ class Endpoint:
                 raise ModelError(
                     f"{self.url} sent no chat completion: is it an API, ending in /v1?"
                 ) from None
-            raise _Passing("the reply is no chat completion") from None
+            raise _TransientError("the reply is no chat completion") from None
         if response.is_broken_off:
-            raise _Passing("the reply was broken off")
+            raise _TransientError("the reply was broken off")
         return response
 
     def _failure(self, raw: httpx2.Response, status: int) -> Exception:
@@ -155,7 +155,7 @@ class Endpoint:
         if status == 402 or code == "insufficient_quota":
             return ModelError(f"{self.url} has no credit left for this key ({cause})")
         if status in (408, 409, 429) or status >= 500:
-            return _Passing(cause, status, _retry_after(raw.headers))
+            return _TransientError(cause, status, _retry_after(raw.headers))
         return RefusedError(f"{self.url} refused the request ({cause})", status)
 
     def quote(self, text: str) -> str:

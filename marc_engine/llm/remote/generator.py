@@ -13,7 +13,7 @@ from typing import Any
 
 from marc_engine.errors import InputError, ModelError, PromptTooLongError, check_unicode, needs_extra
 from marc_engine.llm.formats import Choice, Format
-from marc_engine.llm.generator import Completion, Message
+from marc_engine.llm.generator import Completion, Message, ModelInfo, check_messages
 from marc_engine.llm.remote import PANEL_MODEL
 from marc_engine.llm.remote.address import Address
 from marc_engine.llm.remote.form import budget, lines_of, with_form
@@ -35,10 +35,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class RemoteInfo:
-    model: str
-    revision: str
-    """The name that the endpoint gives the model, such as an alias's dated snapshot."""
+class RemoteInfo(ModelInfo):
     base_url: str
     """Without credentials."""
     sampling: tuple[str, ...]
@@ -47,10 +44,16 @@ class RemoteInfo:
 
 
 class Remote:
-    """Calls from any thread or event loop share one limit on the calls in flight.
+    """A model behind an OpenAI-compatible endpoint. Any key is read from `OPENAI_API_KEY`.
 
-    Making one sends a harmless prompt, which checks the URL, the key and the name. docs/remote.md describes
-    the arguments.
+    Making one sends a harmless prompt, which checks the URL, the key and the name.
+
+    Args:
+        model: The endpoint's name for the model.
+        base_url: Such as `http://localhost:8000/v1`.
+        concurrency: The most calls in flight, from all threads and event loops; 16 by default.
+        timeout: Seconds to wait for one reply before the call is sent again; 600 by default.
+        patience: Seconds that a call's failures may last before the endpoint counts as dead; 120 by default.
     """
 
     def __init__(
@@ -72,7 +75,7 @@ class Remote:
             _positive("timeout", timeout, TIMEOUT, int, float),
             _positive("patience", patience, PATIENCE, int, float),
         )
-        self._seats = asyncio.Semaphore(self.concurrency)
+        self._slots = asyncio.Semaphore(self.concurrency)
         self._loop = loop = asyncio.new_event_loop()
         Thread(target=_serve, args=(loop, endpoint), name="marc-remote", daemon=True).start()
         self.close = weakref.finalize(self, loop.call_soon_threadsafe, loop.stop)
@@ -84,7 +87,7 @@ class Remote:
             raise
         self._thinks = first.has_thought or self._dialect.limit != "max_tokens"
         self.info = RemoteInfo(
-            model, first.model or model, endpoint.url, self._dialect.sampling, bool(first.logprobs)
+            model, first.model or model, None, endpoint.url, self._dialect.sampling, bool(first.logprobs)
         )
         if refused := [name for name in SAMPLING if name not in self._dialect.sampling]:
             log.warning("%s refuses %s, and uses its own", endpoint.url, ", ".join(refused))
@@ -93,7 +96,9 @@ class Remote:
         self, messages: Sequence[Message], reply: Format | None = None, sampling: Sampling | None = None
     ) -> Completion:
         """A field that the model did not write is absent. There are no token ids."""
-        _check(messages)
+        check_messages(messages)
+        for message in messages:
+            check_unicode(message.content, "a message")
         if not self.close.alive:
             raise ModelError(f"the connection to {self.info.base_url} is closed")
         call = self._chat(messages, reply, sampling or Sampling())
@@ -128,7 +133,7 @@ class Remote:
         def body(limit: int | None) -> dict[str, Any]:
             return self._dialect.body(messages, sampling, limit, logprobs)
 
-        async with self._seats:  # Held while backing off, so that a rate limit slows us down.
+        async with self._slots:  # Held while backing off, so that a rate limit slows us down.
             if not self._thinks:
                 response = await self._post(body(tokens))
                 if not response.is_cut or (response.text and not response.has_thought):
@@ -180,13 +185,6 @@ def _serve(loop: asyncio.AbstractEventLoop, endpoint: Endpoint) -> None:
         for task in asyncio.all_tasks(loop):
             task.cancel()
         runner.run(endpoint.close())
-
-
-def _check(messages: Sequence[Message]) -> None:
-    if not messages or not all(isinstance(message, Message) for message in messages):
-        raise InputError("messages must be a list of Message(role, content)")
-    for message in messages:
-        check_unicode(message.content, "a message")
 
 
 def _positive(name: str, value: float | None, default: float, *kinds: type) -> float:

@@ -41,9 +41,9 @@ def read_fields(
         part, stretches = line.field, [_after_start(text, line.start, span) for span in spans]
         after = [(start, min(end, settled)) for start, end in stretches if start <= settled]
         if isinstance(part, Choice):
-            pick = read_choice(text[:settled], part, after, is_alone)
-            odds = probabilities(part, pick.offset) if pick.option and pick.offset is not None else None
-            fields[part.name] = Field(pick.option, probabilities=odds) if pick.option else None
+            chosen = read_choice(text[:settled], part, after, is_alone)
+            odds = probabilities(part, chosen.offset) if chosen.option and chosen.offset is not None else None
+            fields[part.name] = Field(chosen.option, probabilities=odds) if chosen.option else None
         elif isinstance(part, Number):
             fields[part.name] = next(filter(None, (_number(text, span) for span in reversed(after))), None)
         else:

@@ -16,13 +16,13 @@ _AROUND_A_TOKEN = " \t\n*_$()[]{}<>.,:;\"'`\u2581\u0120"
 _ROUNDING = 1e-3
 
 
-class _Part(BaseModel):
+class _ContentPart(BaseModel):
     type: str = "text"
     text: str = ""
 
 
 class _Message(BaseModel):
-    content: str | list[_Part] | None = None
+    content: str | list[_ContentPart] | None = None
     refusal: str | None = None
     reasoning: Any = None
     reasoning_content: Any = None

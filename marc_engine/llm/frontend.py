@@ -1,0 +1,169 @@
+"""What local back ends share: from a caller's text and format to a checked `Request`. It knows no tensors."""
+
+import asyncio
+import copy
+import operator
+from collections.abc import Callable, Collection, Iterable, Sequence
+from concurrent.futures import Future
+from typing import Any, Self
+
+from marc_engine.errors import InputError, PromptTooLongError
+from marc_engine.llm.constraints import Constraints
+from marc_engine.llm.formats import Format, Json
+from marc_engine.llm.generator import Completion, EngineInfo, Message, Prompt, check_messages
+from marc_engine.llm.grammar import Grammars
+from marc_engine.llm.replies import FormattedReply, PlainReply, Reply
+from marc_engine.llm.request import Client, OnToken, Request
+from marc_engine.llm.sampling import Sampling
+from marc_engine.llm.scored import ScoredPrompts
+from marc_engine.llm.tokenizer import Tokenizer
+
+
+class Frontend:
+    """The calls of a `LocalGenerator`. A back end supplies `start`, which runs requests to their end."""
+
+    def __init__(
+        self,
+        start: Callable[[list[Request]], None],
+        info: EngineInfo,
+        tokenizer: Tokenizer | None,
+        end_tokens: Collection[int],
+        vocabulary: int,
+        model_context: int,
+    ) -> None:
+        self.info, self._scored, self._client = info, ScoredPrompts(start), Client()
+        self._tokenizer, self._end_tokens = tokenizer, end_tokens
+        self._vocabulary, self._model_context = vocabulary, model_context
+        if tokenizer is not None:
+            self._constraints = Constraints(tokenizer, vocabulary, end_tokens)
+            self._grammars = Grammars(tokenizer, vocabulary, end_tokens)
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        if self._tokenizer is None:
+            raise InputError(f"{self.info.model} has no tokenizer, so it takes only token ids")
+        return self._tokenizer
+
+    def client(self) -> Self:
+        """This engine for one more user. Where calls must wait, clients get equal shares of tokens."""
+        other = copy.copy(self)
+        other._client = Client()
+        return other
+
+    def generate(self, prompts: str | Iterable[Prompt], **sampling: Any) -> list[Completion]:
+        """Continues each raw text or list of token ids, with the settings of `Sampling`.
+
+        A prompt that cannot run does not stop the others: its completion has an `error` and no text.
+        If no prompt can run, the first one's error is raised.
+        """
+        settings = Sampling(**sampling)
+        entries: list[Request | InputError] = []
+        for prompt in [prompts] if isinstance(prompts, str) else prompts:
+            try:
+                entries.append(self._request(prompt, settings))
+            except InputError as error:
+                entries.append(error)
+        requests = [entry for entry in entries if isinstance(entry, Request)]
+        if not requests and entries and isinstance(entries[0], InputError):
+            raise entries[0]
+        try:
+            self._scored.submit(requests)
+            return [
+                entry.future.result()
+                if isinstance(entry, Request)
+                else Completion(None, [], "error", error=str(entry))
+                for entry in entries
+            ]
+        finally:
+            for request in requests:
+                request.future.cancel()
+
+    def submit(
+        self,
+        prompt: Prompt,
+        sampling: Sampling | None = None,
+        reply: Format | Json | None = None,
+        on_token: OnToken | None = None,
+    ) -> Future[Completion]:
+        """Starts one call; cancelling the future stops it.
+
+        Args:
+            prompt: Raw text, or a list of token ids.
+            sampling: How tokens are drawn; by default greedily.
+            reply: A format or a JSON schema to hold the reply to.
+            on_token: The engine's thread calls `on_token(token_id, text, logprobs)` for each drawn token. The
+                texts add up to the completion's, and never hold part of a character or of a stop string.
+        """
+        request = self._request(prompt, sampling or Sampling(), reply, on_token)
+        self._scored.submit([request])
+        return request.future
+
+    async def complete(
+        self, prompt: Prompt, sampling: Sampling | None = None, reply: Format | Json | None = None
+    ) -> Completion:
+        """`submit`, awaited."""
+        return await asyncio.wrap_future(self.submit(prompt, sampling, reply))
+
+    async def chat(
+        self,
+        messages: Sequence[Message],
+        reply: Format | Json | None = None,
+        sampling: Sampling | None = None,
+    ) -> Completion:
+        """`complete`, for the assistant's message after `messages`."""
+        return await self.complete(self.encode_chat(messages), sampling, reply)
+
+    def encode_chat(self, messages: Sequence[Message]) -> list[int]:
+        """The ids of the model's chat template, up to the assistant's turn."""
+        check_messages(messages)
+        self._check_characters(sum(len(message.content) for message in messages))
+        return self.tokenizer.encode_chat(messages)
+
+    def _request(
+        self,
+        prompt: Prompt,
+        sampling: Sampling,
+        form: Format | Json | None = None,
+        on_token: OnToken | None = None,
+    ) -> Request:
+        tokens = self.encode(prompt)
+        reply: Reply
+        needs_text = self._tokenizer or sampling.stop or form is not None
+        decode = self.tokenizer.stream() if needs_text else lambda _: ""
+        if form is None:
+            reply = PlainReply(tokens, sampling, () if sampling.ignore_eos else self._end_tokens, decode)
+        elif isinstance(form, Json):
+            reply = self._grammars.reply(tokens, sampling, form, decode)
+        else:
+            reply = FormattedReply(tokens, form, self._constraints)
+        if reply.limit > self.info.context:
+            raise self._too_long(
+                f"{len(tokens):,} tokens, and up to {reply.limit - len(tokens):,} for the reply,"
+            )
+        return Request(reply, len(tokens), sampling, self._client, on_token)
+
+    def encode(self, prompt: Prompt) -> list[int]:
+        """A raw prompt's token ids, checked."""
+        if isinstance(prompt, str):
+            self._check_characters(len(prompt))
+            prompt = self.tokenizer.encode(prompt)
+        try:
+            tokens = list(map(operator.index, prompt))
+        except TypeError:
+            raise InputError("a prompt must be text or a list of token ids") from None
+        if not tokens:
+            raise InputError("the prompt is empty")
+        if min(tokens) < 0 or max(tokens) >= self._vocabulary:
+            raise InputError(f"token ids must be from 0 to {self._vocabulary - 1}")
+        return tokens
+
+    def _check_characters(self, count: int) -> None:
+        """Refuses a huge text before the tokenizer spends seconds on it. Real text has about 4 a token."""
+        if count > 64 * self.info.context:
+            raise self._too_long(f"{count:,} characters")
+
+    def _too_long(self, size: str) -> PromptTooLongError:
+        room = "the model's context" if self.info.context == self._model_context else "the KV pool"
+        return PromptTooLongError(
+            f"the prompt is too long: {size} exceed {room} of {self.info.context:,} tokens"
+        )
