@@ -21,7 +21,6 @@ def refuse_options(**given: object) -> None:
 def report_cohort(
     paths: list[str], method: Method, threshold: float | None, html: Path | None, as_json: bool
 ) -> None:
-
     from marc_engine.cli.tables import show_table
     from marc_engine.reports.cohort import Cohort, evaluate, tables, to_json
 
@@ -50,12 +49,12 @@ def calibrate_cohort(
     out = out or store / "calibration.json"
     found = fit(Cohort.load(store), DEFAULT_RISK if risk is None else risk, probability, seed)
     found.save(out)
-    promise = f"at most {100 * found.risk:g}% of the cases that are not escalated have a wrong decision"
+    guarantee = f"at most {100 * found.risk:g}% of the cases that are not escalated have a wrong decision"
     if found.threshold is None:
-        result = f"No threshold shows that {promise}, so every case still goes to a clinician."
+        result = f"No threshold shows that {guarantee}, so every case still goes to a clinician."
     else:
         result = (
-            f"With a threshold of {found.threshold:.4f}, {promise}, with probability {found.probability:g}."
+            f"With a threshold of {found.threshold:.4f}, {guarantee}, with probability {found.probability:g}."
         )
     if as_json:
         print(json.dumps(asdict(found) | {"file": str(out)}))

@@ -79,7 +79,6 @@ def report(
 
 
 def _show(result: Report) -> None:
-
     from marc_engine.cli.tables import show_table
     from marc_engine.reports import tables
 

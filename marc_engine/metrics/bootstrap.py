@@ -1,11 +1,10 @@
-"""Every score at once, with percentile bootstrap intervals (Efron 1979).
-
-Here a confidence may be NaN or None. Such a row counts toward accuracy, and toward nothing else.
-"""
+"""Every score at once, and the percentile bootstrap (Efron 1979) of a score or of a paired difference."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
+from warnings import catch_warnings
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -19,6 +18,8 @@ from marc_kernels.scores.layout import Sum
 SCORES = ("accuracy", "ece", "ece_equal_mass", "auroc", "brier", "brier_skill", "mean_confidence", "aurc")
 MAX_DRAWS = 100_000
 LEVEL = 0.95
+BATCH = 2_000_000
+"""Resampled rows in memory at once."""
 
 
 class Interval(NamedTuple):
@@ -26,8 +27,45 @@ class Interval(NamedTuple):
     high: float
 
 
+@dataclass(frozen=True)
+class ScoreEstimate:
+    value: float | None
+    interval: Interval | None
+    draws: NDArray[np.float64] = field(compare=False, repr=False)
+
+    @classmethod
+    def of(cls, value: float | None, draws: NDArray[np.float64]) -> Self:
+        return cls(value, None if value is None else interval(draws), draws)
+
+
+@dataclass(frozen=True)
+class Difference:
+    value: float | None
+    interval: Interval | None
+    p: float | None
+    """Two-sided, from the share of the draws on each side of 0."""
+
+    @classmethod
+    def of(cls, before: ScoreEstimate, after: ScoreEstimate, *, relative: bool = False) -> Self:
+        """After less before, or that as a share of before. It is paired if both drew the same rows."""
+        if before.value is None or after.value is None or (relative and before.value <= 1e-9):
+            return cls(None, None, None)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            draws = after.draws / before.draws - 1 if relative else after.draws - before.draws
+        ends, draws = interval(draws), draws[np.isfinite(draws)]
+        tail = (min((draws <= 0).sum(), (draws >= 0).sum()) + 1) / (len(draws) + 1)
+        value = (after.value - before.value) / (before.value if relative else 1)
+        return cls(value, ends, min(2 * float(tail), 1.0) if ends else None)
+
+
 def scores(confidence: ArrayLike, correct: ArrayLike, bins: int = 5) -> dict[str, float | None]:
-    """Each of `SCORES`, by name."""
+    """Each of `SCORES`, by name. A score that the data leave undefined is None.
+
+    Args:
+        confidence: From 0 to 1, for each answer. A row with NaN or None counts toward accuracy alone.
+        correct: Whether each answer was right.
+        bins: The number of ECE's bins.
+    """
     values, hits = checked(confidence, correct, missing=True)
     stated = values == values
     measures: dict[str, Callable[[Any, Any], float | None]] = {
@@ -50,8 +88,12 @@ def resample(
 ) -> dict[str, NDArray[np.float64]]:
     """Each of `SCORES` on each resample of the rows; NaN where a resample leaves it undefined.
 
-    One seed picks the same rows for any two sets of answers to the same questions, so the difference of two
-    results is a paired bootstrap. Equal-mass bins keep the edges of the sample itself.
+    Args:
+        confidence: From 0 to 1, for each answer. A row with NaN or None counts toward accuracy alone.
+        correct: Whether each answer was right.
+        bins: The number of ECE's bins. Equal-mass bins keep the edges of the sample itself.
+        draws: The number of resamples.
+        seed: One seed draws the same rows from any two samples of one size, which pairs their results.
     """
     values, hits = checked(confidence, correct, missing=True)
     stated = values[values == values]
@@ -73,10 +115,22 @@ def resample(
     }
 
 
-def interval(draws: NDArray[np.float64]) -> Interval | None:
-    """The middle 95% of the draws that have a value.
+def resample_statistic(statistic: Callable[..., Any], *columns: Any, draws: int, seed: int) -> Any:
+    """As `resample`, for a `statistic(*columns, axis)` that has no kernel. The draws are the last axis."""
+    from scipy.stats import bootstrap
 
-    Draws that are all the same, as of one answer or of five wrong ones, say nothing of the error: None.
+    batch = max(BATCH // len(columns[0]), 1)
+    with catch_warnings(action="ignore"):  # SciPy's own interval, which is not used, fails on a NaN draw.
+        return bootstrap(
+            columns, statistic, n_resamples=draws, batch=batch, paired=True, method="percentile", rng=seed
+        ).bootstrap_distribution
+
+
+def interval(draws: NDArray[np.float64]) -> Interval | None:
+    """The middle 95% of the draws; None if they are all the same, which says nothing of the error.
+
+    Args:
+        draws: One score on each resample, as `resample` gives it. Those that are NaN are left out.
     """
     defined = draws[np.isfinite(draws)]
     if not len(defined) or np.ptp(defined) < 1e-12:

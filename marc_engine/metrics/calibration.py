@@ -38,6 +38,14 @@ def inner_edges(confidence: Any, bins: int, binning: Binning) -> NDArray[np.floa
 def reliability(
     confidence: ArrayLike, correct: ArrayLike, bins: int = 5, binning: Binning = "width"
 ) -> Reliability:
+    """The count, mean confidence and accuracy of the answers in each bin of confidence.
+
+    Args:
+        confidence: From 0 to 1, for each answer.
+        correct: Whether each answer was right.
+        bins: The number of bins.
+        binning: "width" for bins of equal width, or "mass" for bins that hold equally many answers.
+    """
     values, hits = checked(confidence, correct)
     edges = inner_edges(values, bins, binning)
     count, total, right = kernels.bin_totals(values, hits, edges).T
@@ -46,7 +54,13 @@ def reliability(
 
 
 def ece(confidence: ArrayLike, correct: ArrayLike, bins: int = 5, binning: Binning = "width") -> float:
-    """Expected calibration error (Guo et al. 2017), over the bins [0, 0.2), [0.2, 0.4) ... [0.8, 1].
+    """Expected calibration error (Guo et al. 2017), by default over [0, 0.2), [0.2, 0.4) ... [0.8, 1].
+
+    Args:
+        confidence: From 0 to 1, for each answer.
+        correct: Whether each answer was right.
+        bins: The number of bins.
+        binning: "width" for bins of equal width, or "mass" for bins that hold equally many answers.
 
     >>> round(ece([0.6, 0.7], [1, 0]), 9)
     0.15
@@ -59,6 +73,10 @@ def ece(confidence: ArrayLike, correct: ArrayLike, bins: int = 5, binning: Binni
 def brier(confidence: ArrayLike, correct: ArrayLike) -> float:
     """The mean squared error of the confidence (Brier 1950).
 
+    Args:
+        confidence: From 0 to 1, for each answer.
+        correct: Whether each answer was right.
+
     >>> brier([1.0, 0.5], [1, 0])
     0.125
     """
@@ -68,6 +86,10 @@ def brier(confidence: ArrayLike, correct: ArrayLike) -> float:
 
 def brier_skill(confidence: ArrayLike, correct: ArrayLike) -> float | None:
     """The gain in Brier score over always stating the accuracy: 1 is perfect, and below 0 is worse.
+
+    Args:
+        confidence: From 0 to 1, for each answer.
+        correct: Whether each answer was right.
 
     >>> brier_skill([1.0, 0.5], [1, 0])
     0.5

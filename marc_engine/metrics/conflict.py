@@ -13,9 +13,12 @@ CONVERTED_VALUES = 1 << 18
 
 
 def conflict_matrix(embeddings: Any) -> Any:
-    """(1 - cosine) / 2 for each pair of a case's k embeddings: [..., k, width] to float32 [..., k, k].
+    """(1 - cosine) / 2 for each pair of a case's k embeddings, as float32 [..., k, k].
 
     A row's sum over k - 1 is that specialist's conflict in HetMedAgent's Eq. 5.
+
+    Args:
+        embeddings: An array or a tensor of the shape [..., k, width]. A tensor on a GPU is scored there.
 
     >>> conflict_matrix([[1, 0], [0, 2], [-1, 0]])[0].tolist()
     [0.0, 0.5, 1.0]

@@ -1,6 +1,6 @@
-"""Thresholds that keep a promise on new questions, drawn as the labelled ones were.
+"""Thresholds with a finite-sample guarantee for new questions from the distribution of the labelled ones.
 
-Each promise holds with a stated probability over the draw of the labels, for any confidence, tied or not.
+Each guarantee holds with a stated probability over the sample of labels, for any confidence, tied or not.
 """
 
 import math
@@ -16,11 +16,11 @@ from marc_engine.metrics.scaling import Platt, labelled, logistic_curve
 DEFAULT_PROBABILITY = 0.9
 CANDIDATES = 200
 PILOT_ROWS = 200
-"""With no pilot, this many rows become it, or a tenth of them if that is more; but at most a fifth."""
+"""Where no pilot is given, the larger of this many rows and a tenth is held out as one, up to a fifth."""
 
 
 def labels_needed(miss_rate: float, probability: float) -> int:
-    """The fewest labels that can show a rate of at most `miss_rate`: that many, with not one miss.
+    """The smallest sample in which no miss at all shows, with `probability`, a rate of at most `miss_rate`.
 
     >>> labels_needed(0.1, 0.9)
     22
@@ -38,8 +38,16 @@ def risk_threshold(
 ) -> float | None:
     """A threshold at or above which at most `risk` of the answers are wrong, or None if none is shown to be.
 
-    This is Learn then Test (Angelopoulos et al. 2021) with exact binomial tests in a fixed sequence. The
-    `pilot`, the confidences and outcomes of other questions, sets the sequence and takes no part in a test.
+    This is Learn then Test (Angelopoulos et al. 2021). Candidate thresholds are tested in falling order,
+    each with an exact binomial test, and the lowest that passes is returned.
+
+    Args:
+        confidence: From 0 to 1, for each answer.
+        correct: Whether each answer was right.
+        risk: The highest acceptable error rate among the answers that pass.
+        probability: The probability, over the sample of labels, with which the guarantee holds.
+        pilot: The confidences and outcomes of other questions. They choose the candidates and take no
+            part in a test. By default, a part of the rows is held out for this.
     """
     from mapie.risk_control import control_fwer
     from scipy.stats import binom
@@ -57,11 +65,12 @@ def risk_threshold(
     thresholds, (first, second) = _plan(pilot_values, pilot_hits, risk, len(values))
     answered, wrong = _at_least(values, thresholds), _at_least(values[~hits], thresholds)
     p_values = binom.cdf(wrong, answered, risk)
-    # Each start has half of the allowance. A sequence that reaches the second hands its half on (Wiens 2003).
-    half = (1 - probability) / 2
-    early = first + control_fwer(p_values[first:], half, "fixed_sequence")
-    allowance = 2 * half if len(early) >= second - first else half
-    passed = np.r_[early, second + control_fwer(p_values[second:], allowance, "fixed_sequence")]
+    # Alpha is split equally between two fixed sequences of tests. If the first rejects every hypothesis up
+    # to the start of the second, the second is tested at the whole alpha (the fallback method, Wiens 2003).
+    alpha = 1 - probability
+    early = first + control_fwer(p_values[first:], alpha / 2, "fixed_sequence")
+    second_alpha = alpha if len(early) >= second - first else alpha / 2
+    passed = np.r_[early, second + control_fwer(p_values[second:], second_alpha, "fixed_sequence")]
     return float(thresholds[passed.max()]) if len(passed) else None
 
 
@@ -70,8 +79,13 @@ def conformal_cutoff(
 ) -> float:
     """The options that score at least this hold the right one for `coverage` of the questions.
 
-    `gold_scores` are the scores, from 0 to 1, of the right options. This is split conformal prediction,
-    with the rank that makes its coverage hold for the labels in hand (Vovk 2012), and not only on average.
+    This is split conformal prediction. The cutoff is the order statistic whose coverage holds conditionally
+    on the labelled sample (Vovk 2012), and not only on average over samples.
+
+    Args:
+        gold_scores: The score, from 0 to 1, of each labelled question's right option.
+        coverage: The share of questions whose answer set must hold the right option.
+        probability: The probability, over the sample of labels, with which the guarantee holds.
     """
     from scipy.stats import binom
 
@@ -93,10 +107,11 @@ def check_rates(**rates: float | None) -> None:
 def _plan(
     values: NDArray[np.float64], hits: NDArray[np.bool_], risk: float, tested: int
 ) -> tuple[NDArray[np.float64], list[int]]:
-    """Falling thresholds, and two places to start: the highest answer too few questions to pass a test.
+    """The candidate thresholds in falling order, and the two positions at which testing starts.
 
-    One start is the likeliest to pass by the pilot's own errors. The other is by a curve through them,
-    which is steadier where it fits.
+    The highest thresholds accept too few answers for a test to pass, so testing starts where the pilot
+    predicts the most power: once by its empirical error rates, and once by a logistic fit to them, which
+    has less variance where it fits.
     """
     thresholds = np.unique(np.quantile(values, np.arange(CANDIDATES) / CANDIDATES, method="lower"))[::-1]
     answered, wrong = _at_least(values, thresholds), _at_least(values[hits == 0], thresholds)

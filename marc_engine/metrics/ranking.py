@@ -14,6 +14,10 @@ Curve = tuple[NDArray[np.float64], NDArray[np.float64]]
 def auroc(confidence: ArrayLike, correct: ArrayLike) -> float | None:
     """The chance that a right answer outranks a wrong one, a tie counting half. None for one class.
 
+    Args:
+        confidence: From 0 to 1, for each answer.
+        correct: Whether each answer was right.
+
     >>> auroc([0.9, 0.8, 0.9, 0.8], [1, 1, 0, 0])
     0.5
     """
@@ -22,14 +26,24 @@ def auroc(confidence: ArrayLike, correct: ArrayLike) -> float | None:
 
 
 def roc(confidence: ArrayLike, correct: ArrayLike) -> Curve | None:
-    """The shares of wrong and of right answers kept, as the threshold falls. None for one class."""
+    """The shares of wrong and of right answers kept, as the threshold falls. None for one class.
+
+    Args:
+        confidence: From 0 to 1, for each answer.
+        correct: Whether each answer was right.
+    """
     kept, wrong = _kept(confidence, correct)
     right = kept - wrong
     return (wrong / wrong[-1], right / right[-1]) if wrong[-1] and right[-1] else None
 
 
 def risk_coverage(confidence: ArrayLike, correct: ArrayLike) -> Curve:
-    """The share of answers kept, and the error rate among them, at each threshold from the highest down."""
+    """The share of answers kept, and the error rate among them, at each threshold from the highest down.
+
+    Args:
+        confidence: From 0 to 1, for each answer.
+        correct: Whether each answer was right.
+    """
     kept, wrong = _kept(confidence, correct)
     return kept[1:] / kept[-1], wrong[1:] / kept[1:]
 
@@ -38,6 +52,10 @@ def aurc(confidence: ArrayLike, correct: ArrayLike) -> float:
     """The area under the risk-coverage curve: the mean over k of the error rate of the k surest answers.
 
     Tied answers count as their mean over every order.
+
+    Args:
+        confidence: From 0 to 1, for each answer.
+        correct: Whether each answer was right.
 
     >>> aurc([0.9, 0.1], [1, 0])
     0.25

@@ -7,6 +7,6 @@ with open_source("medqa.run") as source:
 from marc_engine.reports.data import to_json
 from marc_engine.reports.report import Report
 from marc_engine.reports.scorecard import Method
-from marc_engine.reports.source import Source, open_source
+from marc_engine.reports.source import AnswerSource, open_source
 
 __all__ = ["Method", "Report", "Source", "open_source", "to_json"]

@@ -6,19 +6,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from marc_engine.reports.scorecard import Estimate, Method, Rows, Scorecard, difference
+from marc_engine.metrics.bootstrap import Difference
+from marc_engine.reports.scorecard import Method, Rows, Scorecard, difference
 from marc_engine.reports.section import present
-from marc_engine.reports.source import Source
+from marc_engine.reports.source import AnswerSource
 
 
 @dataclass(frozen=True)
 class Comparison:
     shared: int
     """The labelled questions that both hold. With none, each is scored on its own, and nothing is paired."""
-    changes: dict[str, Estimate]
+    changes: dict[str, Difference]
 
 
-def compare(before: Source, after: Source, method: Method) -> Comparison:
+def compare(before: AnswerSource, after: AnswerSource, method: Method) -> Comparison:
     old, new = _shared_rows(before, after)
     shared, other = len(old), method
     if not shared:
@@ -31,13 +32,13 @@ def compare(before: Source, after: Source, method: Method) -> Comparison:
     return Comparison(shared, difference(*cards))
 
 
-def _shared_rows(before: Source, after: Source) -> tuple[Rows, Rows]:
+def _shared_rows(before: AnswerSource, after: AnswerSource) -> tuple[Rows, Rows]:
     """By the questions' text where both have it in one form, and otherwise by id.
 
     Ids are often mere row numbers, so they pair nothing unless all that they pair have the same gold label.
     """
     one, two = before.scores, after.scores
-    by_text = (before.recipe is None) == (after.recipe is None) and all(one.hash) and all(two.hash)
+    by_text = (before.run_config is None) == (after.run_config is None) and all(one.hash) and all(two.hash)
     first, second = _rows(one.hash if by_text else one.id), _rows(two.hash if by_text else two.id)
     pairs = [(row, second[key]) for key, row in first.items() if key in second]
     old, new = np.array(pairs, np.intp).reshape(-1, 2).T

@@ -1,10 +1,12 @@
 """A report as JSON. A value that is not defined is null."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
+from marc_engine.metrics.bootstrap import Difference, ScoreEstimate
 from marc_engine.reports.report import Report, Summary
-from marc_engine.reports.scorecard import Estimate, Scorecard
+from marc_engine.reports.scorecard import Scorecard
 from marc_engine.reports.section import Section
 
 FORMAT = 1
@@ -21,7 +23,7 @@ def _summary(summary: Summary) -> dict[str, Any]:
     data = {
         "name": summary.whole.name,
         **_section(summary.whole),
-        "run": source.recipe,
+        "run": source.run_config,
         "chance_assumed": source.chance_assumed,
         "by_file": {section.name: _section(section) for section in summary.by_file.sections},
         "by_subject": {section.name: _section(section) for section in summary.by_subject.sections},
@@ -53,6 +55,6 @@ def _card(card: Scorecard) -> dict[str, Any]:
     return {"n": card.n, "chance": card.chance, **_estimates(card.scores), "constant": card.constant}
 
 
-def _estimates(estimates: dict[str, Estimate]) -> dict[str, Any]:
+def _estimates(estimates: Mapping[str, ScoreEstimate | Difference]) -> dict[str, Any]:
     intervals = {name: each.interval and list(each.interval) for name, each in estimates.items()}
     return {**{name: each.value for name, each in estimates.items()}, "intervals": intervals}

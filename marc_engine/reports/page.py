@@ -15,7 +15,7 @@ from marc_engine.reports import tables
 from marc_engine.reports.figures import render_figures
 from marc_engine.reports.report import Report
 from marc_engine.reports.section import present
-from marc_engine.reports.source import Source
+from marc_engine.reports.source import AnswerSource
 
 MAX_MISTAKES = 100
 """For each source."""
@@ -60,7 +60,7 @@ def write_html(path: str | PathLike[str], template: str, **values: object) -> No
     path.write_bytes(_encoded(page))
 
 
-def _mistakes(source: Source, room: int) -> Mistakes:
+def _mistakes(source: AnswerSource, room: int) -> Mistakes:
     scores, verdict = source.scores, source.scores.verdict
     answered = present(scores.gold) & present(verdict.answer) & ~np.isnan(verdict.confidence)
     wrong = np.flatnonzero(answered & ~verdict.correct)

@@ -16,8 +16,9 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import NDArray
 
 from marc_engine import metrics
+from marc_engine.metrics.bootstrap import Difference, ScoreEstimate
 from marc_engine.reports.report import Report
-from marc_engine.reports.scorecard import Estimate, Scorecard
+from marc_engine.reports.scorecard import Scorecard
 from marc_engine.reports.section import STEPS
 from marc_engine.reports.tables import CONFIG_TITLES, HEADLINE, TITLES, best
 
@@ -42,17 +43,17 @@ class Series:
 
 
 @dataclass(frozen=True)
-class Dataset:
+class SeriesGroup:
     name: str
     series: list[Series]
 
 
-def datasets(report: Report) -> list[Dataset]:
+def datasets(report: Report) -> list[SeriesGroup]:
     """Each with its configurations. Where none has any, the verdicts are the series of a single one."""
     sections = [section for section in report.datasets if section.verdict.n]
     if not any(section.configs for section in sections):
         series = [Series(_label(each.name), each.verdict, style) for style, each in enumerate(sections)]
-        return [Dataset("", series)] if series else []
+        return [SeriesGroup("", series)] if series else []
     found = []
     for section in sections:
         series = [
@@ -62,7 +63,7 @@ def datasets(report: Report) -> list[Dataset]:
         ]
         if section.verdict_is not in section.configs:
             series.append(Series("Verdict", section.verdict, len(CONFIG_TITLES)))
-        found.append(Dataset(_label(section.name), series))
+        found.append(SeriesGroup(_label(section.name), series))
     return found
 
 
@@ -212,10 +213,10 @@ def _thinned(x: NDArray[np.float64], y: NDArray[np.float64]) -> tuple[NDArray[np
     return x[keep], y[keep]
 
 
-def _with_confidence(report: Report) -> Iterator[Dataset]:
+def _with_confidence(report: Report) -> Iterator[SeriesGroup]:
     for dataset in datasets(report):
         if series := [each for each in dataset.series if len(each.card.confidence)]:
-            yield Dataset(dataset.name, series)
+            yield SeriesGroup(dataset.name, series)
 
 
 def _slots(x: int, bars: int) -> list[tuple[float, float]]:
@@ -225,7 +226,13 @@ def _slots(x: int, bars: int) -> list[tuple[float, float]]:
 
 
 def _bar(
-    axes: Axes, x: float, width: float, estimate: Estimate, style: int, text: str, outlined: bool = False
+    axes: Axes,
+    x: float,
+    width: float,
+    estimate: ScoreEstimate | Difference,
+    style: int,
+    text: str,
+    outlined: bool = False,
 ) -> None:
     value = estimate.value
     low, high = estimate.interval or (value or 0, value or 0)

@@ -11,7 +11,7 @@ from marc_engine.errors import InputError
 from marc_engine.reports.comparison import Comparison, compare
 from marc_engine.reports.scorecard import Method, Rows
 from marc_engine.reports.section import Section, Sections, groups
-from marc_engine.reports.source import Source
+from marc_engine.reports.source import AnswerSource
 
 MAX_SOURCES = 12
 MAX_GROUPS = 100
@@ -26,7 +26,7 @@ class Breakdown:
 
 @dataclass(frozen=True)
 class Summary:
-    source: Source
+    source: AnswerSource
     whole: Section
     by_file: Breakdown
     by_subject: Breakdown
@@ -40,7 +40,8 @@ class Report:
     summaries: list[Summary]
 
     @classmethod
-    def of(cls, sources: Sequence[Source], method: Method | None = None) -> Self:
+    def of(cls, sources: Sequence[AnswerSource], method: Method | None = None) -> Self:
+        """Scores `sources`, from `open_source`, by `method`, and compares each with the first."""
         if not 1 <= len(sources) <= MAX_SOURCES:
             raise InputError(f"a report takes 1 to {MAX_SOURCES} runs or tables, not {len(sources)}")
         method = method or Method()

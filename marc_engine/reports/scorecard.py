@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from marc_engine import metrics
-from marc_engine.metrics import Interval
+from marc_engine.metrics.bootstrap import Difference, ScoreEstimate
 from marc_engine.runs.scores import Decisions
 
 Rows = NDArray[np.intp]
@@ -16,18 +16,11 @@ Rows = NDArray[np.intp]
 
 @dataclass(frozen=True)
 class Method:
+    """ECE has `bins` bins, and each interval comes from `draws` bootstrap resamples under `seed`."""
+
     bins: int = 5
     draws: int = 1000
     seed: int = 0
-
-
-class Estimate(NamedTuple):
-    value: float | None
-    interval: Interval | None
-
-    @classmethod
-    def of(cls, value: float | None, draws: NDArray[np.float64]) -> Self:
-        return cls(value, None if value is None else metrics.interval(draws))
 
 
 @dataclass(frozen=True)
@@ -37,8 +30,7 @@ class Scorecard:
     """These two are of the answers that have a confidence."""
     n: int
     chance: float | None
-    scores: dict[str, Estimate]
-    draws: dict[str, NDArray[np.float64]]
+    scores: dict[str, ScoreEstimate]
 
     @classmethod
     def of(cls, decisions: Decisions, chance: NDArray[np.float64], rows: Rows, method: Method) -> Self:
@@ -56,8 +48,7 @@ class Scorecard:
             correct=correct[stated],
             n=len(rows),
             chance=None if math.isnan(guessing) else guessing,
-            scores={name: Estimate.of(value, draws[name]) for name, value in values.items()},
-            draws=draws,
+            scores={name: ScoreEstimate.of(value, draws[name]) for name, value in values.items()},
         )
 
     @property
@@ -70,17 +61,7 @@ class Scorecard:
         return exact | {"accuracy": self.scores["accuracy"].value}
 
 
-def difference(before: Scorecard, after: Scorecard) -> dict[str, Estimate]:
-    """After less before, for each score, and `ece_relative`: ECE's change as a share of what it was.
-
-    The intervals are paired if both were resampled with one seed from the same questions in one order.
-    """
-    changes = {}
-    for name in metrics.SCORES:
-        old, new = before.scores[name].value, after.scores[name].value
-        change = None if old is None or new is None else new - old
-        changes[name] = Estimate.of(change, after.draws[name] - before.draws[name])
-    change, old = changes["ece"].value, before.scores["ece"].value
-    relative = change / old if change is not None and old and old > 1e-9 else None
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return changes | {"ece_relative": Estimate.of(relative, after.draws["ece"] / before.draws["ece"] - 1)}
+def difference(before: Scorecard, after: Scorecard) -> dict[str, Difference]:
+    """For each score, and `ece_relative`: ECE's change as a share of what it was."""
+    changes = {name: Difference.of(before.scores[name], after.scores[name]) for name in metrics.SCORES}
+    return changes | {"ece_relative": Difference.of(before.scores["ece"], after.scores["ece"], relative=True)}

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from marc_engine.reports.scorecard import Estimate, Method, Rows, Scorecard, difference
+from marc_engine.metrics.bootstrap import Difference
+from marc_engine.reports.scorecard import Method, Rows, Scorecard, difference
 from marc_engine.runs.scores import Decisions, Scores
 
 STEPS = {
@@ -48,7 +49,7 @@ class Section:
     """For each configuration, the labelled questions for which it has no confidence."""
     verdict_is: str | None
     """The configuration that the verdict repeats, if there is one."""
-    ablation: dict[tuple[str, str], dict[str, Estimate]]
+    ablation: dict[tuple[str, str], dict[str, Difference]]
 
 
 class Sections:

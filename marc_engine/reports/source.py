@@ -16,7 +16,7 @@ from marc_engine.runs.scores import Scores
 
 
 @dataclass(frozen=True)
-class Evidence:
+class QuestionRecord:
     """What a reader can open for one question. A table may hold none of it."""
 
     question: str | None
@@ -25,12 +25,12 @@ class Evidence:
 
 
 @dataclass(frozen=True)
-class Source:
+class AnswerSource:
     path: str
     scores: Scores
-    evidence: Callable[[int], Evidence]
+    evidence: Callable[[int], QuestionRecord]
     """By row of `scores`, for as long as the source is open."""
-    recipe: dict[str, str] | None = None
+    run_config: dict[str, str] | None = None
     """A run's model, mode, formula and rule, and whether its confidence is calibrated. None for a table."""
     pending: int = 0
     chance_assumed: bool = False
@@ -45,18 +45,26 @@ def open_source(
     rule: str | None = None,
     calibrator: CalibratorSource | None = None,
     n_options: int | None = None,
-) -> Iterator[Source]:
-    """`n_options` serves a table that does not say its own. The others score a run's evidence anew."""
+) -> Iterator[AnswerSource]:
+    """Opens a run or a table of answers for `Report.of`.
+
+    Args:
+        path: A run's folder, or a table with the columns gold, answer and confidence.
+        formula: Scores a run's stored replies with this formula for the S-score.
+        rule: Scores them with this fusion rule.
+        calibrator: Scores them with this calibrator, or with the one in this file.
+        n_options: The number of options, for a table that does not give it.
+    """
     if not Path(path).is_dir():
         for flag, value in {"formula": formula, "rule": rule, "calibrator": calibrator}.items():
             if value is not None:
                 raise InputError(f"{path} is a table, and only a run holds the evidence that --{flag} needs")
         table = read_answers(fspath(path), n_options)
 
-        def cells(row: int) -> Evidence:
-            return Evidence(table.questions[row], table.options[row], table.specialists(row))
+        def cells(row: int) -> QuestionRecord:
+            return QuestionRecord(table.questions[row], table.options[row], table.specialists(row))
 
-        yield Source(fspath(path), table.scores, cells, chance_assumed=table.chance_assumed)
+        yield AnswerSource(fspath(path), table.scores, cells, chance_assumed=table.chance_assumed)
         return
     with Run(path, formula=formula, rule=rule, calibrator=calibrator) as run:
         scores, fitted = run.scores(), run.scoring.calibrator
@@ -66,13 +74,15 @@ def open_source(
                 "`marc calibrate` prints cross-validated ones"
             )
 
-        def stored(row: int) -> Evidence:
+        def stored(row: int) -> QuestionRecord:
             result = run.result(scores.id[row])
             specialists = result.verdict.specialists if result.verdict else ()
-            return Evidence(result.question.question, result.question.options, specialists)
+            return QuestionRecord(result.question.question, result.question.options, specialists)
 
-        recipe: dict[str, str] = {name: run.recipe[name] for name in ("model", "mode") if name in run.recipe}
-        if recipe.get("mode") in ("full", "auto"):
-            recipe["formula"] = run.scoring.formula
-        recipe |= {"rule": run.scoring.rule, "confidence": "calibrated" if fitted else "uncalibrated"}
-        yield Source(fspath(path), scores, stored, recipe, run.pending)
+        run_config: dict[str, str] = {
+            name: run.recipe[name] for name in ("model", "mode") if name in run.recipe
+        }
+        if run_config.get("mode") in ("full", "auto"):
+            run_config["formula"] = run.scoring.formula
+        run_config |= {"rule": run.scoring.rule, "confidence": "calibrated" if fitted else "uncalibrated"}
+        yield AnswerSource(fspath(path), scores, stored, run_config, run.pending)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from marc_engine.metrics import SCORES
+from marc_engine.metrics.bootstrap import Difference, ScoreEstimate
 from marc_engine.reports.report import Breakdown, Report, Summary
-from marc_engine.reports.scorecard import Estimate, Method, Scorecard
+from marc_engine.reports.scorecard import Method, Scorecard
 from marc_engine.reports.section import STEPS, Section
 
 TITLES = {
@@ -72,8 +73,8 @@ def facts(summary: Summary) -> str:
         sentences.append(f"The run is not finished: {source.pending:,} more to answer")
     if counts.panels:
         sentences.append(f"{counts.unanimous_share:.1%} of the panels are unanimous")
-    if source.recipe:
-        sentences.append(", ".join(f"{name} {value}" for name, value in source.recipe.items()))
+    if source.run_config:
+        sentences.append(", ".join(f"{name} {value}" for name, value in source.run_config.items()))
     return " ".join(f"{sentence[0].upper()}{sentence[1:]}." for sentence in sentences)
 
 
@@ -113,7 +114,7 @@ def main_results(report: Report) -> Table:
             step = section.ablation.get(("c1", config))
             for score, change in zip(HEADLINE, changes, strict=True):
                 row.append(_scored(score, card, section.configs.values()))
-                row.append(score_cell(change, step[change], signed=True) if step else Cell(""))
+                row.append(score_cell(change, step[change]) if step else Cell(""))
             rows.append([*row, score_cell("mean_confidence", card.scores["mean_confidence"])])
     head = ["Dataset", "Configuration", "Accuracy", "Δ", "ECE", "Δ", "AUROC", "Δ", TITLES["mean_confidence"]]
     note = "Each Δ is against C1, and paired. The best is bold. A constant confidence can score ECE 0."
@@ -166,8 +167,8 @@ def _shared_note(section: Section) -> str:
     return f"{note} Missing: {', '.join(gaps)}." if gaps else note
 
 
-def _changes(names: Sequence[str], changes: dict[str, Estimate]) -> list[Cell]:
-    return [score_cell(name, changes[name], signed=True) for name in names]
+def _changes(names: Sequence[str], changes: dict[str, Difference]) -> list[Cell]:
+    return [score_cell(name, changes[name]) for name in names]
 
 
 def _scored(name: str, card: Scorecard, rivals: Iterable[Scorecard]) -> Cell:
@@ -176,7 +177,8 @@ def _scored(name: str, card: Scorecard, rivals: Iterable[Scorecard]) -> Cell:
     return score_cell(name, estimate)._replace(best=wins)
 
 
-def score_cell(name: str, estimate: Estimate, signed: bool = False) -> Cell:
+def score_cell(name: str, estimate: ScoreEstimate | Difference) -> Cell:
+    signed = isinstance(estimate, Difference)
     ends = (number(name, end, signed).rstrip("% p") for end in estimate.interval or ())
     return Cell(number(name, estimate.value, signed), " to ".join(ends))
 

@@ -15,7 +15,7 @@ MEETABLE = ("Calibrated, mostly sure", "A step from 45% to 94% right", "Four tie
 @pytest.mark.parametrize(
     "name", [*MEETABLE, "One level, just too risky", "A useless confidence, just too risky"]
 )
-def test_in_simulated_calibrations_the_promises_hold_and_most_of_the_best_is_answered(name):
+def test_in_simulated_calibrations_the_guarantees_hold_and_most_of_the_best_is_answered(name):
     kept = simulate(WORLDS[name], calibrations=200)
     assert min(kept.risk, kept.coverage) >= binom.ppf(0.01, 200, 0.9) / 200
     assert (kept.best > 0) == (name in MEETABLE)

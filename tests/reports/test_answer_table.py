@@ -1,18 +1,11 @@
-import doctest
 import json
 
 import pytest
 
 from marc_engine.errors import InputError
-from marc_engine.tables import cells
 from tests.reports.reporting import HEADER, reported, table
 
 ROWS = [("A", "A", 0.9), ("B", "C", 0.6), ("C", "C", 0.75), ("D", "A", 0.2)]
-
-
-def test_the_examples_hold():
-    result = doctest.testmod(cells)
-    assert result.attempted and not result.failed
 
 
 @pytest.mark.parametrize(

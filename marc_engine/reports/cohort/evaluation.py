@@ -1,7 +1,7 @@
 """Everything that a report says about a cohort (section 4 of HetMedAgent, and appendices J, L and M)."""
 
 from collections import Counter
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,12 @@ import numpy as np
 from marc_engine.cases import Routing, ablations
 from marc_engine.cases.calibration import Setup
 from marc_engine.cases.equations import Threshold
+from marc_engine.metrics.bootstrap import Difference
 from marc_engine.reports.cohort import routing
 from marc_engine.reports.cohort.cohort import Answers, Cohort
-from marc_engine.reports.cohort.scores import TESTED, Card, Change, card, changes, scores
+from marc_engine.reports.cohort.scores import TESTED, TaskScores, card, changes, scores
 from marc_engine.reports.cohort.subgroups import Subgroup, subgroups
-from marc_engine.reports.scorecard import Estimate, Method
+from marc_engine.reports.scorecard import Method
 
 PAPER_SHARE = 114 / 613
 """What the paper's fixed threshold escalated."""
@@ -24,13 +25,13 @@ FULL = "all findings"
 class Variant:
     n: int
     scores: dict[str, float | None]
-    changes: dict[str, Change]
+    changes: dict[str, Difference]
     """Against the table's reference; empty for the reference itself."""
 
 
 @dataclass(frozen=True)
 class TaskReport:
-    card: Card
+    card: TaskScores
     by_modality: dict[str, Variant]
     """Against the language model alone."""
     by_annotation: dict[str, Variant]
@@ -100,8 +101,8 @@ def evaluate(cohort: Cohort, method: Method | None = None, threshold: float | No
 
 def to_json(value: Any) -> Any:
     """An evaluation, or any part of one, as data for `json.dumps`."""
-    if is_dataclass(value) or isinstance(value, Estimate):
-        value = value._asdict() if isinstance(value, Estimate) else vars(value)
+    if is_dataclass(value):
+        value = {each.name: getattr(value, each.name) for each in fields(value) if each.repr}
     return {name: to_json(each) for name, each in value.items()} if isinstance(value, dict) else value
 
 

@@ -27,7 +27,7 @@ def fit(
 ) -> Calibration:
     """The threshold is fitted on the cases that it would decide: those that nothing else escalates.
 
-    Each patient gives one case, since the promise needs independent ones.
+    Each patient gives one case, since the guarantee needs independent ones.
     """
     check_rates(risk=risk, probability=probability)
     rows = _one_a_patient(cohort, seed)

@@ -3,12 +3,10 @@
 from collections.abc import Mapping
 from os import PathLike
 
-from marc_engine.metrics import Interval
 from marc_engine.reports.cohort.evaluation import Evaluation, TaskReport, Variant
 from marc_engine.reports.cohort.routing import Split
 from marc_engine.reports.cohort.scores import SCORES, TESTED
-from marc_engine.reports.scorecard import Estimate
-from marc_engine.reports.tables import Cell, Table, ranges_note, score_cell
+from marc_engine.reports.tables import Cell, Table, number, ranges_note, score_cell
 
 TITLES = {name: name.capitalize() for name in SCORES} | {"auroc": "AUROC", "npv": "NPV"}
 
@@ -72,7 +70,10 @@ def _scores(tasks: Mapping[str, TaskReport]) -> Table:
         [Cell("Cases"), *(Cell(f"{card.n:,}") for card in cards)],
         [Cell("Positive"), *(Cell(f"{card.positives / card.n:.1%}") for card in cards)],
         [Cell("Undecided"), *(Cell(f"{card.undecided:,}") for card in cards)],
-        *([Cell(TITLES[name]), *(_cell(*card.scores[name]) for card in cards)] for name in SCORES),
+        *(
+            [Cell(TITLES[name]), *(score_cell("auroc", card.scores[name]) for card in cards)]
+            for name in SCORES
+        ),
     ]
     return Table(
         "The model's decisions", ["", *tasks], rows, "Before any review. An undecided case is a wrong one."
@@ -100,10 +101,7 @@ def _variants(title: str, variants: Mapping[str, Variant]) -> Table:
         for score in TESTED:
             change = variant.changes.get(score)
             row.append(_cell(variant.scores[score]))
-            if change:
-                row += [_cell(change.value, change.interval, signed=True), Cell(_p(change.p))]
-            else:
-                row += [Cell("")] * 2
+            row += [score_cell(score, change), Cell(_p(change.p))] if change else [Cell("")] * 2
         rows.append(row)
     head = ["", *(name for score in TESTED for name in (TITLES[score], "Δ", "p"))]
     return Table(title, head, rows, "Each Δ is against the first row, by a paired bootstrap.")
@@ -118,9 +116,9 @@ def _subgroups(task: str, report: TaskReport) -> Table:
     return Table(f"{task}, by sex and age", ["", "n", "AUROC", "F1", "Accuracy", "p"], rows, note)
 
 
-def _cell(value: float | None, interval: Interval | None = None, signed: bool = False) -> Cell:
+def _cell(value: float | None) -> Cell:
     """Every score of a cohort is a plain fraction, as AUROC is."""
-    return score_cell("auroc", Estimate(value, interval), signed)
+    return Cell(number("auroc", value))
 
 
 def _p(p: float | None) -> str:
