@@ -28,7 +28,7 @@ def changes(before: Scorecard, after: Scorecard) -> list[str]:
     """With 95% intervals, and in bold where that leaves 0 out."""
     cells, found = [], difference(before, after)
     for name in SHOWN:
-        value, interval = found[name]
+        value, interval = found[name].value, found[name].interval
         text = number(name, value, signed=True)
         if interval:
             ends = " to ".join(number(name, end, signed=True).removesuffix(" pp") for end in interval)

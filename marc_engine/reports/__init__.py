@@ -9,4 +9,4 @@ from marc_engine.reports.report import Report
 from marc_engine.reports.scorecard import Method
 from marc_engine.reports.source import AnswerSource, open_source
 
-__all__ = ["Method", "Report", "Source", "open_source", "to_json"]
+__all__ = ["AnswerSource", "Method", "Report", "open_source", "to_json"]

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from marc_engine.metrics import auroc, ece
+from marc_engine.metrics.bootstrap import interval, resample_statistic
 from marc_engine.specialists.datasets.study import Study
 from marc_engine.specialists.findings import Findings
 from marc_engine.specialists.interface import Finding
@@ -105,19 +106,11 @@ def _shuffles(count: int) -> list[int]:
 
 def _interval(gains: list[list[float]]) -> tuple[float, float] | None:
     """A bootstrap over patients, since one patient's studies are not independent."""
-    from scipy.stats import bootstrap
-
     if len(gains) < MIN_PATIENTS:
         return None
-    low, high = bootstrap(
-        (list(map(sum, gains)), list(map(len, gains))),
-        lambda total, count, axis: total.sum(axis) / count.sum(axis),
-        paired=True,
-        batch=100,
-        method="percentile",
-        rng=0,
-    ).confidence_interval
-    return float(low), float(high)
+    columns = list(map(sum, gains)), list(map(len, gains))
+    draws = resample_statistic(lambda f1, n, axis: f1.sum(axis) / n.sum(axis), *columns, draws=9999, seed=0)
+    return interval(draws) or (float(draws[0]), float(draws[0]))
 
 
 def _confidence(findings: Sequence[Finding], right: list[bool]) -> dict[str, float | None]:

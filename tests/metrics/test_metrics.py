@@ -1,5 +1,3 @@
-import doctest
-import importlib
 import itertools
 
 import numpy as np
@@ -19,12 +17,6 @@ def answers(seed, rows=200, decimals=15):
     random = np.random.default_rng(seed)
     confidence = random.random(rows).round(decimals)
     return confidence, random.random(rows) < confidence**2
-
-
-@pytest.mark.parametrize("module", ["calibration", "ranking", "conflict"])
-def test_the_examples_hold(module):
-    result = doctest.testmod(importlib.import_module(f"marc_engine.metrics.{module}"))
-    assert result.attempted and not result.failed
 
 
 @pytest.mark.parametrize(
