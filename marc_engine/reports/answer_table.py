@@ -15,7 +15,7 @@ import numpy as np
 
 from marc_engine.errors import InputError
 from marc_engine.panel.verdict import Specialist
-from marc_engine.questions.question import MAX_OPTIONS, first_letters
+from marc_engine.questions.question import MAX_OPTIONS, accepted_answers, first_letters, is_right
 from marc_engine.runs.exports import CONFIGS
 from marc_engine.runs.rows import NO_VOTE
 from marc_engine.runs.scores import Decisions, Scores
@@ -46,12 +46,15 @@ def read_answers(path: str, n_options: int | None = None) -> AnswerTable:
     gold = columns.labels("gold")
     options = columns.read("options", cells.texts)
     same = list(map(_equal_options, options))
-    accepted = list(map(_accepted, gold, same, strict=False))
+    accepted = [
+        accepted_answers(listed, label) if label in equal else (label,) if label else ()
+        for label, listed, equal in zip(gold, options, same, strict=True)
+    ]
 
     def decisions(prefix: str) -> Decisions:
         answers = columns.labels(f"{prefix}answer")
         confidence = columns.read(f"{prefix}confidence", cells.confidence)
-        correct = [answer in right for answer, right in zip(answers, accepted, strict=True)]
+        correct = list(map(is_right, answers, accepted, strict=True))
         return Decisions(_objects(answers), np.array(confidence, float), np.array(correct, bool))
 
     panel = {name: decisions(f"{name}_") for name in columns.pairs()}
@@ -163,13 +166,6 @@ def _equal_options(options: tuple[str, ...]) -> dict[str, str]:
     """Each letter's first letter with the same text. Empty where no two options are equal."""
     same = first_letters(options) if 2 <= len(options) <= MAX_OPTIONS else {}
     return same if len(set(same.values())) < len(same) else {}
-
-
-def _accepted(gold: str | None, same: dict[str, str]) -> tuple[str, ...]:
-    """The gold label, and the letters of the options that equal it."""
-    if gold is None:
-        return ()
-    return tuple(letter for letter in same if same[letter] == same[gold]) if gold in same else (gold,)
 
 
 def _votes(same: dict[str, str], *answers: str | None) -> str | None:

@@ -19,3 +19,8 @@ def full_run(tmp_path_factory):
 @pytest.fixture
 def csv(tmp_path):
     return tmp_path / "answers.csv"
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "run"
