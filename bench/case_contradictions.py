@@ -10,14 +10,16 @@ from itertools import islice
 from pathlib import Path
 
 from marc_engine.case_defaults import DEFAULT_EMBEDDER
-from marc_engine.cases.evidence import Evidence, load_embedder
-from marc_engine.cases.outcome import Finding
+from marc_engine.cases.evidence import Weigher, load_embedder
+from marc_engine.cases.outcome import CaseFinding
 from marc_engine.llm.entailment import DEFAULT_ENTAILMENT, load_entailment
 from marc_engine.metrics import auroc
 
 
-async def judge(evidence: Evidence, pair: dict[str, str]) -> tuple[bool, float | None]:
-    findings = await evidence.weigh([Finding(0, "other", pair["first"]), Finding(1, "other", pair["second"])])
+async def judge(evidence: Weigher, pair: dict[str, str]) -> tuple[bool, float | None]:
+    findings = await evidence.weigh(
+        [CaseFinding(0, "other", pair["first"]), CaseFinding(1, "other", pair["second"])]
+    )
     return bool(await evidence.contradictions(findings)), findings[0].conflict
 
 
@@ -29,7 +31,7 @@ def main() -> None:
     args = parser.parse_args()
     with Path(__file__).with_name("case_pairs.tsv").open(encoding="utf-8") as file:
         pairs = list(islice(csv.DictReader(file, delimiter="\t"), args.limit))
-    evidence = Evidence(load_embedder(args.embedder), load_entailment(args.entailment_model), None)
+    evidence = Weigher(load_embedder(args.embedder), load_entailment(args.entailment_model), None)
     flags, conflicts = zip(*(asyncio.run(judge(evidence, pair)) for pair in pairs), strict=True)
     labels = [pair["contradict"] == "1" for pair in pairs]
     for wanted, kind in ((True, "contradictory"), (False, "compatible")):

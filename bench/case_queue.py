@@ -16,7 +16,7 @@ from urllib.request import urlopen
 from playwright.sync_api import sync_playwright
 
 from marc_engine.cases import is_store, read_all
-from marc_engine.cases.memory import Assessment, Step
+from marc_engine.cases.memory import AgentStep, Assessment
 from tests.cases.standins import orchestrator
 from tests.server.review.reviewing import review_server
 
@@ -31,12 +31,12 @@ def fill(folder: Path, count: int) -> None:
     [case], dice = read_all([EXAMPLE])[0], random.Random(0)
     with orchestrator(folder) as cases:
         outcome = cases.assess(case)
-        steps = [Step("Language model", call[-1].content, "") for call in cases.generator.calls]
+        steps = [AgentStep("Language model", call[-1].content, "") for call in cases.generator.calls]
         with cases.store.transaction():
             for name in map(str, range(1, count)):
                 decisions = tuple(replace(each, probability=dice.random()) for each in outcome.decisions)
                 copies = replace(case, id=name, patient=name), replace(outcome, id=name, decisions=decisions)
-                cases.memory.remember(Assessment(*copies, name, name, steps, {}))
+                cases.memory.save(Assessment(*copies, name, name, steps, {}))
 
 
 def report(what: str, lap: Callable[[], float], laps: int) -> None:

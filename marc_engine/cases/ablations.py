@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from marc_engine.cases import prompts
 from marc_engine.cases.case import Case
-from marc_engine.cases.outcome import Finding
+from marc_engine.cases.outcome import CaseFinding
 from marc_engine.cases.reasoning import Reasoner
 from marc_engine.cases.tasks import Task
 from marc_engine.coroutines import together
@@ -15,13 +15,13 @@ ONLY = "only "
 UNANNOTATED = "no annotation"
 INVERSE = "inverse weights"
 
-Weigh = Callable[[Sequence[Finding]], Awaitable[list[Finding]]]
+Weigh = Callable[[Sequence[CaseFinding]], Awaitable[list[CaseFinding]]]
 
 
 async def probabilities(
     case: Case,
     earlier: Sequence[prompts.Earlier],
-    findings: Sequence[Finding],
+    findings: Sequence[CaseFinding],
     tasks: Sequence[Task],
     weigh: Weigh,
     reasoner: Reasoner,
@@ -29,7 +29,7 @@ async def probabilities(
     """By variant and task. A modality that is left out is left out of the earlier cases too."""
 
     async def only(modality: str | None) -> list[str]:
-        def kept(findings: Sequence[Finding]) -> tuple[Finding, ...]:
+        def kept(findings: Sequence[CaseFinding]) -> tuple[CaseFinding, ...]:
             return tuple(each for each in findings if each.modality == modality)
 
         context = prompts.context(case, [replace(each, findings=kept(each.findings)) for each in earlier])
@@ -50,7 +50,7 @@ async def probabilities(
     }
 
 
-def inverted(findings: Sequence[Finding]) -> list[Finding]:
+def inverted(findings: Sequence[CaseFinding]) -> list[CaseFinding]:
     """The heaviest finding gets the annotation of the lightest, and so on. A lone one gets 1 - c."""
     if len(findings) == 1 and findings[0].confidence is not None:
         return [replace(findings[0], confidence=1 - findings[0].confidence)]

@@ -28,14 +28,21 @@ WRITTEN = ("ct", "lab", "mri", "other", "pathology", "ultrasound")
 
 @dataclass(frozen=True)
 class Examination:
-    """Files or a report's text for a specialist to read, or a finding that is already written."""
+    """Files or a report's text for a specialist to read, or a finding that is already written.
+
+    Args:
+        modality: Such as "ecg", "echo", "cxr" or "lab".
+        files: One path or several, such as an X-ray's views.
+        text: A report's text.
+        finding: A written finding, which is used as it is.
+        confidence: The written finding's, from 0 to 1.
+    """
 
     modality: str
     files: tuple[str, ...] = ()
     text: str | None = None
     finding: str | None = None
     confidence: float | None = None
-    """Of the written finding."""
 
     def __post_init__(self) -> None:
         files = [self.files] if isinstance(self.files, str | Path) else self.files
@@ -54,22 +61,31 @@ class Examination:
 
 @dataclass(frozen=True)
 class Case:
+    """One visit of a patient.
+
+    Args:
+        id: The visit's name.
+        examinations: Its evidence.
+        tasks: What to decide. With none, the orchestrator identifies them.
+        patient: Joins it to the patient's earlier cases. A placeholder, such as "Unknown", becomes None.
+        date: ISO 8601.
+        age: In years.
+        sex: "female", "male" or "other".
+        clinical: History, treatment, symptoms and whatever else the model should know, by name.
+        request: What the referrer wants to know, in their words.
+        labels: The truth by task, for evaluation. No model sees it.
+    """
+
     id: str
     examinations: tuple[Examination, ...] = ()
     tasks: tuple[Task, ...] = ()
-    """With none, the orchestrator identifies them."""
     patient: str | None = None
-    """Joins a case to the patient's earlier ones. A placeholder, such as "Unknown", becomes None."""
     date: str | None = None
-    """ISO 8601."""
     age: float | None = None
     sex: str | None = None
     clinical: Mapping[str, str] = field(default_factory=dict)
-    """History, treatment, symptoms and whatever else the model should know."""
     request: str | None = None
-    """What the referrer wants to know, in their words."""
     labels: Mapping[str, bool] = field(default_factory=dict)
-    """The truth by task, for evaluation. No model sees it."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "examinations", tuple(self.examinations))

@@ -14,7 +14,7 @@ from marc_engine.cases.batching import Batched
 from marc_engine.cases.calibration import Calibration
 from marc_engine.cases.contradiction import contradictions
 from marc_engine.cases.equations import Uncertainty
-from marc_engine.cases.outcome import Finding, Reason
+from marc_engine.cases.outcome import CaseFinding, Reason
 from marc_engine.errors import ModelError
 from marc_engine.llm.entailment import Relation, load_entailment
 
@@ -25,7 +25,7 @@ class Embedder(Protocol):
     def embed(self, texts: Sequence[str]) -> NDArray[np.float32]: ...
 
 
-class Entailment(Protocol):
+class EntailmentJudge(Protocol):
     def judge(self, pairs: Sequence[tuple[str, str]]) -> Sequence[Relation]: ...
 
 
@@ -38,11 +38,11 @@ def load_embedder(source: Embedder | str | PathLike[str], device: str = "auto") 
     return TextEncoder(folder.resolve() if folder.is_dir() else source, device)
 
 
-class Evidence:
+class Weigher:
     def __init__(
         self,
         embedder: Embedder,
-        entailment: Entailment | str | PathLike[str],
+        entailment: EntailmentJudge | str | PathLike[str],
         calibration: Calibration | None,
     ) -> None:
         def contradicts(pairs: list[tuple[str, str]]) -> list[float]:
@@ -55,7 +55,7 @@ class Evidence:
         self._contradicts = Batched(contradicts)
         self._calibration = calibration
 
-    async def weigh(self, findings: Sequence[Finding]) -> list[Finding]:
+    async def weigh(self, findings: Sequence[CaseFinding]) -> list[CaseFinding]:
         """The findings with their conflict and weight, by Eq. 5 and 7."""
         conflicts: Sequence[float | None] = [None] * len(findings)
         if len(findings) > 1:
@@ -69,7 +69,7 @@ class Evidence:
             for each, conflict, weight in zip(findings, conflicts, weights, strict=True)
         ]
 
-    async def contradictions(self, findings: Sequence[Finding]) -> list[Reason]:
+    async def contradictions(self, findings: Sequence[CaseFinding]) -> list[Reason]:
         try:
             pairs = await contradictions([each.text for each in findings], self._embed, self._contradicts)
         except ModelError as error:
@@ -79,7 +79,7 @@ class Evidence:
         )
         return [Reason("contradiction", ", but ".join(pair)) for pair in quoted]
 
-    async def uncertainty(self, findings: Sequence[Finding], steps: Iterable[str]) -> Uncertainty:
+    async def uncertainty(self, findings: Sequence[CaseFinding], steps: Iterable[str]) -> Uncertainty:
         """Eq. 9 and 10. A step that repeats another does not count, or a stuck model would look coherent."""
         distinct = list(dict.fromkeys(steps))
         coherence = equations.incoherence(await self._embed(distinct)) if len(distinct) > 1 else None

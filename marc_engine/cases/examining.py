@@ -10,7 +10,7 @@ from pathlib import Path
 from marc_engine import specialists
 from marc_engine.cases.batching import Batched
 from marc_engine.cases.case import MAX_CHARACTERS, WRITTEN, Examination
-from marc_engine.cases.outcome import Finding
+from marc_engine.cases.outcome import CaseFinding
 from marc_engine.coroutines import together
 from marc_engine.errors import InputError, MarcError
 from marc_engine.specialists.inputs.files import dicom_patients, record_files
@@ -28,10 +28,10 @@ class Exhibit:
 
 
 @dataclass(frozen=True)
-class Reading:
+class Examined:
     """It has both a finding and an error where a file or a report beside the finding was not read."""
 
-    finding: Finding | None = None
+    finding: CaseFinding | None = None
     exhibit: Exhibit | None = None
     error: str | None = None
 
@@ -53,12 +53,12 @@ class Examiners:
                 raise InputError(f"two specialists read {specialist.modality}: give one of them")
             self._read[specialist.modality], self.names[specialist.modality] = Batched(specialist.read), name
 
-    async def examine(self, examinations: Sequence[Examination], folder: Path) -> list[Reading]:
+    async def examine(self, examinations: Sequence[Examination], folder: Path) -> list[Examined]:
         """A case's examinations, in parallel. Files are found from `folder`, which no message names."""
         readings = await together(*(self._examine_in(folder, *each) for each in enumerate(examinations)))
         return await asyncio.to_thread(_of_one_patient, examinations, readings, folder)
 
-    async def _examine_in(self, folder: Path, position: int, examination: Examination) -> Reading:
+    async def _examine_in(self, folder: Path, position: int, examination: Examination) -> Examined:
         def local(message: str) -> str:
             return message.replace(f"{folder}{sep}", "") if folder.parts else message
 
@@ -67,14 +67,14 @@ class Examiners:
         if finding := reading.finding:
             warnings, notes = tuple(map(local, finding.warnings)), tuple(map(local, finding.notes))
             finding = replace(finding, warnings=warnings, notes=notes)
-        return Reading(finding, reading.exhibit, reading.error and local(reading.error))
+        return Examined(finding, reading.exhibit, reading.error and local(reading.error))
 
     async def _examine(
         self, position: int, examination: Examination, study: specialists.Examination
-    ) -> Reading:
+    ) -> Examined:
         modality, known = examination.modality, sorted({*specialists.modalities(), *WRITTEN, *self._read})
         if modality not in known:
-            return Reading(error=f"unknown modality {modality!r:.40}; the modalities are {', '.join(known)}")
+            return Examined(error=f"unknown modality {modality!r:.40}; the modalities are {', '.join(known)}")
         exhibit, error = None, None
         try:
             exhibit = await asyncio.to_thread(_exhibit, modality, study) if study.files else None
@@ -85,31 +85,31 @@ class Examiners:
 
         is_written = modality in WRITTEN and modality not in self._read
         if written := examination.finding or (is_written and examination.text):
-            finding = Finding(position, modality, written, examination.confidence)
-            return Reading(finding, exhibit, error or _passed_over(examination, exhibit, written))
+            finding = CaseFinding(position, modality, written, examination.confidence)
+            return Examined(finding, exhibit, error or _passed_over(examination, exhibit, written))
         if error or modality not in self._read:
             missing = f"no {modality} specialist is loaded to read {study} (see --specialist)"
-            return Reading(None, exhibit, error or missing)
+            return Examined(None, exhibit, error or missing)
         (read,) = await self._read[modality]([study])
         if isinstance(read, specialists.Unread):
-            return Reading(None, exhibit, read.error)
+            return Examined(None, exhibit, read.error)
         if not read.text.strip():
-            return Reading(None, exhibit, f"the {modality} specialist wrote nothing about {study}")
+            return Examined(None, exhibit, f"the {modality} specialist wrote nothing about {study}")
         from_picture = exhibit and exhibit.media_type == "image/png"
         error = _passed_over(examination, exhibit, read.text) if from_picture else None
-        return Reading(_finding(position, modality, read), exhibit, error)
+        return Examined(_finding(position, modality, read), exhibit, error)
 
 
 def _of_one_patient(
-    examinations: Sequence[Examination], readings: Sequence[Reading], folder: Path
-) -> list[Reading]:
+    examinations: Sequence[Examination], readings: Sequence[Examined], folder: Path
+) -> list[Examined]:
     """Where the DICOM files are of several patients, none of those files gives a finding."""
     stated = [dicom_patients(folder / name for name in each.files) for each in examinations]
     if len(frozenset().union(*stated)) < 2:
         return list(readings)
     mixed = "its DICOM Patient ID differs from that of another file of this case"
     return [
-        Reading(None, reading.exhibit, reading.error or f"{', '.join(each.files)}: {mixed}")
+        Examined(None, reading.exhibit, reading.error or f"{', '.join(each.files)}: {mixed}")
         if ids
         else reading
         for each, reading, ids in zip(examinations, readings, stated, strict=True)
@@ -124,9 +124,9 @@ def _passed_over(examination: Examination, exhibit: Exhibit | None, finding: str
     return None
 
 
-def _finding(position: int, modality: str, read: specialists.Finding) -> Finding:
+def _finding(position: int, modality: str, read: specialists.Finding) -> CaseFinding:
     confidence = read.confidence if read.calibrated is None else read.calibrated
-    return Finding(
+    return CaseFinding(
         position, modality, read.text, confidence, read.confidence, "specialist", read.warnings, read.notes
     )
 

@@ -14,7 +14,7 @@ from marc_engine.cases.equations import Threshold
 from marc_engine.cases.examining import Exhibit
 from marc_engine.cases.outcome import Outcome, Reason, outcome_from_json, outcome_to_json
 from marc_engine.cases.prompts import Earlier
-from marc_engine.cases.reviewing import Proposal, Summary, case_reviews, enter, reviews, threshold_of
+from marc_engine.cases.reviewing import Proposal, QueueSummary, case_reviews, enter, reviews, threshold_of
 from marc_engine.cases.routing import urgency
 from marc_engine.cases.store import Store, to_text
 from marc_engine.digests import digest
@@ -22,13 +22,13 @@ from marc_engine.specialists.inputs.files import record_files
 
 EARLIER = 3
 """How many of a patient's earlier cases the model is shown."""
-PAGE = 500
+ROWS_AT_ONCE = 500
 DIGEST = 32
 """The length of the store's digests."""
 
 
 @dataclass(frozen=True)
-class Step:
+class AgentStep:
     agent: str
     given: str
     result: str
@@ -42,7 +42,7 @@ class Assessment:
     outcome: Outcome
     content: str
     inputs: str
-    steps: Sequence[Step]
+    steps: Sequence[AgentStep]
     exhibits: Mapping[int, Exhibit]
 
 
@@ -58,24 +58,19 @@ class Memory:
     def threshold(self) -> Threshold | None:
         return threshold_of(self._store, self._policy)
 
-    def content(self, case: Case, folder: Path) -> str:
-        """Tells one case from another: by its fields but the labels, and by its files' names and bytes.
-
-        The path to a file changes with the working directory. It counts only for a case that was stored so.
-        """
+    @staticmethod
+    def content(case: Case, folder: Path) -> str:
+        """Tells one case from another: by its fields but the labels, and by its files' names and bytes."""
         hashes = []
         for path in (path for name in case.files for path in record_files(folder / name)):
             with suppress(OSError), path.open("rb") as file:
                 hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
         fields: dict[str, Any] = asdict(case) | {"labels": None}
-        by_path = digest([fields, hashes], DIGEST)
-        if not case.files or self._store.rows("SELECT 1 FROM entries WHERE content = ?", by_path):
-            return by_path
         for each in fields["examinations"]:
             each["files"] = [Path(name).name for name in each["files"]]
         return digest([fields, hashes], DIGEST)
 
-    def recall(self, content: str, inputs: str) -> Outcome | None:
+    def stored(self, content: str, inputs: str) -> Outcome | None:
         """The case's latest outcome, if nothing that it depends on has changed since."""
         latest = "SELECT key, inputs, body FROM entries WHERE content = ? ORDER BY key DESC LIMIT 1"
         for key, stored, body in self._store.rows(latest, content):
@@ -123,12 +118,12 @@ class Memory:
                 fitting.append(_earlier(other, self._outcome(key, body)))
         return fitting, strangers
 
-    def remember(self, assessment: Assessment) -> Outcome:
+    def save(self, assessment: Assessment) -> Outcome:
         """Stores it in place of any unreviewed assessment of the very same case."""
         case, outcome = assessment.case, assessment.outcome
         may_pass = any(reason.code in ("undecided", "unchecked") for reason in outcome.reasons)
         with self._store.transaction():
-            if twin := self.recall(assessment.content, assessment.inputs):
+            if twin := self.stored(assessment.content, assessment.inputs):
                 return twin
             outcome = replace(outcome, reasons=(*self._overruled(assessment), *outcome.reasons))
             body = to_text({"case": asdict(case), "outcome": outcome_to_json(outcome)})
@@ -170,31 +165,26 @@ class Memory:
 
 
 def _earlier(case: Case, outcome: Outcome) -> Earlier:
-    decided = tuple(
-        (each.task.question, review.decisions[each.task.name])
-        for review in outcome.reviews[-1:]
-        for each in outcome.decisions
-    )
+    decisions = outcome.decisions if outcome.reviews else ()
+    decided = tuple((each.task.question, outcome.reviews[-1].decisions[each.task.name]) for each in decisions)
     return Earlier(case.date, outcome.findings, decided)
 
 
 def assessed(store: Store) -> Iterator[tuple[Setup, Case, Outcome]]:
     """Every assessment with its set-up, the newest first, without its reviews."""
-    page = (
-        f"SELECT key, setup, body FROM entries WHERE kind = 'case' AND key < ? ORDER BY key DESC LIMIT {PAGE}"
-    )
+    page = "SELECT key, setup, body FROM entries WHERE kind = 'case' AND key < ? ORDER BY key DESC LIMIT ?"
     key = 2**63 - 1
-    while rows := store.rows(page, key):
+    while rows := store.rows(page, key, ROWS_AT_ONCE):
         for key, setup, body in rows:
             data = json.loads(body)
             yield json.loads(setup), case_from_json(data["case"]), outcome_from_json(data["outcome"], key)
 
 
-def _summary(case: Case, outcome: Outcome) -> Summary:
+def _summary(case: Case, outcome: Outcome) -> QueueSummary:
     about = [None if case.age is None else f"{case.age:g} years", case.sex, *map(str.upper, case.modalities)]
     proposals = [
         Proposal(each.task.name, (each.task.positive, each.task.negative), each.decision)
         for each in outcome.decisions
     ]
     reasons = tuple(dict.fromkeys(reason.code for reason in outcome.reasons))
-    return Summary(", ".join(filter(None, about)), tuple(proposals), reasons)
+    return QueueSummary(", ".join(filter(None, about)), tuple(proposals), reasons)

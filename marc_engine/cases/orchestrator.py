@@ -10,11 +10,11 @@ from typing import Self
 from marc_engine.case_defaults import DEFAULT_EMBEDDER, DEFAULT_STEP_TOKENS, DEFAULT_STORE
 from marc_engine.cases import ablations, prompts, reviewing
 from marc_engine.cases.case import Case
-from marc_engine.cases.evidence import Embedder, Entailment, Evidence, load_embedder
-from marc_engine.cases.examining import Examiners, Reading, SpecialistSource
-from marc_engine.cases.memory import DIGEST, Assessment, Memory, Step
+from marc_engine.cases.evidence import Embedder, EntailmentJudge, Weigher, load_embedder
+from marc_engine.cases.examining import Examined, Examiners, SpecialistSource
+from marc_engine.cases.memory import DIGEST, AgentStep, Assessment, Memory
 from marc_engine.cases.ordering import consult_all
-from marc_engine.cases.outcome import Decision, Finding, Outcome, Reason, Review
+from marc_engine.cases.outcome import CaseFinding, Outcome, Reason, Review, TaskDecision
 from marc_engine.cases.reasoning import Reasoned, Reasoner, candidates
 from marc_engine.cases.routing import Routing
 from marc_engine.cases.store import Store
@@ -27,7 +27,19 @@ from marc_engine.llm.identity import identify
 
 
 class Orchestrator:
-    """docs/cases.md describes the arguments."""
+    """Assesses cases, and keeps each with its reviews. Use it in a `with` block, which closes the store.
+
+    Args:
+        generator: The language model that reasons and decides: an `Engine` or a remote one.
+        store: The case store's folder. It is made if it is new.
+        embedder: The sentence encoder that measures conflict and coherence, or its name or folder.
+        entailment: The model that finds contradictions between findings, or its name or folder.
+        specialists: Those that read the examinations, or their checkpoints' folders: one for each modality.
+        routing: When a case goes to a clinician. By default, always.
+        step_tokens: The most tokens in each step of the reasoning.
+        ablate: Also reason over variants of the evidence, for `marc report`.
+        device: Where the embedder and the specialists run.
+    """
 
     def __init__(
         self,
@@ -35,7 +47,7 @@ class Orchestrator:
         *,
         store: str | PathLike[str] = DEFAULT_STORE,
         embedder: Embedder | str | PathLike[str] = DEFAULT_EMBEDDER,
-        entailment: Entailment | str | PathLike[str] = DEFAULT_ENTAILMENT,
+        entailment: EntailmentJudge | str | PathLike[str] = DEFAULT_ENTAILMENT,
         specialists: Iterable[SpecialistSource] = (),
         routing: Routing | None = None,
         step_tokens: int = DEFAULT_STEP_TOKENS,
@@ -46,7 +58,7 @@ class Orchestrator:
         self._step_tokens, self._ablate = step_tokens, ablate
         self._examiners = Examiners(specialists, device)
         encoder = load_embedder(embedder, device)
-        self._evidence = Evidence(encoder, entailment, self.routing.calibration)
+        self._weigher = Weigher(encoder, entailment, self.routing.calibration)
         setup = {
             **(identify(generator) or {"model": type(generator).__qualname__}),
             "embedder": encoder.name,
@@ -70,7 +82,7 @@ class Orchestrator:
         self.store.close()
 
     def assess(self, case: Case) -> Outcome:
-        """`consult`, blocking until the outcome is stored."""
+        """Assesses one case, and blocks until its outcome is stored."""
         return run_blocking(self.consult(case))
 
     def assess_all(
@@ -83,7 +95,7 @@ class Orchestrator:
     def review(
         self, outcome: Outcome, reviewer: str, decisions: dict[str, str] | None = None, note: str = ""
     ) -> Review:
-        """Accepts what stands, but for the `decisions` given by task."""
+        """Records `reviewer`'s review, with a `note`. `decisions` has those to change, by task."""
         return reviewing.review(self.store, outcome.key or 0, reviewer, decisions, note)
 
     async def consult(self, case: Case, generator: Generator | None = None, folder: Path = Path()) -> Outcome:
@@ -94,27 +106,27 @@ class Orchestrator:
         """
         content = await asyncio.to_thread(self.memory.content, _checked(case), folder)
         inputs = digest([self._settings, dict(case.labels)], DIGEST)
-        if stored := await asyncio.to_thread(self.memory.recall, content, inputs):
+        if stored := await asyncio.to_thread(self.memory.stored, content, inputs):
             return stored
         reasoner = Reasoner(generator or self.generator, self._step_tokens)
         outcome, readings = await self._assess(case, reasoner, folder)
         exhibits = {position: each.exhibit for position, each in enumerate(readings) if each.exhibit}
         assessment = Assessment(case, outcome, content, inputs, _steps(case, readings, reasoner), exhibits)
-        return await asyncio.to_thread(self.memory.remember, assessment)
+        return await asyncio.to_thread(self.memory.save, assessment)
 
-    async def _assess(self, case: Case, reasoner: Reasoner, folder: Path) -> tuple[Outcome, list[Reading]]:
+    async def _assess(self, case: Case, reasoner: Reasoner, folder: Path) -> tuple[Outcome, list[Examined]]:
         """Algorithm 1, by its line numbers. The clinician's part, lines 15 and 16, is `review`."""
         # 3-6: each specialist reads its examination.
         readings = await self._examiners.examine(case.examinations, folder)
         # 7-8: the findings' conflicts and weights.
-        findings = await self._evidence.weigh([each.finding for each in readings if each.finding])
+        findings = await self._weigher.weigh([each.finding for each in readings if each.finding])
         # 9-10: the preliminary decisions, from the findings and the patient's context.
         earlier, strangers = await asyncio.to_thread(self.memory.earlier, case)
         reasoned = await self._reason(case, earlier, findings, reasoner)
         # 11: their uncertainty.
-        uncertainty = await self._evidence.uncertainty(findings, reasoned.chain.values())
+        uncertainty = await self._weigher.uncertainty(findings, reasoned.chain.values())
         # 12-14: over the threshold a clinician decides, and so with any other reason for doubt.
-        contradictions = await self._evidence.contradictions(findings)
+        contradictions = await self._weigher.contradictions(findings)
         learnt = await asyncio.to_thread(self.memory.threshold)
         threshold = self.routing.applied(learnt, reasoned.decisions, uncertainty)
         faults = _faults(readings, reasoned)
@@ -140,7 +152,11 @@ class Orchestrator:
         return outcome, readings
 
     async def _reason(
-        self, case: Case, earlier: Sequence[prompts.Earlier], findings: Sequence[Finding], reasoner: Reasoner
+        self,
+        case: Case,
+        earlier: Sequence[prompts.Earlier],
+        findings: Sequence[CaseFinding],
+        reasoner: Reasoner,
     ) -> Reasoned:
         context = prompts.context(case, earlier)
         try:
@@ -149,11 +165,11 @@ class Orchestrator:
             if not self._ablate:
                 return reasoned
             found = await ablations.probabilities(
-                case, earlier, findings, tasks, self._evidence.weigh, reasoner
+                case, earlier, findings, tasks, self._weigher.weigh, reasoner
             )
             return replace(reasoned, ablations=found)
         except InputError as error:
-            return Reasoned({}, (), tuple(map(Decision, candidates(case))), error=str(error))
+            return Reasoned({}, (), tuple(map(TaskDecision, candidates(case))), error=str(error))
 
 
 def _checked(case: Case) -> Case:
@@ -162,20 +178,20 @@ def _checked(case: Case) -> Case:
     return case
 
 
-def _faults(readings: Sequence[Reading], reasoned: Reasoned) -> list[Reason]:
+def _faults(readings: Sequence[Examined], reasoned: Reasoned) -> list[Reason]:
     faults = [Reason("unread", each.error) for each in readings if each.error]
     if reasoned.error is not None:
         faults.append(Reason("undecided", f"The model could not take this case: {reasoned.error}"))
     return faults
 
 
-def _steps(case: Case, readings: Sequence[Reading], reasoner: Reasoner) -> list[Step]:
+def _steps(case: Case, readings: Sequence[Examined], reasoner: Reasoner) -> list[AgentStep]:
     read = [
-        Step(f"{each.modality.upper()} specialist", ", ".join(each.files) or each.text or "", result)
+        AgentStep(f"{each.modality.upper()} specialist", ", ".join(each.files) or each.text or "", result)
         for each, reading in zip(case.examinations, readings, strict=True)
         if not each.finding and (result := reading.finding.text if reading.finding else reading.error)
     ]
-    return [*read, *(Step("Language model", *exchange) for exchange in reasoner.exchanges)]
+    return [*read, *(AgentStep("Language model", *exchange) for exchange in reasoner.exchanges)]
 
 
 def _name(model: object) -> str:

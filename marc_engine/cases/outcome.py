@@ -25,7 +25,7 @@ BY_THRESHOLD = ("uncalibrated", "uncertainty")
 
 
 @dataclass(frozen=True)
-class Finding:
+class CaseFinding:
     examination: int
     """Its place among the case's examinations."""
     modality: str
@@ -49,7 +49,7 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Decision:
+class TaskDecision:
     task: Task
     probability: float | None = None
     """Of the task's positive decision."""
@@ -84,9 +84,11 @@ class Review:
 
 @dataclass(frozen=True)
 class Outcome:
+    """A case's `decisions`, the `findings` and `reasoning` behind them, and any `reasons` to escalate it."""
+
     id: str
-    decisions: tuple[Decision, ...]
-    findings: tuple[Finding, ...]
+    decisions: tuple[TaskDecision, ...]
+    findings: tuple[CaseFinding, ...]
     reasoning: Mapping[str, str]
     """Each step of the chain, by name."""
     uncertainty: Uncertainty
@@ -113,6 +115,7 @@ class Outcome:
 
 
 def outcome_to_json(outcome: Outcome) -> dict[str, Any]:
+    """The outcome as `marc case --json` prints it."""
     return vars(outcome) | {
         "decisions": [
             {**vars(each), "task": each.task.name, "decision": each.decision, "definition": vars(each.task)}
@@ -132,11 +135,11 @@ def outcome_from_json(data: Mapping[str, Any], key: int, reviews: tuple[Review, 
     return Outcome(
         id=data["id"],
         decisions=tuple(
-            Decision(Task(**each["definition"]), each["probability"], each["source"])
+            TaskDecision(Task(**each["definition"]), each["probability"], each["source"])
             for each in data["decisions"]
         ),
         findings=tuple(
-            Finding(**{**each, "warnings": tuple(each["warnings"]), "notes": tuple(each["notes"])})
+            CaseFinding(**{**each, "warnings": tuple(each["warnings"]), "notes": tuple(each["notes"])})
             for each in data["findings"]
         ),
         reasoning=data["reasoning"],

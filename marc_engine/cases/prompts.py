@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from marc_engine.cases.case import Case
-from marc_engine.cases.outcome import Finding
+from marc_engine.cases.outcome import CaseFinding
 from marc_engine.cases.tasks import Task
 from marc_engine.llm import Message
 
@@ -30,7 +30,7 @@ class Earlier:
     """One of the patient's earlier cases."""
 
     date: str | None
-    findings: tuple[Finding, ...]
+    findings: tuple[CaseFinding, ...]
     reviewed: tuple[tuple[str, str], ...]
     """Each question, and a clinician's decision on it. A model's unreviewed decision is no fact."""
 
@@ -47,7 +47,7 @@ def context(case: Case, earlier: Sequence[Earlier]) -> list[str]:
     return lines
 
 
-def evidence(context: Sequence[str], findings: Sequence[Finding], annotated: bool = True) -> list[str]:
+def evidence(context: Sequence[str], findings: Sequence[CaseFinding], annotated: bool = True) -> list[str]:
     """Eq. 6: the context, and each finding with its confidence and weight. A lone finding has no weight."""
     lines = []
     for each in findings:

@@ -47,7 +47,10 @@ def read_cases(
 def read_all(
     paths: Iterable[str | PathLike[str]], *, tasks: Sequence[Task] = (), ignore: Collection[str] = ()
 ) -> tuple[list[Case], list[InputError]]:
-    """The cases of all the files, and the faults of those cases and files that cannot be used."""
+    """The cases of all the files, and the faults of those cases and files that cannot be used.
+
+    `tasks` serve the cases that name none, and `ignore` names fields to leave out.
+    """
     read: list[Case | InputError] = []
     for path in paths:
         try:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from marc_engine.cases import prompts
 from marc_engine.cases.case import Case
-from marc_engine.cases.outcome import Decision
+from marc_engine.cases.outcome import TaskDecision
 from marc_engine.cases.tasks import BUILT_IN, Task, suited
 from marc_engine.coroutines import together
 from marc_engine.llm import Choice, Completion, Format, Generator, Message, Number, Sampling, Text
@@ -21,7 +21,7 @@ SAMPLING = Sampling(temperature=0, repetition_penalty=1.1)
 class Reasoned:
     chain: Mapping[str, str]
     cut: tuple[str, ...]
-    decisions: tuple[Decision, ...]
+    decisions: tuple[TaskDecision, ...]
     ablations: Mapping[str, Mapping[str, float | None]] = field(default_factory=dict)
     error: str | None = None
     """Why the model decided nothing."""
@@ -54,20 +54,20 @@ class Reasoner:
         chain = {name: step.text for name, step in reply.fields.items() if step.text}
         return Reasoned(chain, tuple(name for name in chain if reply.fields[name].cut), tuple(decisions))
 
-    async def _decide(self, reasoned: Sequence[Message], task: Task) -> Decision:
+    async def _decide(self, reasoned: Sequence[Message], task: Task) -> TaskDecision:
         messages = [*reasoned, prompts.decision(task)]
         reply = await self._ask(messages, ANSWER)
         if (answer := _answer(reply)) is None:
-            return Decision(task)
+            return TaskDecision(task)
         mass = reply.fields["answer"].probabilities
         if mass and (total := mass[YES] + mass[NO]) > 0:
-            return Decision(task, mass[YES] / total, "tokens")
+            return TaskDecision(task, mass[YES] / total, "tokens")
 
         messages += [Message("assistant", reply.text or ""), prompts.stated_probability()]
         number = (await self._ask(messages, PROBABILITY)).fields.get("probability")
         if number is None or (float(number.text) >= 0.5) != (answer == YES):
-            return Decision(task)
-        return Decision(task, float(number.text), "stated")
+            return TaskDecision(task)
+        return TaskDecision(task, float(number.text), "stated")
 
     async def _ask(self, messages: Sequence[Message], reply: Format) -> Completion:
         completion = await self._generator.chat(messages, reply, SAMPLING)

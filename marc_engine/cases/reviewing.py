@@ -37,14 +37,16 @@ class Proposal:
 
 
 @dataclass(frozen=True)
-class Summary:
+class QueueSummary:
     title: str
     proposals: tuple[Proposal, ...]
     reasons: tuple[str, ...]
     """With any, the entry waits for a clinician."""
 
 
-def enter(store: Store, kind: str, name: str, summary: Summary, urgency: float, **columns: object) -> int:
+def enter(
+    store: Store, kind: str, name: str, summary: QueueSummary, urgency: float, **columns: object
+) -> int:
     status = "waiting" if summary.reasons else "automatic"
     columns |= {"created": now(), "summary": to_text(asdict(summary))}
     return store.add("entries", kind=kind, name=name, status=status, urgency=urgency, **columns)
@@ -53,7 +55,7 @@ def enter(store: Store, kind: str, name: str, summary: Summary, urgency: float, 
 def enter_question(store: Store, name: str, question: str, verdict: Mapping[str, Any]) -> int:
     """Takes a panel's verdict as JSON. Deferred questions wait behind every case, the least sure first."""
     proposals = (Proposal("answer", letters_for(len(verdict["options"])), verdict["answer"]),)
-    summary = Summary(question[:TITLE], proposals, ("deferred",) if verdict["deferred"] else ())
+    summary = QueueSummary(question[:TITLE], proposals, ("deferred",) if verdict["deferred"] else ())
     body = to_text({"question": question, "verdict": verdict})
     return enter(store, "question", name, summary, -1 - (verdict["confidence"] or 0), body=body)
 
@@ -166,9 +168,9 @@ def review(
         earlier, history = reviews(store, key), _history(store, key)
         standing = {name: decision for each in history for name, decision in each.decisions.items()}
         chosen = _chosen(proposals, decisions or {}, standing)
-        for last in earlier[-1:]:
-            if last == history[-1] and (last.reviewer, last.decisions, last.note) == (reviewer, chosen, note):
-                return last
+        last = earlier[-1] if earlier and earlier[-1] == history[-1] else None
+        if last and (last.reviewer, last.decisions, last.note) == (reviewer, chosen, note):
+            return last
         if later := store.rows("SELECT key FROM entries WHERE content = ? AND key > ?", content, key):
             raise StaleReviewError(
                 f"not recorded: this case has been assessed again, as entry {max(later)[0]}"

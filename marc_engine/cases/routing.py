@@ -8,7 +8,7 @@ from typing import Any, Self
 from marc_engine.case_defaults import DEFAULT_MARGIN
 from marc_engine.cases.calibration import Calibration
 from marc_engine.cases.equations import Threshold, Uncertainty, severity_aware
-from marc_engine.cases.outcome import Decision, Finding, Outcome, Reason
+from marc_engine.cases.outcome import CaseFinding, Outcome, Reason, TaskDecision
 from marc_engine.errors import InputError
 from marc_engine.specialists.vocabulary import SPECIAL, UNKNOWN
 
@@ -18,18 +18,23 @@ DOUBTFUL = 0.01
 
 @dataclass(frozen=True)
 class Routing:
-    """With neither a threshold nor a calibration, every case goes to a clinician."""
+    """When a case goes to a clinician: always, with neither a threshold nor a calibration.
+
+    Args:
+        threshold: The uncertainty θ above which a case is escalated. It overrides the calibration's.
+        calibration: A fitted threshold, from `Calibration.load`.
+        ceiling: How far reviews may raise θ. By default, to where it started.
+        momentum: How much of each review's move of θ is carried into the next.
+        severity: How much a task's severity lowers θ, from 0 to 1.
+        margin: A probability this close to 0.5 is always escalated.
+    """
 
     threshold: float | None = None
-    """Where θ starts. It overrides the calibration's."""
     calibration: Calibration | None = None
     ceiling: float | None = None
-    """How far feedback may raise θ. By default, to where it started."""
     momentum: float = 0.0
     severity: float = 0.0
-    """How much a task's severity lowers θ."""
     margin: float = DEFAULT_MARGIN
-    """A probability this close to 0.5 is always escalated."""
 
     def __post_init__(self) -> None:
         tops = {"threshold": 1, "ceiling": 1, "momentum": 0.99, "severity": 1, "margin": 0.5}
@@ -53,7 +58,7 @@ class Routing:
         return Threshold(value, value if self.ceiling is None else self.ceiling, self.momentum)
 
     def applied(
-        self, learnt: Threshold | None, decisions: Sequence[Decision], uncertainty: Uncertainty
+        self, learnt: Threshold | None, decisions: Sequence[TaskDecision], uncertainty: Uncertainty
     ) -> float | None:
         """The θ that this case is held to, from the one that feedback has led to."""
         tasks = [each.task for each in decisions]
@@ -64,8 +69,8 @@ class Routing:
 
     def reasons(
         self,
-        findings: Sequence[Finding],
-        decisions: Sequence[Decision],
+        findings: Sequence[CaseFinding],
+        decisions: Sequence[TaskDecision],
         uncertainty: Uncertainty,
         threshold: float | None,
     ) -> Iterator[Reason]:
@@ -87,7 +92,7 @@ class Routing:
             yield Reason("uncertainty", over)
 
 
-def _doubts(finding: Finding) -> Iterator[str]:
+def _doubts(finding: CaseFinding) -> Iterator[str]:
     yield from finding.warnings
     if finding.confidence is not None and finding.confidence <= DOUBTFUL:
         yield f"its confidence is only {finding.confidence:.2g}"

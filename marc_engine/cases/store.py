@@ -83,6 +83,7 @@ class StoreError(MarcError):
 
 
 def is_store(path: str | PathLike[str]) -> bool:
+    """Whether the folder `path` holds a case store."""
     return Path(path, DATABASE).expanduser().is_file()
 
 
@@ -95,7 +96,7 @@ def to_text(data: object) -> str:
 
 
 class Store:
-    """Opens the folder, or makes it. Any thread may use it."""
+    """Opens the case store in `folder`, or makes it. Any thread may use it."""
 
     def __init__(self, folder: str | PathLike[str]) -> None:
         self.folder = Path(folder).expanduser()

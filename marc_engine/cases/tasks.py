@@ -8,13 +8,21 @@ from marc_engine.errors import InputError
 
 @dataclass(frozen=True)
 class Task:
+    """A decision to make about a case.
+
+    Args:
+        name: What labels and reviews call it.
+        question: It is answered with yes or no.
+        positive: What the decision is called if the answer is yes.
+        negative: What it is called otherwise.
+        severity: How much is at stake, from 0 to 1. It orders the review queue.
+    """
+
     name: str
     question: str
     positive: str = "yes"
     negative: str = "no"
-    """What the decisions yes and no are called."""
     severity: float = 0.5
-    """From 0 to 1: how much is at stake. It orders the review queue."""
 
     def __post_init__(self) -> None:
         if not all(text.strip() for text in (self.name, self.question, self.positive, self.negative)):

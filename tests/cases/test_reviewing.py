@@ -13,7 +13,7 @@ from marc_engine.errors import InputError
 from tests.cases.standins import Model, Reader, case, codes, orchestrator
 from tests.stored import STORED
 
-FORMAT_1 = STORED / "cases/1/first"
+FORMAT_1 = STORED / "cases/1/cohort"
 CHANGE = {"sick": "well"}
 
 

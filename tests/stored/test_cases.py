@@ -1,4 +1,4 @@
-"""`first` holds a reviewed case and a question. `cohort` holds `CASES`, a review of each, and a question."""
+"""`cohort` and `released` hold `CASES`, a review of each, and a question."""
 
 import shutil
 from dataclasses import asdict
@@ -53,7 +53,7 @@ def test_a_calibration_is_read_whole(stored, tmp_path):
 
 
 def test_a_store_still_knows_its_cases_and_its_threshold_and_takes_reviews(tmp_path, monkeypatch):
-    monkeypatch.chdir(folder := shutil.copytree(STORED / "cases/1/cohort", tmp_path / "store"))
+    monkeypatch.chdir(folder := shutil.copytree(STORED / "cases/1/released", tmp_path / "store"))
     monkeypatch.setattr(prompts, "VERSION", 1)
     with as_first_used(folder, model := Model()) as each:
         outcomes = each.assess_all(CASES)

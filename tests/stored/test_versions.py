@@ -73,7 +73,7 @@ CHECKPOINT = of_folder(load, train_echo)
 CALIBRATOR = [load_calibrator, lambda file: load_calibrator(STORED / "calibrators/1/platt.json").save(file)]
 CALIBRATION = [
     Calibration.load,
-    lambda file: Calibration.load(STORED / "cases/1/first/calibration.json").save(file),
+    lambda file: Calibration.load(STORED / "cases/1/cohort/calibration.json").save(file),
 ]
 # By the fixtures' pattern: the newest version, where a file says its own, and what opens or replaces one.
 FORMATS = {
