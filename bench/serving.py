@@ -11,9 +11,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from bench.contender import Contender, Lap
 from bench.drivers import Settings, Terms
-from bench.drivers.served import MODEL
 from bench.peers import Entrant, Ours, Vllm
 from bench.race import same_first_token
+from bench.server_process import MODEL
 from bench.track import Track
 from bench.tune import Tuning
 from marc_engine.bench.command import Parser, one_line_errors, positive
@@ -98,7 +98,7 @@ def race(model: str, dtype: str, size: Size, *, vllm: bool, stream: bool) -> dic
             laps[entrant.name] = Lap(seconds, outputs)
             entry = {"seconds": seconds, "start_up_seconds": contender.start_up_seconds}
             if entrant.name == "marc-serve":  # The workload is to owe nothing to speculation.
-                entry["guessed_tokens"], _ = contender.ask("figure", "marc_accepted_tokens_total")
+                entry["guessed_tokens"], _ = contender.ask("metric", "marc_accepted_tokens_total")
         result[entrant.name] = entry
         print(entrant.name, json.dumps(entry), file=sys.stderr)
     for name in laps.keys() - {"ours"}:

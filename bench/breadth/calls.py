@@ -12,9 +12,10 @@ import numpy as np
 
 from bench.breadth.commands import RUN
 from bench.breadth.inputs import Inputs
-from bench.breadth.row import Row, Work
+from bench.breadth.timing import Timing, Work
 from marc_engine import Engine, Panel, metrics, specialists
 from marc_engine.cases import BUILT_IN, Case, Examination, Orchestrator, read_all
+from marc_engine.cases.tasks import CARDIAC
 from marc_engine.llm import Json, Message, Sampling
 from marc_engine.panel import Corpus, Settings, fuse
 from marc_engine.questions import read_questions
@@ -84,11 +85,11 @@ def sweep_file(inputs: Inputs, questions: int) -> Work:
     return partial(sweep, inputs.output(), selection, model, Settings(prompts=inputs.prompts))
 
 
-def of_run(name: str, use: Callable[[Inputs, Run], object], **scoring: Any) -> Row:
+def of_run(name: str, use: Callable[[Inputs, Run], object], **scoring: Any) -> Timing:
     def prepare(inputs: Inputs, verdicts: int) -> Work:
         return partial(use, inputs, inputs.stack.enter_context(Run(inputs.run(verdicts), **scoring)))
 
-    return Row(name, "verdicts", RUN, prepare)
+    return Timing(name, "verdicts", RUN, prepare)
 
 
 def compare_runs(inputs: Inputs, verdicts: int) -> Work:
@@ -96,12 +97,12 @@ def compare_runs(inputs: Inputs, verdicts: int) -> Work:
     return partial(Report.of, [source, source])
 
 
-def of_answers(*functions: Callable[..., object]) -> Row:
+def of_answers(*functions: Callable[..., object]) -> Timing:
     def prepare(inputs: Inputs, rows: int) -> Work:
         confidence, correct = inputs.answers(rows)
         return lambda: [function(confidence, correct) for function in functions]
 
-    return Row(", ".join(each.__qualname__ for each in functions), "answers", ANSWERS, prepare)
+    return Timing(", ".join(each.__qualname__ for each in functions), "answers", ANSWERS, prepare)
 
 
 def conflicts(inputs: Inputs, cases: int) -> Work:
@@ -115,17 +116,29 @@ def assess(
         findings = [Examination(each, finding=inputs.text(words), confidence=0.8) for each in ("ecg", "echo")]
         return Case(str(number), tuple(findings), (BUILT_IN["admission"],), patient)
 
-    encoder, given = inputs.encoder, list(map(case, range(cases)))
-    orchestrator = inputs.stack.enter_context(
-        Orchestrator(
-            inputs.engine, store=inputs.output(), embedder=encoder, entailment=encoder, step_tokens=6
-        )
-    )
+    given = list(map(case, range(cases)))
+    orchestrator = inputs.stack.enter_context(inputs.orchestrator(inputs.output()))
     orchestrator.assess(case(cases))  # loads the encoders
     if review:
         outcomes = orchestrator.assess_all(given)
         return lambda: [orchestrator.review(outcome, "A reviewer") for outcome in outcomes]
     return partial(orchestrator.assess_all, given)
+
+
+def assess_real(inputs: Inputs, cases: int) -> Work:
+    """Each case has an ECG for a specialist, a written echo finding, and the three cardiac tasks."""
+
+    def case(number: int) -> Case:
+        ecg = Examination("ecg", files=(str(inputs.examination("ecg", number)),))
+        echo = Examination("echo", finding=inputs.text(12), confidence=0.8)
+        return Case(str(number), (ecg, echo), CARDIAC)
+
+    ecg, encoder = inputs.specialist("ecg"), inputs.encoder
+    orchestrator = Orchestrator(
+        inputs.real_engine, store=inputs.output(), embedder=encoder, entailment=encoder, specialists=[ecg]
+    )
+    inputs.stack.enter_context(orchestrator).assess(case(cases))  # loads the models
+    return partial(orchestrator.assess_all, list(map(case, range(cases))))
 
 
 def read(modality: str, inputs: Inputs, count: int) -> Work:
@@ -134,50 +147,59 @@ def read(modality: str, inputs: Inputs, count: int) -> Work:
 
 
 ROWS = [
-    Row("Engine()", "KV tokens", (13_000, 130_000), lambda i, n: partial(Engine, i.model, kv_tokens=n)),
-    Row("Engine.generate", "prompts", (25, 250), generate),
-    Row("Engine.generate, on SmolLM2-135M", "prompts", REAL_CALLS, generate_real),
-    Row("Engine.generate, a long prompt", "words", (400, 4_000), lambda i, n: generate(i, words=n, tokens=1)),
-    Row(
+    Timing(
+        "Engine()", "KV tokens", (13_000, 130_000), lambda i, n: partial(Engine, i.model, kv_tokens=n)
+    ),
+    Timing("Engine.generate", "prompts", (25, 250), generate),
+    Timing("Engine.generate, on SmolLM2-135M", "prompts", REAL_CALLS, generate_real),
+    Timing(
+        "Engine.generate, a long prompt", "words", (400, 4_000), lambda i, n: generate(i, words=n, tokens=1)
+    ),
+    Timing(
         "Engine.generate, a long reply",
         "tokens",
         (800, 8_000),
         lambda i, n: generate(i, tokens=n, stop=["END"]),
     ),
-    Row("Engine.generate, scoring 4 options, SmolLM2-135M", "questions", (1, 10), score_options),
-    Row("Engine.submit, streamed", "calls", (25, 250), stream),
-    Row("Engine.chat", "messages", (11, 111), chat),
-    Row("Engine.chat, in JSON", "fields", (10, 100), chat_in_json),
-    Row("Panel.ask", "words", (150, 1_500), lambda i, n: ask(i, words=n)),
-    Row("Panel.ask, many options", "options", (4, 26), lambda i, n: ask(i, options=n)),
-    Row("fuse", "votes", (4, 40), fuse_votes),
-    Row("Corpus, read and indexed", "kB", (2_000, 20_000), lambda i, n: partial(index, i.corpus(n))),
-    Row("Corpus.search, 100 times", "kB", (2_000, 20_000), search),
-    Row("read_questions", "questions", RUN, lambda i, n: partial(list, read_questions(i.questions(n)))),
-    Row("sweep, in full mode", "questions", (25, 250), sweep_file),
+    Timing("Engine.generate, scoring 4 options, SmolLM2-135M", "questions", (1, 10), score_options),
+    Timing("Engine.submit, streamed", "calls", (25, 250), stream),
+    Timing("Engine.chat", "messages", (11, 111), chat),
+    Timing("Engine.chat, in JSON", "fields", (10, 100), chat_in_json),
+    Timing("Panel.ask", "words", (150, 1_500), lambda i, n: ask(i, words=n)),
+    Timing("Panel.ask, many options", "options", (4, 26), lambda i, n: ask(i, options=n)),
+    Timing("fuse", "votes", (4, 40), fuse_votes),
+    Timing("Corpus, read and indexed", "kB", (2_000, 20_000), lambda i, n: partial(index, i.corpus(n))),
+    Timing("Corpus.search, 100 times", "kB", (2_000, 20_000), search),
+    Timing(
+        "read_questions", "questions", RUN, lambda i, n: partial(list, read_questions(i.questions(n)))
+    ),
+    Timing("sweep, in full mode", "questions", (25, 250), sweep_file),
     of_run("Run.results", lambda i, run: deque(run.results(), 0)),
     of_run("Run.scores", lambda i, run: run.scores()),
     of_run("Run.scores, by another formula", lambda i, run: run.scores(), formula="pure"),
     of_run("export, to CSV", lambda i, run: export(run, i.output(".csv"))),
     of_run("calibrate, logistic", lambda i, run: calibrate(run, method="logistic", risk=0.1)),
-    Row("Report.of, two runs", "verdicts", RUN, compare_runs),
+    Timing("Report.of, two runs", "verdicts", RUN, compare_runs),
     of_answers(metrics.scores, metrics.reliability, metrics.roc, metrics.risk_coverage),
     of_answers(metrics.resample),
     of_answers(metrics.Platt.fit, metrics.Isotonic.fit, metrics.risk_threshold),
-    Row(
+    Timing(
         "conformal_cutoff",
         "answers",
         ANSWERS,
         lambda i, n: partial(metrics.conformal_cutoff, i.answers(n)[0]),
     ),
-    Row("conflict_matrix", "cases", (600, 6_000), conflicts),
-    Row("read_all", "cases", (600, 6_000), lambda i, n: partial(read_all, [i.cases(n)])),
-    Row("Orchestrator.assess_all", "cases", (20, 200), assess),
-    Row("Orchestrator.assess_all, one patient", "cases", (10, 100), partial(assess, patient="p1")),
-    Row("Orchestrator.assess_all, long findings", "words", (700, 7_000), lambda i, n: assess(i, words=n)),
-    Row("Orchestrator.review", "reviews", (10, 100), partial(assess, review=True)),
+    Timing("conflict_matrix", "cases", (600, 6_000), conflicts),
+    Timing("read_all", "cases", (600, 6_000), lambda i, n: partial(read_all, [i.cases(n)])),
+    Timing("Orchestrator.assess_all", "cases", (20, 200), assess),
+    Timing("Orchestrator.assess_all, one patient", "cases", (10, 100), partial(assess, patient="p1")),
+    Timing(
+        "Orchestrator.assess_all, long findings", "words", (700, 7_000), lambda i, n: assess(i, words=n)
+    ),
+    Timing("Orchestrator.review", "reviews", (10, 100), partial(assess, review=True)),
     *(
-        Row(f"Specialist.read, {each}", "studies", (20, 200), partial(read, each))
+        Timing(f"Specialist.read, {each}", "studies", (20, 200), partial(read, each))
         for each in ("ecg", "cxr", "echo")
     ),
 ]
+HEAVY = [Timing("Orchestrator.assess_all, on SmolLM2-135M", "cases", (100,), assess_real, warm_up=False)]

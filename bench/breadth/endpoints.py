@@ -3,79 +3,72 @@
 import asyncio
 import json
 import shutil
-import subprocess
-import sys
 import time
 from base64 import b64encode
-from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from functools import cache, partial
-from http.client import HTTPConnection
-from threading import Thread
 from typing import Any
 
-import psutil
+from playwright.sync_api import sync_playwright
 
 from bench.breadth.calls import ENDLESS, REAL_CALLS, REAL_TOKENS
-from bench.breadth.commands import STORE, tiny
+from bench.breadth.commands import MARC, STORE, tiny
 from bench.breadth.inputs import Inputs
-from bench.breadth.row import Cost, Row, Work
+from bench.breadth.timing import Cost, Timing, Work
+from bench.server_process import MODEL, ServerProcess
 from marc_engine import Panel, Remote
-from tests.tiny_models import SMOL
+from marc_engine.bench.subject import SMALL
 
-Body = dict[str, Any]
-NAME = "tiny"
+type Body = dict[str, Any]
 CLIENTS = (25, 250)
+LONG_QUEUE = (100_000,)
+QUEUE_SHOWN = """window.shown = new Promise(resolve => new MutationObserver(() => {
+    if (document.querySelector(".queue li")) requestAnimationFrame(() => resolve(performance.now()));
+}).observe(document, {childList: true, subtree: true}))"""
 
 
-class Server:
-    def __init__(self, inputs: Inputs, cases: int, real: bool) -> None:
-        store = shutil.copytree(inputs.store(cases), inputs.output())
-        encoders = ["--embedder", inputs.encoder, "--case-entailment-model", inputs.encoder]
-        model = ["--model", SMOL] if real else tiny(inputs)
-        options = [*model, *encoders, "--specialist", inputs.specialist("ecg"), "--store", store]
-        command = [sys.executable, "-m", "marc_engine.cli", "serve", "--port", 0, "--name", NAME, *options]
-        started = time.perf_counter()
-        process = psutil.Popen(list(map(str, command)), stderr=subprocess.PIPE, text=True)
-        inputs.stack.callback(process.wait)
-        inputs.stack.callback(process.terminate)
-        self.port = next(int(line.rpartition(":")[2]) for line in process.stderr if "Serving on" in line)
-        Thread(target=deque, args=(process.stderr, 0), daemon=True).start()
-        self.send("/health")
-        self.start = Cost(time.perf_counter() - started, process.memory_info().rss / 1e6)
-
-    def send(self, path: str, body: Body | None = None) -> bytes:
-        with closing(HTTPConnection("127.0.0.1", self.port)) as connection:
-            method, data = ("GET", None) if body is None else ("POST", json.dumps(body))
-            connection.request(method, path, data, {"Content-Type": "application/json"})
-            response = connection.getresponse()
-            reply = response.read()
-        if response.status != 200 or b'data: {"error"' in reply:
-            raise RuntimeError(f"{path}: {response.status} {reply[-300:]!r}")
-        return reply
-
-    def send_together(self, path: str, bodies: Sequence[Body]) -> None:
-        with ThreadPoolExecutor(len(bodies)) as clients:
-            list(clients.map(partial(self.send, path), bodies))
+def serve(inputs: Inputs, options: Sequence[object]) -> ServerProcess:
+    served = ServerProcess([*MARC, "serve", "--name", MODEL, *options], {}, inputs.log)
+    inputs.stack.callback(served.close)
+    return served
 
 
 @cache
-def server(inputs: Inputs, cases: int, real: bool = False) -> Server:
-    return Server(inputs, cases, real)
+def started(inputs: Inputs, cases: int, real: bool) -> tuple[ServerProcess, Cost]:
+    """A server on its own copy of a store, and the cost of its start."""
+    store = shutil.copytree(inputs.store(cases), inputs.output())
+    encoders = ["--embedder", inputs.encoder, "--case-entailment-model", inputs.encoder]
+    model = ["--model", SMALL] if real else tiny(inputs)
+    options = [*model, *encoders, "--specialist", inputs.specialist("ecg"), "--store", store]
+    start = time.perf_counter()
+    served = serve(inputs, options)
+    return served, Cost(time.perf_counter() - start, served.metric("process_resident_memory_bytes") / 1e6)
 
 
-def posts(name: str, unit: str, sizes: tuple[int, int], bodies: Callable[[Inputs, int], list[Body]]) -> Row:
+def server(inputs: Inputs, cases: int = STORE[0], real: bool = False) -> ServerProcess:
+    return started(inputs, cases, real)[0]
+
+
+def send_together(served: ServerProcess, path: str, bodies: Sequence[Body]) -> None:
+    with ThreadPoolExecutor(len(bodies)) as clients:
+        list(clients.map(partial(served.send, path), bodies))
+
+
+def posts(
+    name: str, unit: str, sizes: tuple[int, int], bodies: Callable[[Inputs, int], list[Body]]
+) -> Timing:
     """The name, up to any comma, is the path."""
 
     def prepare(inputs: Inputs, size: int) -> Work:
-        return partial(server(inputs, STORE[0]).send_together, name.partition(",")[0], bodies(inputs, size))
+        return partial(send_together, server(inputs), name.partition(",")[0], bodies(inputs, size))
 
-    return Row(f"POST {name}", unit, sizes, prepare)
+    return Timing(f"POST {name}", unit, sizes, prepare)
 
 
-def whole_and_streamed(name: str, sizes: tuple[int, int], body: Callable[[Inputs], Body]) -> list[Row]:
+def whole_and_streamed(
+    name: str, sizes: tuple[int, int], body: Callable[[Inputs], Body]
+) -> list[Timing]:
     def bodies(stream: bool, inputs: Inputs, clients: int) -> list[Body]:
         return [body(inputs) | {"stream": stream} for _ in range(clients)]
 
@@ -86,23 +79,23 @@ def whole_and_streamed(name: str, sizes: tuple[int, int], body: Callable[[Inputs
 
 
 def completion(inputs: Inputs) -> Body:
-    return {"model": NAME, "prompt": inputs.text(50), "max_tokens": 128, **ENDLESS}
+    return {"model": MODEL, "prompt": inputs.text(50), "max_tokens": 128, **ENDLESS}
 
 
 def real_completions(stream: bool, inputs: Inputs, clients: int) -> Work:
-    body = {"model": NAME, "max_tokens": REAL_TOKENS, "stream": stream, **ENDLESS}
+    body = {"model": MODEL, "max_tokens": REAL_TOKENS, "stream": stream, **ENDLESS}
     bodies = [body | {"prompt": inputs.text(10)} for _ in range(clients)]
-    return partial(server(inputs, STORE[0], real=True).send_together, "/v1/completions", bodies)
+    return partial(send_together, server(inputs, real=True), "/v1/completions", bodies)
 
 
 def echoed(inputs: Inputs, prompts: int) -> list[Body]:
     texts = [inputs.text(100) for _ in range(prompts)]
-    return [{"model": NAME, "prompt": texts, "max_tokens": 1, "echo": True, "logprobs": 1}]
+    return [{"model": MODEL, "prompt": texts, "max_tokens": 1, "echo": True, "logprobs": 1}]
 
 
 def chat(inputs: Inputs) -> Body:
     return {
-        "model": NAME,
+        "model": MODEL,
         "messages": [{"role": "user", "content": inputs.text(50)}],
         "max_tokens": 128,
         **ENDLESS,
@@ -126,13 +119,13 @@ def case(inputs: Inputs) -> Body:
     return {"history": inputs.text(30), "examinations": examinations, "uploads": uploads}
 
 
-def get(path: str) -> Row:
+def get(path: str, sizes: tuple[int, ...] = STORE) -> Timing:
     def prepare(inputs: Inputs, cases: int) -> Work:
         served = server(inputs, cases)
         key = json.loads(served.send("/v1/cases", case(inputs)))["key"] if "KEY" in path else 0
         return partial(served.send, path.replace("KEY", str(key)))
 
-    return Row(f"GET {path}", "stored cases", STORE, prepare)
+    return Timing(f"GET {path}", "stored cases", sizes, prepare)
 
 
 def review(inputs: Inputs, cases: int) -> Work:
@@ -141,8 +134,23 @@ def review(inputs: Inputs, cases: int) -> Work:
     return partial(served.send, f"/v1/reviews/{key}", {"reviewer": "A reviewer"})
 
 
+@cache
+def open_queue(inputs: Inputs, cases: int) -> Work:
+    """In Chromium, from navigation to the queue's first rows."""
+    url, playwright = server(inputs, cases).url, inputs.stack.enter_context(sync_playwright())
+    page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+    page.add_init_script(QUEUE_SHOWN)
+
+    def load() -> Cost:
+        page.goto("about:blank")
+        page.goto(f"{url}/#/review", wait_until="commit")
+        return Cost(page.evaluate("window.shown") / 1000)
+
+    return load
+
+
 def remote_panel(inputs: Inputs, count: int) -> Work:
-    remote = Remote(NAME, f"http://127.0.0.1:{server(inputs, STORE[0]).port}/v1")
+    remote = Remote(MODEL, f"{server(inputs).url}/v1")
     panel, questions = Panel(remote, mode="fast"), [inputs.question() for _ in range(count)]
 
     async def consult() -> None:
@@ -152,11 +160,15 @@ def remote_panel(inputs: Inputs, count: int) -> Work:
 
 
 ROWS = [
-    Row("marc serve, until it answers", "stored cases", STORE, lambda i, n: lambda: server(i, n).start),
+    Timing(
+        "marc serve, until it answers", "stored cases", STORE, lambda i, n: lambda: started(i, n, False)[1]
+    ),
     *map(get, ("/health", "/metrics", "/v1/models", "/openapi.json", "/")),
     *whole_and_streamed("/v1/completions", CLIENTS, completion),
-    Row("POST /v1/completions, on SmolLM2-135M", "clients", REAL_CALLS, partial(real_completions, False)),
-    Row(
+    Timing(
+        "POST /v1/completions, on SmolLM2-135M", "clients", REAL_CALLS, partial(real_completions, False)
+    ),
+    Timing(
         "POST /v1/completions, on SmolLM2-135M, streamed",
         "clients",
         REAL_CALLS,
@@ -167,11 +179,15 @@ ROWS = [
     *whole_and_streamed("/v1/chat/completions, marc-panel", (5, 50), panel_chat),
     posts("/v1/chat/completions, a long question", "words", (150, 1_500), lambda i, n: [panel_chat(i, n)]),
     *whole_and_streamed("/v1/panel", (5, 50), Inputs.question),
-    Row("Panel(Remote), in fast mode", "questions", (5, 50), remote_panel),
+    Timing("Panel(Remote), in fast mode", "questions", (5, 50), remote_panel),
     posts("/v1/cases, with an ECG", "clients", (5, 50), lambda i, n: [case(i) for _ in range(n)]),
     *map(
         get,
         ("/v1/reviews", "/v1/reviews?find=synthetic-7", "/v1/reviews/KEY", "/v1/reviews/KEY/examinations/0"),
     ),
-    Row("POST /v1/reviews/KEY", "stored cases", STORE, review),
+    Timing("POST /v1/reviews/KEY", "stored cases", STORE, review),
+]
+HEAVY = [
+    get("/v1/reviews", LONG_QUEUE),
+    Timing("The review page", "stored cases", LONG_QUEUE, open_queue),
 ]

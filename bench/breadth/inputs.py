@@ -1,4 +1,4 @@
-"""Seeded inputs of any size, in a made-up language, and models too small to hide the code around them."""
+"""Seeded inputs of any size: text in a made-up language, and simulated examinations."""
 
 import json
 import random
@@ -6,22 +6,22 @@ import shutil
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import cached_property
-from itertools import accumulate, count
+from itertools import accumulate, count, cycle
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from transformers import AutoTokenizer, BertConfig, BertForSequenceClassification
+import wfdb
+from PIL import Image
 
+from bench.breadth import models
+from bench.breadth.stored_run import store_run
 from bench.case_cohorts import synthetic
-from bench.sweep_scale import FIELD_TOKENS, store_run
 from marc_engine import Engine
-from marc_engine.cases import read_all
+from marc_engine.bench.subject import SMALL
+from marc_engine.cases import Orchestrator, read_all
+from marc_engine.specialists.inputs.signals import LEADS
 from marc_engine.specialists.training import trainer
-from tests.cases.standins import orchestrator
-from tests.runs import tiny
-from tests.specialists import making
-from tests.tiny_models import SMOL
 
 SYLLABLES = [consonant + vowel for consonant in "bcdfglmnprstv" for vowel in ("a", "e", "i", "o", "u", "ia")]
 WORDS = 30_000
@@ -30,8 +30,10 @@ WORDS = 30_000
 class Inputs:
     """Files are made once and kept in `folder`. Other inputs are new each time, so no cache holds them."""
 
-    def __init__(self, folder: Path, seed: int, stack: ExitStack) -> None:
-        self.folder, self.seed, self.stack = folder, seed, stack
+    def __init__(self, folder: Path, seed: int, medmcqa: Path | None, stack: ExitStack) -> None:
+        self.folder = folder = folder.resolve() / f"seed-{seed}{'-medmcqa' if medmcqa else ''}"
+        self.seed, self.stack = seed, stack
+        self._real = list(map(json.loads, medmcqa.read_bytes().splitlines())) if medmcqa else []
         self.dice = dice = random.Random(seed)
         self._words = [
             "".join(dice.choices(SYLLABLES, k=min(1 + n // 60, dice.randint(2, 4)))) for n in range(WORDS)
@@ -40,6 +42,7 @@ class Inputs:
         self._outputs = count()
         shutil.rmtree(folder / "out", ignore_errors=True)
         (folder / "out").mkdir(parents=True)
+        self.log = stack.enter_context((folder / "commands.log").open("ab"))
 
     def text(self, words: int) -> str:
         drawn = self.dice.choices(self._words, cum_weights=self._shares, k=words)
@@ -56,15 +59,20 @@ class Inputs:
         return self.folder / "out" / f"{next(self._outputs)}{suffix}"
 
     def questions(self, rows: int) -> Path:
-        def row() -> dict[str, Any]:
+        """Real rows repeat, each behind its own number, so that no two share a prefix."""
+
+        def row(number: int) -> dict[str, Any]:
+            if real := next(repeated, None):
+                return real | {"id": f"q{number}", "question": f"{number}. {real['question']}"}
             subject = f"subject {self.dice.randrange(20)}"
             return self.question() | {"answer": self.dice.choice("ABCD"), "subject": subject}
 
-        return self._kept(f"questions-{rows}.jsonl", lambda path: _save(path, (row() for _ in range(rows))))
+        repeated = cycle(self._real)
+        return self._kept(f"questions-{rows}.jsonl", lambda path: _save(path, map(row, range(rows))))
 
     def run(self, verdicts: int) -> Path:
         def make(path: Path) -> None:
-            prose = [self.text(20) for _ in range(2000)]
+            prose = [row["exp"] for row in self._real if row["exp"]] or [self.text(20) for _ in range(2000)]
             store_run(path, self.questions(verdicts), self.model, self.prompts, prose)
 
         return self._kept(f"run-{verdicts}", make)
@@ -76,30 +84,34 @@ class Inputs:
         return self._kept(f"corpus-{kilobytes}.txt", make)
 
     def cases(self, rows: int) -> Path:
-        """Labelled, with two written findings each, and the probability that the scripted model gives."""
+        """Labelled, with two written findings each."""
 
         def make(path: Path) -> None:
-            histories = (f"{self.text(30)} chance={self.dice.random():.3f}" for _ in count())
             cohort = synthetic(rows, self.seed)
-            _save(path, (case | {"patient": case["id"], "history": next(histories)} for case in cohort))
+            _save(path, (case | {"patient": case["id"], "history": self.text(30)} for case in cohort))
 
         return self._kept(f"cases-{rows}.jsonl", make)
 
+    def orchestrator(self, store: Path) -> Orchestrator:
+        encoder, tokens = self.encoder, models.FIELD_TOKENS
+        return Orchestrator(
+            self.engine, store=store, embedder=encoder, entailment=encoder, step_tokens=tokens
+        )
+
     def store(self, cases: int) -> Path:
         def make(path: Path) -> None:
-            with orchestrator(path, embedder=self.encoder) as scripted:
-                scripted.store.rows("PRAGMA synchronous = OFF")
-                scripted.assess_all(read_all([self.cases(cases)])[0])
+            with self.orchestrator(path) as orchestrator:
+                orchestrator.store.rows("PRAGMA synchronous = OFF")
+                orchestrator.assess_all(read_all([self.cases(cases)])[0])
 
         return self._kept(f"store-{cases}", make)
 
     def examination(self, modality: str, number: int) -> Path:
         def make(path: Path) -> None:
             if modality == "ecg":
-                beats = making.heartbeats(500, interval=self.dice.uniform(0.6, 1.1), t_wave=0.4 - number % 2)
-                making.save_wfdb(path.with_suffix(""), beats, 500)
+                _save_ecg(path, interval=self.dice.uniform(0.6, 1.1), t_wave=0.4 - number % 2)
             elif modality == "cxr":
-                making.save_image(path, np.kron(making.chest(number), np.ones((4, 4), np.uint8)))
+                _save_x_ray(path, number)
             else:
                 path.write_text(self.text(150))
 
@@ -108,9 +120,9 @@ class Inputs:
 
     def studies(self, modality: str, count: int) -> Path:
         reports = ("Normal study.", "Enlarged heart.")
-        rows = ([f"p{n}", self.examination(modality, n).name, reports[n % 2]] for n in range(count))
+        rows = (f"p{n},{self.examination(modality, n).name},{reports[n % 2]}\n" for n in range(count))
         return self._kept(
-            f"{modality}-{count}.csv", lambda path: making.save_table(path, "patient file report", rows)
+            f"{modality}-{count}.csv", lambda path: path.write_text("patient,file,report\n" + "".join(rows))
         )
 
     def specialist(self, modality: str) -> Path:
@@ -122,32 +134,19 @@ class Inputs:
 
     @property
     def model(self) -> Path:
+        columns = ("question", "opa", "opb", "opc", "opd")
+        real = (" ".join(row[name] for name in columns) for row in self._real)
         return self._kept(
-            "model", lambda path: tiny.save_model(path, [self.text(50_000)], max_position_embeddings=32_768)
+            "model", lambda path: models.save_language_model(path, [*real] or [self.text(50_000)])
         )
 
     @property
     def prompts(self) -> Path:
-        return self._kept("prompts.toml", lambda path: tiny.save_prompts(path, FIELD_TOKENS))
+        return self._kept("prompts.toml", models.save_prompts)
 
     @property
     def encoder(self) -> Path:
-        """It serves as the embedder and as the entailment model."""
-
-        def make(path: Path) -> None:
-            tokenizer = AutoTokenizer.from_pretrained(self.model, pad_token="</s>")
-            tokenizer.save_pretrained(path)
-            shape = {
-                "hidden_size": 16,
-                "intermediate_size": 16,
-                "num_hidden_layers": 1,
-                "num_attention_heads": 1,
-            }
-            labels = dict(enumerate(("contradiction", "entailment", "neutral")))
-            config = BertConfig.from_dict(shape | {"vocab_size": len(tokenizer), "id2label": labels})
-            BertForSequenceClassification(config).save_pretrained(path)
-
-        return self._kept("encoder", make)
+        return self._kept("encoder", lambda path: models.save_encoder(path, self.model))
 
     @cached_property
     def engine(self) -> Engine:
@@ -155,7 +154,7 @@ class Inputs:
 
     @cached_property
     def real_engine(self) -> Engine:
-        return Engine(SMOL)
+        return Engine(SMALL)
 
     def _kept(self, name: str, make: Callable[[Path], object]) -> Path:
         """A file depends on the seed and its name, and not on which rows ran before."""
@@ -171,3 +170,22 @@ class Inputs:
 
 def _save(path: Path, rows: Iterable[object]) -> None:
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+def _save_ecg(header: Path, interval: float, t_wave: float) -> None:
+    """Ten seconds at 500 Hz. Each beat is a narrow bell curve, and a wide one of this relative height."""
+    since_beat = np.arange(5000)[:, None] / 500 - np.arange(0.5, 10, interval)
+    qrs, t = np.exp(-((since_beat / 0.03) ** 2)), np.exp(-(((since_beat - 0.28) / 0.07) ** 2))
+    millivolts = np.outer((qrs + t_wave * t).sum(1), np.linspace(0.1, 1.2, len(LEADS)))
+    units, formats = ["mV"] * len(LEADS), ["16"] * len(LEADS)
+    wfdb.wrsamp(
+        header.stem, 500, units, list(LEADS), p_signal=millivolts, fmt=formats, write_dir=header.parent
+    )
+
+
+def _save_x_ray(path: Path, seed: int) -> None:
+    """Two dark patches on a bright ground, in 400 by 480 pixels."""
+    y, x = np.mgrid[-1:1:120j, -1:1:100j]
+    lungs = np.exp(-(((abs(x) - 0.45) / 0.3) ** 2) - (y / 0.7) ** 2)
+    pixels = np.random.default_rng(seed).normal(210 - 150 * lungs - 70 * y**2, 6)
+    Image.fromarray(pixels.astype(np.uint8).repeat(4, 0).repeat(4, 1)).save(path)
