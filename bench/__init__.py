@@ -1,1 +1,1 @@
-"""The race against other engines. It runs from a clone, and is not installed."""
+"""Comparisons with other engines, timings and studies. They run from a clone, and are not installed."""

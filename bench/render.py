@@ -5,29 +5,29 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bench.peers import PEERS
-from bench.results import Entry, Result
+from bench.results import Entry, RowResult
 from bench.tune import Tuning
 from marc_engine.markdown import markdown
 
 MISSING = "n/a"
 
 
-def render(results: Sequence[Result], tuning: Tuning) -> str:
+def render(results: Sequence[RowResult], tuning: Tuning) -> str:
     machines = dict.fromkeys("{cpu}, {cores} cores, {dtype}.".format(**result.machine) for result in results)
     absent = [f"- {_name(r)}: {peer} did not run: {why}" for r in results for peer, why in r.absent.items()]
     parts = [" ".join(machines), ratios(results), "\n".join(absent), limits(results), entries(results)]
     return "\n\n".join(part for part in [*parts, search(tuning)] if part)
 
 
-def _name(result: Result) -> str:
+def _name(result: RowResult) -> str:
     return f"{result.title}, {Path(result.model).name.removesuffix('-Instruct')}"
 
 
-def ratios(results: Sequence[Result]) -> str:
-    def pace(result: Result, entry: Entry) -> str:
+def ratios(results: Sequence[RowResult]) -> str:
+    def pace(result: RowResult, entry: Entry) -> str:
         return f"{entry.seconds:.2f} s, {result.output_tokens / entry.seconds:,.0f} tokens/s"
 
-    def line(r: Result) -> list[str]:
+    def line(r: RowResult) -> list[str]:
         peer = [f"{r.fastest.name}: {pace(r, r.fastest)}", f"{r.ratio:.2f}"] if r.fastest else [MISSING] * 2
         goal = [f"{r.target or MISSING}", {True: "yes", False: "no", None: MISSING}[r.met]]
         return [_name(r), pace(r, r.ours), *peer, f"{r.share_of_limit:.0%}", *goal]
@@ -36,7 +36,7 @@ def ratios(results: Sequence[Result]) -> str:
     return markdown(header, map(line, results))
 
 
-def limits(results: Sequence[Result]) -> str:
+def limits(results: Sequence[RowResult]) -> str:
     rows = (
         [_name(r), r.limit_arithmetic, f"{r.weight_bytes / 1e9:.2f}", f"{r.kv_bytes / 1e9:.2f}"]
         for r in results
@@ -44,12 +44,12 @@ def limits(results: Sequence[Result]) -> str:
     return markdown(["Work", "The limit", "Weights, GB", "KV pool, GB"], rows)
 
 
-def entries(results: Sequence[Result]) -> str:
+def entries(results: Sequence[RowResult]) -> str:
     rows = (
         [
             _name(result) if entry is result.ours else "",
             entry.name,
-            ", ".join(f"{lap:.2f}" for lap in entry.laps),
+            ", ".join(f"{seconds:.2f}" for seconds in entry.laps),
             f"{entry.start_up_seconds:.1f}",
             f"{entry.peak_memory / 1e9:.2f}",
             MISSING if entry.same_first_token is None else f"{entry.same_first_token:.0%}",
@@ -58,7 +58,7 @@ def entries(results: Sequence[Result]) -> str:
         for entry in (result.ours, *result.peers)
     )
     return markdown(
-        ["Work", "Engine", "Laps, s", "Start-up, s", "Peak memory, GB", "First token as ours"], rows
+        ["Work", "Engine", "Repetitions, s", "Start-up, s", "Peak memory, GB", "First token as ours"], rows
     )
 
 

@@ -21,6 +21,7 @@ class Entry:
     version: str
     settings: Settings
     laps: list[float]
+    """The seconds of each repetition, under their name in saved results."""
     start_up_seconds: float
     peak_memory: int
     same_first_token: float | None
@@ -32,7 +33,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Result:
+class RowResult:
     row: str
     title: str
     model: str
@@ -75,7 +76,7 @@ class Result:
         partial.replace(folder / f"{self.row}.json")
 
     @classmethod
-    def load(cls, path: Path) -> Result:
+    def load(cls, path: Path) -> RowResult:
         try:
             data = json.loads(path.read_bytes())
             if data["version"] != VERSION:

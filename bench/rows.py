@@ -1,16 +1,16 @@
-"""The rows of the speed table: what each races, and the ratio that it aims at."""
+"""The rows of the speed table: what each times, and the ratio that it aims at."""
 
 from dataclasses import dataclass
 
 from marc_engine.bench.subject import LARGE, MEDIUM, SMALL
-from marc_engine.bench.workload import Call, panel_trace, plain_trace
+from marc_engine.bench.workload import TraceCall, panel_trace, plain_trace
 
 
 @dataclass(frozen=True)
 class Workload:
     questions: int
 
-    def calls(self, shorten: int, seed: int) -> list[Call]:
+    def calls(self, shorten: int, seed: int) -> list[TraceCall]:
         return panel_trace(self.questions, shorten=shorten, seed=seed)
 
     def title(self, shorten: int) -> str:
@@ -24,7 +24,7 @@ class Plain:
     prompt_tokens: int
     output_tokens: int
 
-    def calls(self, shorten: int, seed: int) -> list[Call]:
+    def calls(self, shorten: int, seed: int) -> list[TraceCall]:
         return plain_trace(self.batch, self.prompt_tokens, self._outputs(shorten), seed=seed)
 
     def title(self, shorten: int) -> str:
@@ -46,13 +46,13 @@ class Real:
 
 
 @dataclass(frozen=True)
-class Row:
+class SpeedRow:
     work: Workload | Plain | Real
     target: float | None
     model: str = SMALL
-    laps: int = 1
+    repetitions: int = 1
     also: tuple[str, ...] = ()
-    """Peers that may lead on such work. Each that the search tried runs one lap beside the fastest."""
+    """Peers that may lead on such work. Each that the search tried runs once beside the fastest."""
     against: str | None = None
     """The one peer that this row is about."""
     quantized: bool = False
@@ -60,16 +60,16 @@ class Row:
 
 LEADERS = ("vllm", "openvino")
 ROWS = {
-    "workload": Row(Workload(16), 2.0, laps=3, also=LEADERS),
-    "vllm": Row(Workload(16), 1.0, against="vllm"),
-    "workload-48": Row(Workload(48), 2.0),
-    "360m": Row(Workload(8), 2.0, MEDIUM),
-    "1.7b": Row(Workload(2), 1.5, LARGE),
-    "alone": Row(Workload(1), 2.0, also=(*LEADERS, "llamacpp")),
-    "medmcqa": Row(Real(16), 2.0, also=LEADERS),
-    "batch-1": Row(Plain(1, 128, 256), 1.2, laps=3, also=(*LEADERS, "llamacpp")),
-    "batch-64": Row(Plain(64, 128, 256), 1.2, also=LEADERS),
-    "long-prompt": Row(Plain(1, 4000, 32), 1.2, laps=3, also=(*LEADERS, "llamacpp")),
-    "int8-alone": Row(Workload(1), None, against="llamacpp", quantized=True),
-    "int8-batch-1": Row(Plain(1, 128, 256), None, laps=3, against="llamacpp", quantized=True),
+    "workload": SpeedRow(Workload(16), 2.0, repetitions=3, also=LEADERS),
+    "vllm": SpeedRow(Workload(16), 1.0, against="vllm"),
+    "workload-48": SpeedRow(Workload(48), 2.0),
+    "360m": SpeedRow(Workload(8), 2.0, MEDIUM),
+    "1.7b": SpeedRow(Workload(2), 1.5, LARGE),
+    "alone": SpeedRow(Workload(1), 2.0, also=(*LEADERS, "llamacpp")),
+    "medmcqa": SpeedRow(Real(16), 2.0, also=LEADERS),
+    "batch-1": SpeedRow(Plain(1, 128, 256), 1.2, repetitions=3, also=(*LEADERS, "llamacpp")),
+    "batch-64": SpeedRow(Plain(64, 128, 256), 1.2, also=LEADERS),
+    "long-prompt": SpeedRow(Plain(1, 4000, 32), 1.2, repetitions=3, also=(*LEADERS, "llamacpp")),
+    "int8-alone": SpeedRow(Workload(1), None, against="llamacpp", quantized=True),
+    "int8-batch-1": SpeedRow(Plain(1, 128, 256), None, repetitions=3, against="llamacpp", quantized=True),
 }

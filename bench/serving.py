@@ -1,4 +1,4 @@
-"""Races the workload over HTTP: `marc serve` against our engine in process, and against vLLM's own server."""
+"""The workload over HTTP: `marc serve` against our engine in process, and against vLLM's own server."""
 
 import json
 import sys
@@ -9,22 +9,22 @@ from typing import Any
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from bench.contender import Contender, Lap
+from bench.comparison import same_first_token
+from bench.conditions import Conditions
 from bench.drivers import Settings, Terms
-from bench.peers import Entrant, Ours, Vllm
-from bench.race import same_first_token
+from bench.engine_process import EngineProcess, Timed
+from bench.peers import Ours, System, Vllm
 from bench.server_process import MODEL
-from bench.track import Track
 from bench.tune import Tuning
 from marc_engine.bench.command import Parser, one_line_errors, positive
 from marc_engine.bench.subject import SMALL
 from marc_engine.bench.workload import Size, panel_trace
 
 
-class Served(Entrant):
+class Served(System):
     """The client runs in this Python, whichever server it calls."""
 
-    driver = "served"
+    driver = "served:HttpDriver"
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -80,31 +80,31 @@ def _spelled(flags: dict[str, Any]) -> list[str]:
     return [f"--{name}={value}" for name, value in flags.items()]
 
 
-def race(model: str, dtype: str, size: Size, *, vllm: bool, stream: bool) -> dict[str, Any]:
-    """One lap each, and one engine in memory at a time."""
-    track = Track.lay(model, dtype)
-    questions, shorten = size.on("cpu", track.dtype)
+def compare(model: str, dtype: str, size: Size, *, vllm: bool, stream: bool) -> dict[str, Any]:
+    """One repetition each, and one engine in memory at a time."""
+    conditions = Conditions.of(model, dtype)
+    questions, shorten = size.on("cpu", conditions.dtype)
     calls = panel_trace(questions, shorten=shorten)
-    terms, laps = track.terms(calls), {}
-    result: dict[str, Any] = {"machine": track.machine, "model": model, "questions": questions}
+    terms, timings = conditions.terms(calls), {}
+    result: dict[str, Any] = {"machine": conditions.machine, "model": model, "questions": questions}
     result |= {"shorten": shorten, "stream": stream, "output_tokens": sum(call.max_tokens for call in calls)}
-    field: list[tuple[Entrant, Settings]] = (
-        [(Served("vllm-serve"), vllm_serve(track.folder, terms))] if vllm else []
+    systems: list[tuple[System, Settings]] = (
+        [(Served("vllm-serve"), vllm_serve(conditions.folder, terms))] if vllm else []
     )
-    field += [(Served("marc-serve"), marc_serve(track.folder, terms)), (Ours(), {"speculation": True})]
-    for entrant, settings in field:
-        with closing(Contender(entrant, track.folder, terms, settings)) as contender:
-            outputs, seconds = contender.ask("run", calls, *[stream] * isinstance(entrant, Served))
-            laps[entrant.name] = Lap(seconds, outputs)
-            entry = {"seconds": seconds, "start_up_seconds": contender.start_up_seconds}
-            if entrant.name == "marc-serve":  # The workload is to owe nothing to speculation.
-                entry["guessed_tokens"], _ = contender.ask("metric", "marc_accepted_tokens_total")
-        result[entrant.name] = entry
-        print(entrant.name, json.dumps(entry), file=sys.stderr)
-    for name in laps.keys() - {"ours"}:
-        result[name]["same_first_token"] = same_first_token(calls, laps["ours"], laps[name])
-    result["share_kept"] = laps["ours"].seconds / laps["marc-serve"].seconds
-    result["ratio"] = laps["vllm-serve"].seconds / laps["marc-serve"].seconds if vllm else None
+    systems += [(Served("marc-serve"), marc_serve(conditions.folder, terms)), (Ours(), {"speculation": True})]
+    for system, settings in systems:
+        with closing(EngineProcess(system, conditions.folder, terms, settings)) as process:
+            outputs, seconds = process.ask("run", calls, *[stream] * isinstance(system, Served))
+            timings[system.name] = Timed(seconds, outputs)
+            entry = {"seconds": seconds, "start_up_seconds": process.start_up_seconds}
+            if system.name == "marc-serve":  # The workload is to owe nothing to speculation.
+                entry["guessed_tokens"], _ = process.ask("metric", "marc_accepted_tokens_total")
+        result[system.name] = entry
+        print(system.name, json.dumps(entry), file=sys.stderr)
+    for name in timings.keys() - {"ours"}:
+        result[name]["same_first_token"] = same_first_token(calls, timings["ours"], timings[name])
+    result["share_kept"] = timings["ours"].seconds / timings["marc-serve"].seconds
+    result["ratio"] = timings["vllm-serve"].seconds / timings["marc-serve"].seconds if vllm else None
     return result
 
 
@@ -121,7 +121,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         size = Size(args.questions, args.shorten)
         print(
             json.dumps(
-                race(args.model, args.dtype, size, vllm=not args.no_vllm, stream=args.stream), indent=1
+                compare(args.model, args.dtype, size, vllm=not args.no_vllm, stream=args.stream), indent=1
             )
         )
 

@@ -8,10 +8,10 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from bench.contender import Contender
+from bench.conditions import Conditions
 from bench.drivers import Settings
-from bench.peers import PEERS, RIVALS, CannotRunError, Entrant
-from bench.track import Track
+from bench.engine_process import EngineProcess
+from bench.peers import ALL_PEERS, PEERS, CannotRunError, System
 from marc_engine.bench.subject import SMALL
 from marc_engine.bench.workload import panel_trace
 from marc_engine.errors import InputError
@@ -44,7 +44,7 @@ class Tuning:
         finished = (trial for trial in self.trials.get(name, []) if "seconds" in trial)
         return min(finished, key=lambda trial: trial["seconds"], default=None)
 
-    def settings(self, peer: Entrant) -> Settings:
+    def settings(self, peer: System) -> Settings:
         return peer.defaults | (best["settings"] if (best := self.best(peer.name)) else {})
 
     def ranking(self) -> dict[str, float]:
@@ -61,7 +61,7 @@ class Tuning:
             if not self.best(name)
         }
 
-    def untried(self, peer: Entrant) -> Iterator[Settings]:
+    def untried(self, peer: System) -> Iterator[Settings]:
         """Varies one setting at a time from the best so far. Trials already recorded are not repeated."""
         for name, values in peer.choices.items():
             for value in values:
@@ -69,29 +69,31 @@ class Tuning:
                 if not any(settings[name] == value for settings in earlier):
                     yield self.settings(peer) | {name: value}
 
-    def add(self, peer: Entrant, trial: Trial) -> None:
+    def add(self, peer: System, trial: Trial) -> None:
         self.trials.setdefault(peer.name, []).append(trial)
         record = {"version": VERSION, "machine": self.machine, "model": SMALL, "slice": SLICE}
         record |= {"ranking": self.ranking(), "trials": self.trials}
         self._path.write_text(json.dumps(record, indent=1) + "\n")
 
 
-def tune(tuning: Tuning, track: Track, names: Sequence[str], most: int | None) -> None:
+def tune(tuning: Tuning, conditions: Conditions, names: Sequence[str], most: int | None) -> None:
     """Goes on with the search of this machine, for at most `most` trials. Another machine's is replaced."""
-    if tuning.machine != track.machine:
-        tuning.machine, tuning.trials = track.machine, {}
+    if tuning.machine != conditions.machine:
+        tuning.machine, tuning.trials = conditions.machine, {}
     calls = panel_trace(SLICE["questions"], shorten=SLICE["shorten"])
 
-    def trials(peer: Entrant) -> Iterator[tuple[Entrant, Settings]]:
+    def trials(peer: System) -> Iterator[tuple[System, Settings]]:
         return ((peer, settings) for settings in tuning.untried(peer))
 
-    for peer, settings in islice(chain.from_iterable(trials(RIVALS[name]) for name in names), most):
+    for peer, settings in islice(chain.from_iterable(trials(ALL_PEERS[name]) for name in names), most):
         timeout = min([SLICE_SECONDS, *(HOPELESS * seconds for seconds in tuning.ranking().values())])
         trial: Trial = {"settings": settings}
         try:
-            with closing(Contender(peer, track.folder, track.terms(calls), settings)) as contender:
-                lap = contender.run(calls, timeout)
-                trial |= {"version": contender.version, "seconds": round(lap.seconds, 2)}
+            with closing(
+                EngineProcess(peer, conditions.folder, conditions.terms(calls), settings)
+            ) as process:
+                timed = process.run(calls, timeout)
+                trial |= {"version": process.version, "seconds": round(timed.seconds, 2)}
         except CannotRunError as error:
             trial["reason"] = str(error).replace(str(Path.home()), "~")
         tuning.add(peer, trial)

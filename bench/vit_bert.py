@@ -3,7 +3,7 @@
 python bench/vit_bert.py COHORT
 
 The cohort is a case file with one labelled task. The paper trains the encoders too. Here they are frozen, and
-only the head is trained, by the paper's recipe. Patients are split 70 / 10 / 20, and the last part is scored.
+only the head is trained, as in the paper. Patients are split 70 / 10 / 20, and the last part is scored.
 """
 
 import argparse

@@ -147,9 +147,7 @@ def read(modality: str, inputs: Inputs, count: int) -> Work:
 
 
 ROWS = [
-    Timing(
-        "Engine()", "KV tokens", (13_000, 130_000), lambda i, n: partial(Engine, i.model, kv_tokens=n)
-    ),
+    Timing("Engine()", "KV tokens", (13_000, 130_000), lambda i, n: partial(Engine, i.model, kv_tokens=n)),
     Timing("Engine.generate", "prompts", (25, 250), generate),
     Timing("Engine.generate, on SmolLM2-135M", "prompts", REAL_CALLS, generate_real),
     Timing(
@@ -170,9 +168,7 @@ ROWS = [
     Timing("fuse", "votes", (4, 40), fuse_votes),
     Timing("Corpus, read and indexed", "kB", (2_000, 20_000), lambda i, n: partial(index, i.corpus(n))),
     Timing("Corpus.search, 100 times", "kB", (2_000, 20_000), search),
-    Timing(
-        "read_questions", "questions", RUN, lambda i, n: partial(list, read_questions(i.questions(n)))
-    ),
+    Timing("read_questions", "questions", RUN, lambda i, n: partial(list, read_questions(i.questions(n)))),
     Timing("sweep, in full mode", "questions", (25, 250), sweep_file),
     of_run("Run.results", lambda i, run: deque(run.results(), 0)),
     of_run("Run.scores", lambda i, run: run.scores()),
@@ -193,9 +189,7 @@ ROWS = [
     Timing("read_all", "cases", (600, 6_000), lambda i, n: partial(read_all, [i.cases(n)])),
     Timing("Orchestrator.assess_all", "cases", (20, 200), assess),
     Timing("Orchestrator.assess_all, one patient", "cases", (10, 100), partial(assess, patient="p1")),
-    Timing(
-        "Orchestrator.assess_all, long findings", "words", (700, 7_000), lambda i, n: assess(i, words=n)
-    ),
+    Timing("Orchestrator.assess_all, long findings", "words", (700, 7_000), lambda i, n: assess(i, words=n)),
     Timing("Orchestrator.review", "reviews", (10, 100), partial(assess, review=True)),
     *(
         Timing(f"Specialist.read, {each}", "studies", (20, 200), partial(read, each))

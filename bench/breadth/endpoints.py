@@ -66,9 +66,7 @@ def posts(
     return Timing(f"POST {name}", unit, sizes, prepare)
 
 
-def whole_and_streamed(
-    name: str, sizes: tuple[int, int], body: Callable[[Inputs], Body]
-) -> list[Timing]:
+def whole_and_streamed(name: str, sizes: tuple[int, int], body: Callable[[Inputs], Body]) -> list[Timing]:
     def bodies(stream: bool, inputs: Inputs, clients: int) -> list[Body]:
         return [body(inputs) | {"stream": stream} for _ in range(clients)]
 
@@ -165,9 +163,7 @@ ROWS = [
     ),
     *map(get, ("/health", "/metrics", "/v1/models", "/openapi.json", "/")),
     *whole_and_streamed("/v1/completions", CLIENTS, completion),
-    Timing(
-        "POST /v1/completions, on SmolLM2-135M", "clients", REAL_CALLS, partial(real_completions, False)
-    ),
+    Timing("POST /v1/completions, on SmolLM2-135M", "clients", REAL_CALLS, partial(real_completions, False)),
     Timing(
         "POST /v1/completions, on SmolLM2-135M, streamed",
         "clients",
@@ -187,7 +183,4 @@ ROWS = [
     ),
     Timing("POST /v1/reviews/KEY", "stored cases", STORE, review),
 ]
-HEAVY = [
-    get("/v1/reviews", LONG_QUEUE),
-    Timing("The review page", "stored cases", LONG_QUEUE, open_queue),
-]
+HEAVY = [get("/v1/reviews", LONG_QUEUE), Timing("The review page", "stored cases", LONG_QUEUE, open_queue)]

@@ -5,6 +5,7 @@ from itertools import cycle
 from pathlib import Path
 
 from marc_engine.panel import Check, Scoring, Settings, Specialist, Verdict, judge
+from marc_engine.questions import Question
 from marc_engine.runs import Model, Selection
 from marc_engine.runs.rows import pack
 from marc_engine.runs.writer import open_writer
@@ -35,4 +36,4 @@ def _verdict(prose: list[str], dice: random.Random) -> Verdict:
         return Specialist(name, dice.choice("ABCD"), 0.8, reply, explanation, letters, letters, checks=checks)
 
     panel = [specialist(role.specialty) for role in Settings().prompts.specialists]
-    return judge(panel, tuple("abcd"), "full", Scoring())
+    return judge(panel, Question.of("Which?", list("abcd")), "full", Scoring())

@@ -1,4 +1,4 @@
-"""How often the promised risk and coverage hold, in worlds whose true rates are known exactly.
+"""How often the guaranteed risk and coverage hold, in worlds whose true rates are known exactly.
 
 python -m bench.confidence.promises
 """

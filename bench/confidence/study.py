@@ -35,7 +35,7 @@ Panels = Mapping[Question, Sequence[Specialist]]
 app = typer.Typer(add_completion=False)
 
 
-class Row(NamedTuple):
+class ScoredMode(NamedTuple):
     card: Scorecard
     tokens: float
     verdicts: list[Verdict]
@@ -56,16 +56,16 @@ class Stored:
                 assert verdict, results[id].error
                 self.panels[results[id].question] = verdict.specialists
 
-    def replay(self, panels: Panels, size: int | None = None, **settings: Any) -> Row:
+    def replay(self, panels: Panels, size: int | None = None, **settings: Any) -> ScoredMode:
         """With `size`, only that many of the specialists."""
         prompts = self.recipe["prompts"] | {"specialists": self.recipe["prompts"]["specialists"][:size]}
         checked = Settings(prompts=prompts, seed=self.recipe["seed"], **settings)
         replay = Replay(_tokenizer(self.recipe["model"]), checked)
         verdicts = [replay.ask(question, specialists) for question, specialists in panels.items()]
         decisions = [Decision(each.answer, each.confidence) for each in verdicts]
-        return Row(_card(panels, decisions), replay.tokens, verdicts)
+        return ScoredMode(_card(panels, decisions), replay.tokens, verdicts)
 
-    def one_letter(self, panels: Panels) -> Row:
+    def one_letter(self, panels: Panels) -> ScoredMode:
         """The first specialist's likeliest letter and its probability, with the options unrotated."""
         return self.replay(panels, size=1, mode="fast", rule="paper")
 
@@ -168,7 +168,7 @@ def _card(panels: Panels, decisions: Sequence[Decision]) -> Scorecard:
     )
 
 
-def _compare(rows: Mapping[str, Row], pairs: Sequence[tuple[str, str]]) -> None:
+def _compare(rows: Mapping[str, ScoredMode], pairs: Sequence[tuple[str, str]]) -> None:
     count = len(next(iter(rows.values())).verdicts)
     body = [[name, *values(row.card), f"{row.tokens:,.0f}"] for name, row in rows.items()]
     show([f"{count} questions", *HEAD, "Tokens"], body)

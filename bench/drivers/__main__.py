@@ -1,17 +1,17 @@
-"""Serves one driver to `bench.contender`: `python -m bench.drivers NAME DESCRIPTOR`."""
+"""Serves one driver to `bench.engine_process`: `python -m bench.drivers MODULE:CLASS DESCRIPTOR`."""
 
 import gc
 import sys
 import time
-from importlib import import_module
 from multiprocessing.connection import Connection
+from pkgutil import resolve_name
 
 from bench.drivers import Driver
 
 
 def serve(name: str, connection: Connection) -> None:
     """Answers each (method, arguments) with (result, seconds). A failure ends the process."""
-    driver: Driver = import_module(f"bench.drivers.{name}").Driver(*connection.recv())
+    driver: Driver = resolve_name(f"bench.drivers.{name}")(*connection.recv())
     gc.freeze()  # as `marc run` does, and vLLM too
     connection.send((driver.version, None))
     while True:

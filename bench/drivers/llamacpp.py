@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bench.drivers import Settings, Terms
-from marc_engine.bench.workload import Call, Frontier
+from marc_engine.bench.workload import Frontier, TraceCall
 
 MAX_SLOTS = 256  # LLAMA_MAX_SEQ
 CELL_PADDING = 256
@@ -22,7 +22,7 @@ GGML_TYPES = {"float32": 0, "float16": 1, "bfloat16": 30}
 
 
 @dataclass
-class Slot:
+class CacheSlot:
     """A sequence of the KV cache. It keeps its prompt after its call has ended."""
 
     id: int
@@ -37,7 +37,7 @@ class Slot:
         return int(np.append(self.prompt[:length] != prompt[:length], True).argmax())
 
 
-class Driver:
+class LlamaCppDriver:
     def __init__(self, weights: str, terms: Terms, settings: Settings) -> None:
         self.version = f"from llama-cpp-python {llama.__version__}"
         self.settings = settings
@@ -64,9 +64,9 @@ class Driver:
             raise RuntimeError("cannot make a context")
         self.memory = llama.llama_get_memory(self.context)
 
-    def run(self, calls: Sequence[Call]) -> list[list[int]]:
+    def run(self, calls: Sequence[TraceCall]) -> list[list[int]]:
         llama.llama_memory_clear(self.memory, False)  # an earlier trace's cells would slow attention
-        self.slots = [Slot(id) for id in range(self.slot_count)]
+        self.slots = [CacheSlot(id) for id in range(self.slot_count)]
         frontier = Frontier(calls)
         outputs: list[list[int]] = [[] for _ in calls]
         waiting = deque(frontier.start())
@@ -85,7 +85,7 @@ class Driver:
                 self._decode([(s, s.output[-1], len(s.prompt) + len(s.output) - 1, True) for s in live])
         return outputs
 
-    def _admit(self, calls: Sequence[Call], waiting: deque[int]) -> None:
+    def _admit(self, calls: Sequence[TraceCall], waiting: deque[int]) -> None:
         """Each prompt is a batch of its own: attention then reads only that sequence's cells."""
         while waiting and (idle := [slot for slot in self.slots if slot.call is None]):
             index = waiting.popleft()
@@ -103,13 +103,13 @@ class Driver:
             for start in range(0, len(rows), self.settings["step_tokens"]):
                 self._decode(rows[start : start + self.settings["step_tokens"]])
 
-    def _release(self, slot: Slot) -> list[int]:
+    def _release(self, slot: CacheSlot) -> list[int]:
         llama.llama_memory_seq_rm(self.memory, slot.id, len(slot.prompt), -1)
         llama.llama_sampler_free(slot.sampler)
         slot.call = None
         return slot.output
 
-    def _decode(self, rows: Sequence[tuple[Slot, int, int, bool]]) -> None:
+    def _decode(self, rows: Sequence[tuple[CacheSlot, int, int, bool]]) -> None:
         """Runs rows of (slot, token, position, samples)."""
         batch = self.batch
         batch.n_tokens = len(rows)
@@ -123,7 +123,7 @@ class Driver:
                 slot.output.append(llama.llama_sampler_sample(slot.sampler, self.context, row))
 
 
-def _sampler(call: Call, seed: int) -> Any:
+def _sampler(call: TraceCall, seed: int) -> Any:
     chain = llama.llama_sampler_chain_init(llama.llama_sampler_chain_default_params())
     if call.temperature:
         llama.llama_sampler_chain_add(chain, llama.llama_sampler_init_temp(call.temperature))

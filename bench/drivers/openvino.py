@@ -8,13 +8,13 @@ import openvino
 import openvino_genai as genai
 
 from bench.drivers import Settings, Terms
-from marc_engine.bench.workload import Call, Frontier, plain_trace
+from marc_engine.bench.workload import Frontier, TraceCall, plain_trace
 
 BLOCK = 32  # tokens in a KV block, on a CPU
 PRECISIONS = {"bfloat16": "bf16", "float32": "f32"}
 
 
-class Driver:
+class OpenVinoDriver:
     def __init__(self, weights: str, terms: Terms, settings: Settings) -> None:
         self.version = genai.__version__
         self.settings = settings
@@ -37,7 +37,7 @@ class Driver:
         if pool != terms.kv_bytes:
             raise RuntimeError(f"its KV pool has {pool} bytes, not {terms.kv_bytes}: another precision")
 
-    def run(self, calls: Sequence[Call]) -> list[list[int]]:
+    def run(self, calls: Sequence[TraceCall]) -> list[list[int]]:
         frontier = Frontier(calls)
         outputs: list[list[int]] = [[] for _ in calls]
         running: dict[int, Any] = {}
@@ -62,7 +62,7 @@ class Driver:
                     waiting += frontier.finish(index, len(outputs[index]))
         return outputs
 
-    def _add(self, index: int, call: Call) -> Any:
+    def _add(self, index: int, call: TraceCall) -> Any:
         config = genai.GenerationConfig(max_new_tokens=call.max_tokens, ignore_eos=True)
         if call.temperature:
             config.do_sample, config.temperature, config.top_p = True, call.temperature, call.top_p

@@ -12,12 +12,12 @@ from marc_engine import runs
 from marc_engine.bench.cost import Prices
 from marc_engine.bench.machine import Rates, measure_rates
 from marc_engine.bench.subject import Subject
-from marc_engine.bench.workload import Call, play
+from marc_engine.bench.workload import TraceCall, play
 from marc_engine.llm import Completion, Format, Message, Sampling
 from marc_engine.llm.engine import Engine
 
 
-class Driver:
+class OurDriver:
     def __init__(self, weights: str, terms: Terms, settings: Settings) -> None:
         self.engine = Subject(
             weights,
@@ -29,9 +29,9 @@ class Driver:
             without=() if settings["speculation"] else ("speculation",),
         ).load()
         self.version = f"{version('marc-engine')}, {self.engine.info.kernels}"
-        self.recorder = Recorder(self.engine)
+        self.recorder = ChatRecorder(self.engine)
 
-    def run(self, calls: Sequence[Call]) -> list[list[int]]:
+    def run(self, calls: Sequence[TraceCall]) -> list[list[int]]:
         if calls[0].stage == "plain":
             prompts = [call.prompt for call in calls]
             completions = self.engine.generate(prompts, max_tokens=calls[0].max_tokens, ignore_eos=True)
@@ -57,7 +57,7 @@ class Driver:
             )
         return self.engine.stats.output_tokens - before
 
-    def swept_calls(self) -> list[Call]:
+    def swept_calls(self) -> list[TraceCall]:
         return self.recorder.trace()
 
     def facts(self) -> tuple[Prices, int]:
@@ -75,8 +75,8 @@ class Chat:
     parent: int | None
 
 
-class Recorder:
-    """An engine that remembers its chats, and which of them waited for which."""
+class ChatRecorder:
+    """An engine that records its chats, and which of them waited for which."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -96,9 +96,9 @@ class Recorder:
         self._last.set(len(self._chats) - 1)
         return completion
 
-    def trace(self) -> list[Call]:
+    def trace(self) -> list[TraceCall]:
         return [
-            Call(
+            TraceCall(
                 prompt=self._engine.tokenizer.encode_chat(chat.messages),
                 max_tokens=chat.reply_tokens,
                 temperature=chat.sampling.temperature,

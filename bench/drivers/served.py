@@ -11,10 +11,10 @@ from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 
 from bench.drivers import Settings, Terms
 from bench.server_process import MODEL, ServerProcess
-from marc_engine.bench.workload import Call, Frontier
+from marc_engine.bench.workload import Frontier, TraceCall
 
 
-class Driver:
+class HttpDriver:
     def __init__(self, weights: str, terms: Terms, settings: Settings) -> None:
         self._server = ServerProcess(settings["command"], settings["environment"])
         self.metric, self.version = self._server.metric, "over HTTP"
@@ -23,10 +23,10 @@ class Driver:
             with suppress(ProcessLookupError):
                 os.sched_setaffinity(thread.id, terms.cores)
 
-    def run(self, calls: Sequence[Call], stream: bool = False) -> list[list[int]]:
+    def run(self, calls: Sequence[TraceCall], stream: bool = False) -> list[list[int]]:
         return asyncio.run(self._play(calls, stream))
 
-    async def _play(self, calls: Sequence[Call], stream: bool) -> list[list[int]]:
+    async def _play(self, calls: Sequence[TraceCall], stream: bool) -> list[list[int]]:
         frontier = Frontier(calls)
         outputs: list[list[int]] = [[] for _ in calls]
 
@@ -45,7 +45,7 @@ class Driver:
         return outputs
 
 
-async def _complete(client: AsyncOpenAI, call: Call, stream: bool) -> list[int]:
+async def _complete(client: AsyncOpenAI, call: TraceCall, stream: bool) -> list[int]:
     reply: Any = await client.completions.create(
         model=MODEL,
         prompt=call.prompt,

@@ -6,10 +6,10 @@ import vllm
 from vllm.sampling_params import RequestOutputKind
 
 from bench.drivers import Settings, Terms
-from marc_engine.bench.workload import Call, Frontier
+from marc_engine.bench.workload import Frontier, TraceCall
 
 
-class Driver:
+class VllmDriver:
     def __init__(self, weights: str, terms: Terms, settings: Settings) -> None:
         self.version = vllm.__version__
         self.llm = vllm.LLM(
@@ -25,7 +25,7 @@ class Driver:
             enforce_eager=not settings["compile"],
         )
 
-    def run(self, calls: Sequence[Call]) -> list[list[int]]:
+    def run(self, calls: Sequence[TraceCall]) -> list[list[int]]:
         engine, frontier = self.llm.llm_engine, Frontier(calls)
         outputs: list[list[int]] = [[] for _ in calls]
         ready = frontier.start()
@@ -42,7 +42,7 @@ class Driver:
         return outputs
 
 
-def _sampling(call: Call) -> vllm.SamplingParams:
+def _sampling(call: TraceCall) -> vllm.SamplingParams:
     """No seed and no text: either would cost vLLM time."""
     return vllm.SamplingParams(
         max_tokens=call.max_tokens,

@@ -14,6 +14,7 @@ from marc_engine.specialists import Placement
 from marc_engine.specialists.registry import BUILT_IN
 
 VERSION = 1
+"""Of the JSON. Its keys are the results' field names, so a renamed field needs a new version."""
 
 
 def parse(arguments: Sequence[str] | None) -> Namespace:
@@ -44,8 +45,8 @@ def parse(arguments: Sequence[str] | None) -> Namespace:
 
     others = parser.add_argument_group("other benchmarks")
     add = others.add_mutually_exclusive_group().add_argument
-    add("--worth", action="store_true", help="the workload with each optimisation off in turn")
-    add("--linear", action="store_true", help="our matrix product against oneDNN's")
+    add("--ablation", "--worth", action="store_true", help="the workload with each optimisation off in turn")
+    add("--linear", action="store_true", help="our matmul against oneDNN's")
     add("--scores", action="store_true", help="our scores against scikit-learn's and torchmetrics'")
     add("--speculation", metavar="FILE", help="speculation's gain on these questions, one at a time")
     add("--changes", metavar="FILE", help="how many answers to these questions the batch and int8 change")
@@ -54,7 +55,7 @@ def parse(arguments: Sequence[str] | None) -> Namespace:
     others.add_argument("--mode", default="full", help="the panel's mode for a FILE: full, vote or fast")
 
     args = parser.parse_args(arguments)
-    other = args.worth or args.linear or args.scores or args.speculation or args.changes
+    other = args.ablation or args.linear or args.scores or args.speculation or args.changes
     other = other or args.read or args.specialists is not None
     if other and (args.bulk_only or args.profile or args.baseline):
         parser.error("--bulk-only, --profile and --baseline belong to the standard benchmark")
@@ -69,22 +70,24 @@ def measure(args: Namespace) -> Any:
 
         return time_reading(args.read[0], args.read[1:], placement)
     if args.specialists is not None:
-        from marc_engine.bench.specialists import race
+        from marc_engine.bench.specialists import compare
 
-        return race(args.specialists or BUILT_IN, placement)
+        return compare(args.specialists or BUILT_IN, placement)
     model = args.model or (QWEN_7B_SHAPES if args.random_weights else SMALL)
     given = {field.name: getattr(args, field.name) for field in fields(Subject)}
     given |= {"model": model, "without": tuple(args.without)}
     subject = Subject(**given)
     size = Size(args.questions, args.shorten)
-    if args.worth:
-        from marc_engine.bench.worth import worth
+    if args.ablation:
+        from marc_engine.bench.ablation import ablate
 
-        return worth(subject, size)
+        return ablate(subject, size)
     if args.linear:
-        from marc_engine.bench.linear import race_products
+        from marc_engine.bench.linear import compare_matmuls
 
-        return race_products(subject, [args.model] if args.model else [SMALL, MEDIUM, LARGE, QWEN_7B_SHAPES])
+        return compare_matmuls(
+            subject, [args.model] if args.model else [SMALL, MEDIUM, LARGE, QWEN_7B_SHAPES]
+        )
     if args.speculation or args.changes:
         from marc_engine.bench import natural
 
@@ -101,8 +104,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if args.scores:
             from marc_engine.bench import scores
 
-            races = scores.measure()
-            data, text = {"races": [race.to_json() for race in races]}, scores.table(races)
+            comparisons = scores.measure()
+            data, text = {"races": [each.to_json() for each in comparisons]}, scores.table(comparisons)
         else:
             result = measure(args)
             data, text = asdict(result), str(result)

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, ContinuousBatchingConfig, GenerationConfig
 
-from marc_engine.bench.workload import TOP_P, Call, Frontier
+from marc_engine.bench.workload import TOP_P, Frontier, TraceCall
 from marc_engine.errors import ModelError
 
-PAGE = 32
+KV_PAGE_TOKENS = 32
 
 
 def load(folder: str, device: str, dtype: str, threads: int | None, random_weights: bool = False) -> Any:
@@ -25,7 +25,7 @@ def load(folder: str, device: str, dtype: str, threads: int | None, random_weigh
     return model.to(device).eval()
 
 
-def padded(model: Any, calls: Sequence[Call], batch: int) -> list[list[int]]:
+def padded(model: Any, calls: Sequence[TraceCall], batch: int) -> list[list[int]]:
     """`generate` on left-padded batches of calls that sample alike. A batch of 1 is the plain loop."""
     frontier = Frontier(calls)
     outputs: list[list[int]] = [[] for _ in calls]
@@ -40,7 +40,7 @@ def padded(model: Any, calls: Sequence[Call], batch: int) -> list[list[int]]:
     return outputs
 
 
-def _generate(model: Any, calls: Sequence[Call]) -> list[list[int]]:
+def _generate(model: Any, calls: Sequence[TraceCall]) -> list[list[int]]:
     width = max(len(call.prompt) for call in calls)
     ids = torch.tensor(
         [[-1] * (width - len(call.prompt)) + call.prompt for call in calls], device=model.device
@@ -52,13 +52,15 @@ def _generate(model: Any, calls: Sequence[Call]) -> list[list[int]]:
     return tokens[:, width:].tolist()
 
 
-def continuous(model: Any, calls: Sequence[Call], kv_tokens: int) -> list[list[int]]:
+def continuous(model: Any, calls: Sequence[TraceCall], kv_tokens: int) -> list[list[int]]:
     """transformers' continuous batching, which shares the pages of a common prefix."""
     # A setting can differ by request only if it is switched on here. Greedy calls keep the top token.
     sampling = GenerationConfig(do_sample=True, temperature=0.5, top_p=TOP_P, top_k=1, eos_token_id=-1)
-    # The page size has no name here, since releases of transformers differ on it.
     batching = ContinuousBatchingConfig(
-        PAGE, num_blocks=kv_tokens // PAGE, max_batch_tokens=512, per_request_processors=True
+        page_size=KV_PAGE_TOKENS,
+        num_blocks=kv_tokens // KV_PAGE_TOKENS,
+        max_batch_tokens=512,
+        per_request_processors=True,
     )
     frontier = Frontier(calls)
     outputs: list[list[int]] = [[] for _ in calls]

@@ -7,14 +7,14 @@ from os.path import commonprefix
 from typing import TYPE_CHECKING
 
 from marc_engine.bench.machine import Rates
-from marc_engine.bench.workload import Call
+from marc_engine.bench.workload import TraceCall
 
 if TYPE_CHECKING:
     from marc_engine.llm.config import ModelConfig
     from marc_engine.llm.engine import Engine
 
 
-def products(config: "ModelConfig") -> dict[str, tuple[int, int]]:
+def matmul_shapes(config: "ModelConfig") -> dict[str, tuple[int, int]]:
     """The (outputs, inputs) of a layer's matrices, and of the output head."""
     heads = config.heads
     return {
@@ -39,7 +39,7 @@ class Prices:
     @classmethod
     def of(cls, engine: "Engine") -> "Prices":
         config, info = engine.config, engine.info
-        sizes = {name: outputs * inputs for name, (outputs, inputs) in products(config).items()}
+        sizes = {name: outputs * inputs for name, (outputs, inputs) in matmul_shapes(config).items()}
         head = sizes.pop("head")
         body = config.layers * sum(sizes.values())
         return cls(
@@ -75,7 +75,7 @@ class Work:
     """Cached tokens that decoding reads, with a shared token read once a step."""
 
     @classmethod
-    def of(cls, calls: Sequence[Call]) -> "Work":
+    def of(cls, calls: Sequence[TraceCall]) -> "Work":
         rows = attended = reads = 0
         for start, end, under in prompt_nodes(calls):
             rows += end - start
@@ -90,7 +90,7 @@ class Work:
         return cls(rows, sampled_rows, attended, _longest_chain(calls, range(len(calls)), less=0), reads)
 
 
-def prompt_nodes(calls: Sequence[Call]) -> Iterator[tuple[int, int, list[int]]]:
+def prompt_nodes(calls: Sequence[TraceCall]) -> Iterator[tuple[int, int, list[int]]]:
     """Each node of the prompts' tree: its start and end positions, and the calls under it."""
     stack = [(0, list(range(len(calls))))]
     while stack:
@@ -105,7 +105,7 @@ def prompt_nodes(calls: Sequence[Call]) -> Iterator[tuple[int, int, list[int]]]:
             stack.append((end, under))
 
 
-def _longest_chain(calls: Sequence[Call], among: Sequence[int], less: int) -> int:
+def _longest_chain(calls: Sequence[TraceCall], among: Sequence[int], less: int) -> int:
     """Output tokens, `less` for each call, on the longest line of parents. A parent precedes its children."""
     lengths: dict[int | None, int] = {}
     for index in among:

@@ -1,4 +1,4 @@
-"""Our matrix product against oneDNN's, at every shape that the models use."""
+"""Our matmul against oneDNN's, at every shape that the models use."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from marc_engine.bench.cost import products
+from marc_engine.bench.cost import matmul_shapes
 from marc_engine.bench.machine import best_seconds
 from marc_engine.bench.subject import Subject
 from marc_engine.errors import InputError
@@ -24,7 +24,7 @@ SETTLE_SECONDS = 0.03  # for the other library's threads to stop spinning
 
 
 @dataclass(frozen=True)
-class Product:
+class MatmulTime:
     model: str
     name: str
     outputs: int
@@ -42,37 +42,37 @@ class Product:
 
 
 @dataclass(frozen=True)
-class Products:
+class MatmulTimes:
     dtype: str
-    products: list[Product]
+    products: list[MatmulTime]
 
     def __str__(self) -> str:
         lines: dict[str, list[str]] = {}
         for p in self.products:
             lines.setdefault(f"{Path(p.model).name} {p.name}, {p.outputs} by {p.inputs}", []).append(str(p))
         table = markdown(["Rows", *map(str, ROWS)], ([name, *cells] for name, cells in lines.items()))
-        level = sum(product.ratio >= 1 for product in self.products)
+        level = sum(p.ratio >= 1 for p in self.products)
         return (
             f"oneDNN's time over ours in {self.dtype}, and our GFLOP/s.\n\n{table}\n\n"
             f"Ours is level or ahead in {level} of {len(self.products)}."
         )
 
 
-def race_products(subject: Subject, models: Sequence[str]) -> Products:
+def compare_matmuls(subject: Subject, models: Sequence[str]) -> MatmulTimes:
     if subject.device not in ("auto", "cpu") or not torch.backends.mkldnn.is_available():
-        raise InputError("the matrix products are raced on a CPU, and need a torch with oneDNN")
+        raise InputError("matmuls are compared on a CPU, and need a torch with oneDNN")
     _, dtype = resolve("cpu", subject.dtype)
     torch.set_num_threads(subject.threads or torch.get_num_threads())
     found = [
-        Product(model, name, outputs, inputs, *times)
+        MatmulTime(model, name, outputs, inputs, *times)
         for model in models
-        for name, (outputs, inputs) in products(read_config(locate(model))).items()
-        for times in _race(subject, dtype, outputs, inputs)
+        for name, (outputs, inputs) in matmul_shapes(read_config(locate(model))).items()
+        for times in _times(subject, dtype, outputs, inputs)
     ]
-    return Products(dtype, found)
+    return MatmulTimes(dtype, found)
 
 
-def _race(subject: Subject, dtype: str, outputs: int, inputs: int) -> Iterator[tuple[int, float, float]]:
+def _times(subject: Subject, dtype: str, outputs: int, inputs: int) -> Iterator[tuple[int, float, float]]:
     """oneDNN gets its weights packed once too, and the better of its times with them packed and plain."""
     kernels = make_kernels("cpu", dtype, subject.kernels, subject.threads, subject.quantize, ())
     weight = (torch.randn(256, inputs) * 0.02).bfloat16().repeat(-(-outputs // 256), 1)[:outputs]

@@ -17,7 +17,7 @@ GPU_MATRIX = 4096  # a square of this side keeps any card busy, and three fit be
 
 @dataclass(frozen=True)
 class Rates:
-    """The best rates of matrix products and of reading memory, in a second."""
+    """The best rates of matmuls and of reading memory, in a second."""
 
     flops: float
     bytes: float
@@ -38,8 +38,8 @@ def measure_rates(engine: "Engine") -> Rates:
         # Ten in a row hide the launch, and reading one value waits for them all.
         return best_seconds(lambda: [work() for _ in range(10)][-1].flatten()[0].item()) / 10
 
-    product = best(lambda: torch.mm(data[0], data[1], out=data[2]))
-    return Rates(2 * side**3 / product, pool.nbytes / best(pool.sum))
+    matmul = best(lambda: torch.mm(data[0], data[1], out=data[2]))
+    return Rates(2 * side**3 / matmul, pool.nbytes / best(pool.sum))
 
 
 def best_seconds(work: Callable[[], object], repeats: int = 4) -> float:

@@ -18,7 +18,7 @@ QUESTIONS = 8
 
 
 @dataclass(frozen=True)
-class Sitting:
+class Invocation:
     """A new engine's answers to the questions."""
 
     seconds: float
@@ -26,7 +26,7 @@ class Sitting:
     verdicts: list[Verdict]
 
     @classmethod
-    def hold(cls, subject: Subject, questions: Sequence[Question], mode: str, *, alone: bool) -> "Sitting":
+    def run(cls, subject: Subject, questions: Sequence[Question], mode: str, *, alone: bool) -> "Invocation":
         engine = subject.load()
         panel = Panel(engine, mode=mode, rotate=False)
         start = time.perf_counter()
@@ -45,8 +45,8 @@ def _first_questions(file: str, count: int | None) -> list[Question]:
 
 
 @dataclass(frozen=True)
-class Change:
-    """How one sitting differs from another."""
+class VerdictChange:
+    """How one invocation differs from another."""
 
     cause: str
     answers: int
@@ -57,7 +57,7 @@ class Change:
     replayed_share: float
 
     @classmethod
-    def between(cls, base: Sitting, other: Sitting, cause: str) -> "Change":
+    def between(cls, base: Invocation, other: Invocation, cause: str) -> "VerdictChange":
         pairs = list(zip(base.verdicts, other.verdicts, strict=True))
         return cls(
             cause,
@@ -70,11 +70,11 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Changes:
+class VerdictChanges:
     model: str
     mode: str
     questions: int
-    changes: list[Change]
+    changes: list[VerdictChange]
     """Each against the first."""
 
     def __str__(self) -> str:
@@ -89,17 +89,20 @@ class Changes:
         return f"{self.model}, {self.questions} questions in {self.mode} mode.\n\n{markdown(header, rows)}"
 
 
-def changes(subject: Subject, file: str, count: int | None, mode: str) -> Changes:
+def changes(subject: Subject, file: str, count: int | None, mode: str) -> VerdictChanges:
     """The answers in one batch, against those of each question alone and, on a CPU, of int8."""
     questions, subject = _first_questions(file, count), replace(subject, quantize=None)
-    sittings = {
-        "in one batch": Sitting.hold(subject, questions, mode, alone=False),
-        "each alone": Sitting.hold(subject, questions, mode, alone=True),
+    invocations = {
+        "in one batch": Invocation.run(subject, questions, mode, alone=False),
+        "each alone": Invocation.run(subject, questions, mode, alone=True),
     }
     if resolve(subject.device, subject.dtype)[0] == "cpu":
-        sittings["int8"] = Sitting.hold(replace(subject, quantize="int8"), questions, mode, alone=False)
-    found = [Change.between(sittings["in one batch"], other, cause) for cause, other in sittings.items()]
-    return Changes(subject.model, mode, len(questions), found)
+        invocations["int8"] = Invocation.run(replace(subject, quantize="int8"), questions, mode, alone=False)
+    found = [
+        VerdictChange.between(invocations["in one batch"], other, cause)
+        for cause, other in invocations.items()
+    ]
+    return VerdictChanges(subject.model, mode, len(questions), found)
 
 
 @dataclass(frozen=True)
@@ -125,8 +128,8 @@ class Speculation:
 
 def speculation(subject: Subject, file: str, count: int | None, mode: str) -> Speculation:
     questions = _first_questions(file, count)
-    on = Sitting.hold(subject, questions, mode, alone=True)
-    off = Sitting.hold(subject.lacking("speculation"), questions, mode, alone=True)
+    on = Invocation.run(subject, questions, mode, alone=True)
+    off = Invocation.run(subject.lacking("speculation"), questions, mode, alone=True)
     return Speculation(
         model=subject.model,
         questions=len(questions),
@@ -136,5 +139,5 @@ def speculation(subject: Subject, file: str, count: int | None, mode: str) -> Sp
         output_tokens=on.stats.output_tokens,
         drafted_tokens=on.stats.drafted_tokens,
         accepted_tokens=on.stats.accepted_tokens,
-        verdicts_changed=Change.between(off, on, "speculation").verdicts,
+        verdicts_changed=VerdictChange.between(off, on, "speculation").verdicts,
     )

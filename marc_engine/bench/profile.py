@@ -1,4 +1,4 @@
-"""Where a lap's time went: by kernel, by stage of the panel and over time."""
+"""Where a repetition's time went: by kernel, by stage of the panel and over time."""
 
 import json
 import threading
@@ -15,9 +15,9 @@ import torch
 
 from marc_engine.bench import timeline
 from marc_engine.bench.cost import Prices
-from marc_engine.bench.laps import Lap
 from marc_engine.bench.machine import Rates
-from marc_engine.bench.workload import Call
+from marc_engine.bench.repetition import Repetition
+from marc_engine.bench.workload import TraceCall
 from marc_engine.llm.engine import Engine
 from marc_engine.markdown import markdown
 
@@ -78,9 +78,9 @@ class Profiler:
         self._kernel_spans: list[tuple[float, float]] = []
         self._utilisation: list[tuple[float, float]] = []
 
-    def run(self, calls: Sequence[Call]) -> Lap:
+    def run(self, calls: Sequence[TraceCall]) -> Repetition:
         with self._watch_gpu() if self._on_gpu else self._watch_cpu():
-            return Lap.run(self._engine, calls)
+            return Repetition.run(self._engine, calls)
 
     @contextmanager
     def _watch_cpu(self) -> Iterator[None]:
@@ -110,33 +110,33 @@ class Profiler:
                 self._kernel_seconds.update({event["name"]: event["dur"] / 1e6})
                 self._kernel_spans.append((event["ts"] / 1e6, (event["ts"] + event["dur"]) / 1e6))
 
-    def write(self, lap: Lap, prices: Prices, rates: Rates) -> Profile:
+    def write(self, repetition: Repetition, prices: Prices, rates: Rates) -> Profile:
         """Saves the figure and the trace, and returns the totals."""
-        timeline.draw(lap, prices, rates, self._utilisation).savefig(self._folder / "utilisation.png")
-        (self._folder / "trace.json").write_text(json.dumps({"traceEvents": timeline.events(lap)}))
-        spans = self._kernel_spans or [(step.launched, step.finished) for step in lap.steps]
+        timeline.draw(repetition, prices, rates, self._utilisation).savefig(self._folder / "utilisation.png")
+        (self._folder / "trace.json").write_text(json.dumps({"traceEvents": timeline.events(repetition)}))
+        spans = self._kernel_spans or [(step.launched, step.finished) for step in repetition.steps]
         idle = Idle.between(spans)
         busy = max(end for _, end in spans) - min(spans)[0] - idle.seconds
         return Profile(
             folder=str(self._folder),
-            seconds=lap.played.seconds,
-            busy_share=busy / lap.played.seconds,
+            seconds=repetition.played.seconds,
+            busy_share=busy / repetition.played.seconds,
             idle=idle,
             kernel_seconds=dict(self._kernel_seconds.most_common()),
-            stage_seconds=stage_seconds(lap),
+            stage_seconds=stage_seconds(repetition),
             host_seconds={
-                "scheduling": sum(step.launched - step.started for step in lap.steps),
-                "taking tokens": sum(step.collected - step.finished for step in lap.steps),
+                "scheduling": sum(step.launched - step.started for step in repetition.steps),
+                "taking tokens": sum(step.collected - step.finished for step in repetition.steps),
             },
         )
 
 
-def stage_seconds(lap: Lap) -> dict[str, float]:
+def stage_seconds(repetition: Repetition) -> dict[str, float]:
     """Each moment is divided evenly among the calls that are under way."""
-    starts, ends = lap.played.starts, lap.played.ends
-    changes = [(at, 1, call.stage) for at, call in zip(starts, lap.calls, strict=True)]
-    changes += [(at, -1, call.stage) for at, call in zip(ends, lap.calls, strict=True)]
-    seconds = dict.fromkeys((call.stage for call in lap.calls), 0.0)
+    starts, ends = repetition.played.starts, repetition.played.ends
+    changes = [(at, 1, call.stage) for at, call in zip(starts, repetition.calls, strict=True)]
+    changes += [(at, -1, call.stage) for at, call in zip(ends, repetition.calls, strict=True)]
+    seconds = dict.fromkeys((call.stage for call in repetition.calls), 0.0)
     under_way: Counter[str] = Counter()
     previous = min(starts)
     for at, change, stage in sorted(changes):

@@ -11,7 +11,7 @@ from marc_engine.specialists.reader import BATCH, Reader, input_of, prepare_all
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadingTimes:
     files: int
     tokens: int
     checkpoint_seconds: float
@@ -26,7 +26,7 @@ class Reading:
         )
 
 
-def time_reading(folder: str, files: Sequence[str], placement: Placement) -> Reading:
+def time_reading(folder: str, files: Sequence[str], placement: Placement) -> ReadingTimes:
     """The steps of `marc read`, each timed. Starting includes a first file, which imports its decoder."""
     start, examinations = time.perf_counter(), [Examination.of(file) for file in files]
     reader = Reader.load(Path(folder), placement)
@@ -41,4 +41,4 @@ def time_reading(folder: str, files: Sequence[str], placement: Placement) -> Rea
         opened = time.perf_counter()
         tokens += sum(len(each.tokens) for each in reader.write(inputs))
         opening, writing = opening + opened - start, writing + time.perf_counter() - opened
-    return Reading(len(files), tokens, starting, opening, writing)
+    return ReadingTimes(len(files), tokens, starting, opening, writing)

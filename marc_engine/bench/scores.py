@@ -28,7 +28,7 @@ Score = Callable[[NDArray[np.float64], NDArray[np.bool_]], float]
 
 
 @dataclass(frozen=True)
-class Race:
+class ScoreComparison:
     name: str
     rows: int
     seconds: float
@@ -48,67 +48,75 @@ class Race:
         return asdict(self) | {"ratio": self.ratio}
 
 
-def measure(sizes: Sequence[int] = SIZES, seconds: float = SECONDS) -> list[Race]:
-    list(_races(100, 0))  # imports and compilation
-    return [race for rows in sizes for race in _races(rows, seconds)]
+def measure(sizes: Sequence[int] = SIZES, seconds: float = SECONDS) -> list[ScoreComparison]:
+    list(_comparisons(100, 0))  # imports and compilation
+    return [comparison for rows in sizes for comparison in _comparisons(rows, seconds)]
 
 
-def table(races: Sequence[Race]) -> str:
+def table(comparisons: Sequence[ScoreComparison]) -> str:
     line = "{:<22} {:>9} {:>11} {:>11} {:>7}  {}".format
     lines = [line("Score", "Rows", "Ours, ms", "Peer, ms", "Ratio", "Fastest peer")]
-    for race in races:
-        times = (f"{1000 * each:,.3f}" for each in (race.seconds, race.peers[race.fastest]))
-        lines.append(line(race.name, f"{race.rows:,}", *times, f"{race.ratio:.1f}x", race.fastest))
+    for comparison in comparisons:
+        times = (f"{1000 * each:,.3f}" for each in (comparison.seconds, comparison.peers[comparison.fastest]))
+        lines.append(
+            line(
+                comparison.name,
+                f"{comparison.rows:,}",
+                *times,
+                f"{comparison.ratio:.1f}x",
+                comparison.fastest,
+            )
+        )
     return "\n".join(lines)
 
 
-def _races(rows: int, seconds: float) -> Iterator[Race]:
+def _comparisons(rows: int, seconds: float) -> Iterator[ScoreComparison]:
     random = np.random.default_rng(0)
     confidence = random.random(rows)  # all distinct, which is the bootstrap's slowest case
     answers = confidence, random.random(rows) < confidence**2
     fastest: dict[str, Score] = {}
     for name, ours in (("AUROC", metrics.auroc), ("ECE", partial(metrics.ece, bins=BINS))):
         peers = _peers()[name]
-        race = _race(name, rows, ours, peers, answers, seconds)
-        fastest[name] = peers[race.fastest]
-        yield race
+        comparison = _compare(name, rows, ours, peers, answers, seconds)
+        fastest[name] = peers[comparison.fastest]
+        yield comparison
 
     def loop() -> None:
         for _ in range(LOOP_DRAWS):
-            picked = random.integers(rows, size=rows)
-            resampled = answers[0][picked], answers[1][picked]
+            drawn = random.integers(rows, size=rows)
+            resampled = answers[0][drawn], answers[1][drawn]
             for score in fastest.values():
                 score(*resampled)
 
     resampling, _ = _timed(partial(metrics.resample, *answers, BINS, DRAWS), seconds)
     looping = {"a loop over the fastest": _timed(loop, seconds)[0] * DRAWS / LOOP_DRAWS}
-    yield Race(f"Bootstrap, {DRAWS:,} draws", rows, resampling, looping)
+    yield ScoreComparison(f"Bootstrap, {DRAWS:,} draws", rows, resampling, looping)
 
     texts = _pairs_of_texts(random, rows)
-    yield _race("Jaccard", rows, jaccard.consistent, {"Python sets": _consistent_by_sets}, texts, seconds)
+    yield _compare("Jaccard", rows, jaccard.consistent, {"Python sets": _consistent_by_sets}, texts, seconds)
 
     width = min(768, MAX_FLOATS // rows)
     embeddings = random.random((rows // 3, 3, width), np.float32)
     embeddings -= 0.5
     name = f"Conflict, 3 x {width}"
-    yield _race(name, rows, metrics.conflict_matrix, {"NumPy": _conflict_by_numpy}, [embeddings], seconds)
+    yield _compare(name, rows, metrics.conflict_matrix, {"NumPy": _conflict_by_numpy}, [embeddings], seconds)
 
 
-def _race(
+def _compare(
     name: str,
     rows: int,
     ours: Callable[..., Any],
     peers: Mapping[str, Callable[..., Any]],
     inputs: Sequence[Any],
     seconds: float,
-) -> Race:
+) -> ScoreComparison:
     our_time, result = _timed(partial(ours, *inputs), seconds)
     times = {}
     for peer, call in peers.items():
         times[peer], theirs = _timed(partial(call, *inputs), seconds)
         if not np.allclose(result, theirs, atol=1e-4):
             raise MarcError(f"{name} of {rows:,} rows differs from {peer}'s, so their times do not compare")
-    return Race(name, rows, our_time, times)
+    return ScoreComparison(name, rows, our_time, times)
 
 
 def _timed(call: Callable[[], Any], seconds: float) -> tuple[float, Any]:
@@ -128,7 +136,7 @@ def _peers() -> dict[str, dict[str, Score]]:
     from sklearn.calibration import calibration_curve
     from sklearn.metrics import roc_auc_score
 
-    with needs_extra("bench", "the race of the scores"):
+    with needs_extra("bench", "the comparison of the scores"):
         from torchmetrics.functional.classification import binary_auroc, binary_calibration_error
 
     def on_tensors(score: Callable[..., torch.Tensor], **options: int) -> Score:
@@ -180,7 +188,7 @@ def _consistent_by_sets(first: Sequence[str], second: Sequence[str]) -> list[boo
 
 
 def _conflict_by_numpy(embeddings: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Scales the products, which is faster than scaling the vectors first."""
+    """Scales the dot products, which is faster than scaling the vectors first."""
     products = embeddings @ embeddings.transpose(0, 2, 1)
     norms = np.sqrt(np.einsum("cii->ci", products))
     return (1 - products / (norms[:, :, None] * norms[:, None, :])) / 2

@@ -1,4 +1,4 @@
-"""Races fused inference against PyTorch at the paper's sizes."""
+"""Compares fused inference with PyTorch at the paper's sizes."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -31,11 +31,11 @@ ROUNDS = {1: 12, BATCH: 3}
 PLAIN_EXAMINATIONS = 8
 """The plain loop's time does not depend on the batch, so it reads this many of evenly spread lengths."""
 
-Contender = Callable[[Sequence[Input], Sequence[int]], list[Written]]
+Implementation = Callable[[Sequence[Input], Sequence[int]], list[Written]]
 
 
 @dataclass(frozen=True)
-class Race:
+class SpecialistTimes:
     modality: str
     parameters: int
     batch: int
@@ -44,24 +44,24 @@ class Race:
 
 
 @dataclass(frozen=True)
-class Races:
+class SpecialistComparison:
     machine: str
     dtype: str
-    races: list[Race]
+    races: list[SpecialistTimes]
 
     def __str__(self) -> str:
-        def cell(race: Race, name: str) -> str:
-            taken = race.milliseconds.get(name)
-            return f"{taken:.1f} ({taken / race.milliseconds['fused']:.1f}x)" if taken else ""
+        def cell(row: SpecialistTimes, name: str) -> str:
+            taken = row.milliseconds.get(name)
+            return f"{taken:.1f} ({taken / row.milliseconds['fused']:.1f}x)" if taken else ""
 
         header = ["Model", "Parameters", "Batch", "Fused", "Eager, KV cache", "torch.compile", "Plain loop"]
         rows = [
             [
-                *(race.modality, f"{race.parameters / 1e6:.1f}M", str(race.batch)),
-                f"{race.milliseconds['fused']:.1f}",
-                *(cell(race, name) for name in ("eager", "compiled", "plain")),
+                *(row.modality, f"{row.parameters / 1e6:.1f}M", str(row.batch)),
+                f"{row.milliseconds['fused']:.1f}",
+                *(cell(row, name) for name in ("eager", "compiled", "plain")),
             ]
-            for race in self.races
+            for row in self.races
         ]
         return f"Milliseconds an examination. {self.machine}, {self.dtype}.\n\n{markdown(header, rows)}"
 
@@ -94,7 +94,7 @@ def _workload(modality: str, shape: Architecture, count: int) -> tuple[list[Inpu
     return list(pictures if shape.views else texts), spread(*FINDING_TOKENS[modality])
 
 
-def _contenders(shape: Architecture, placement: Placement) -> tuple[Network, dict[str, Contender]]:
+def _implementations(shape: Architecture, placement: Placement) -> tuple[Network, dict[str, Implementation]]:
     device, dtype = resolve(placement.device, placement.dtype)
     torch.manual_seed(0)
     network = Network(shape, WORDS, WORDS).eval().requires_grad_(False)
@@ -110,34 +110,36 @@ def _contenders(shape: Architecture, placement: Placement) -> tuple[Network, dic
     }
 
 
-def _milliseconds(contender: Contender, inputs: list[Input], limits: list[int]) -> float:
-    time.sleep(0.05)  # The last contender's threads stop spinning.
+def _milliseconds(implementation: Implementation, inputs: list[Input], limits: list[int]) -> float:
+    time.sleep(0.05)  # The last implementation's threads stop spinning.
     start = time.perf_counter()
-    written = contender(inputs, limits)
+    written = implementation(inputs, limits)
     taken = time.perf_counter() - start
     if [len(each.tokens) for each in written] != limits:
-        raise ModelError("a contender did not write the workload's tokens")
+        raise ModelError("an implementation did not write the workload's tokens")
     return 1000 * taken / len(inputs)
 
 
-def race(modalities: Sequence[str], placement: Placement) -> Races:
-    """Contenders take turns, on random weights. The first round, which compiles, is never the best."""
+def compare(modalities: Sequence[str], placement: Placement) -> SpecialistComparison:
+    """Implementations take turns, on random weights. The first round, which compiles, is never the best."""
     torch.set_num_threads(placement.threads or torch.get_num_threads())
-    races = []
+    rows = []
     for modality in modalities:
         shape = ARCHITECTURES[modality, "paper"]
-        network, contenders = _contenders(shape, placement)
+        network, implementations = _implementations(shape, placement)
         for batch, rounds in ROUNDS.items():
             work = {name: _workload(modality, shape, batch) for name in ("fused", "eager", "compiled")}
             if batch > 1:
                 work["plain"] = _workload(modality, shape, PLAIN_EXAMINATIONS)
             with inductor.patch(freezing=True, cpp_wrapper=True):  # Its best settings.
                 times = [
-                    {name: _milliseconds(contenders[name], *work[name]) for name in work}
+                    {name: _milliseconds(implementations[name], *work[name]) for name in work}
                     for _ in range(rounds)
                 ]
             best = {name: min(each[name] for each in times) for name in work}
-            races.append(Race(modality, network.parameter_count, batch, best))
+            rows.append(SpecialistTimes(modality, network.parameter_count, batch, best))
     device, dtype = resolve(placement.device, placement.dtype)
     machine = f"{cpu_name()}, {torch.get_num_threads()} threads"
-    return Races(machine if device == "cpu" else torch.cuda.get_device_name(device), dtype, races)
+    return SpecialistComparison(
+        machine if device == "cpu" else torch.cuda.get_device_name(device), dtype, rows
+    )

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from marc_engine.bench import baselines, machine
 from marc_engine.bench.cost import Prices
-from marc_engine.bench.laps import Figures, Lap
 from marc_engine.bench.machine import Rates
 from marc_engine.bench.profile import Profile, Profiler
+from marc_engine.bench.repetition import Performance, Repetition
 from marc_engine.bench.subject import Subject, collect_engines
 from marc_engine.bench.workload import Size, panel_trace, warm_up_trace
 from marc_engine.errors import needs_extra
@@ -38,17 +38,17 @@ class Benchmark:
     load_seconds: float
     peak_memory: int
     rates: Rates
-    bulk: Figures
-    alone: Figures | None
+    bulk: Performance
+    alone: Performance | None
     profile: Profile | None
     baselines: tuple[Baseline, ...] = ()
 
     def __str__(self) -> str:
         info = self.engine
-        laps = {f"{self.bulk.questions} in bulk": self.bulk} | (
+        workloads = {f"{self.bulk.questions} in bulk": self.bulk} | (
             {"One alone": self.alone} if self.alone else {}
         )
-        columns = [figures.cells(self.rates) for figures in laps.values()]
+        columns = [figures.cells(self.rates) for figures in workloads.values()]
         notes = [
             f"{info.model} in {info.quantize or info.dtype} ({info.kernels}), on {self.machine}.",
             f"Without {', '.join(self.without)}. Output lengths divided by {self.shorten}.",
@@ -57,8 +57,12 @@ class Benchmark:
         ]
         parts = [
             "\n".join(notes),
-            markdown(["", *laps], ([name, *(column[name] for column in columns)] for name in columns[0])),
-            "\n".join(f"{name}: the limit is {figures.limit_arithmetic}" for name, figures in laps.items()),
+            markdown(
+                ["", *workloads], ([name, *(column[name] for column in columns)] for name in columns[0])
+            ),
+            "\n".join(
+                f"{name}: the limit is {figures.limit_arithmetic}" for name, figures in workloads.items()
+            ),
         ]
         if self.baselines:
             rows = ([b.name, str(b.questions), f"{b.seconds_per_question:.2f}"] for b in self.baselines)
@@ -91,8 +95,8 @@ def _ours(subject: Subject, size: Size, alone: bool, folder: Path | None) -> Ben
     load_seconds = time.perf_counter() - start
     calls = panel_trace(questions, shorten=shorten)
     profiler = Profiler(engine, folder) if folder else None
-    bulk = profiler.run(calls) if profiler else Lap.run(engine, calls)
-    single = Lap.run(engine, panel_trace(1, shorten=shorten, seed=1)) if alone else None
+    bulk = profiler.run(calls) if profiler else Repetition.run(engine, calls)
+    single = Repetition.run(engine, panel_trace(1, shorten=shorten, seed=1)) if alone else None
     peak_memory = machine.peak_memory(engine)  # before the rates are measured, on a large array
     prices, rates = Prices.of(engine), machine.measure_rates(engine)
     return Benchmark(
@@ -103,8 +107,8 @@ def _ours(subject: Subject, size: Size, alone: bool, folder: Path | None) -> Ben
         load_seconds=load_seconds,
         peak_memory=peak_memory,
         rates=rates,
-        bulk=Figures.of(bulk, prices, rates),
-        alone=Figures.of(single, prices, rates) if single else None,
+        bulk=Performance.of(bulk, prices, rates),
+        alone=Performance.of(single, prices, rates) if single else None,
         profile=profiler.write(bulk, prices, rates) if profiler else None,
     )
 

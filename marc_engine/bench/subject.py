@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 SMALL, MEDIUM, LARGE = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B"))
 QWEN_7B_SHAPES = str(Path(__file__).with_name("qwen2.5-7b"))
 """A folder with nothing but Qwen2.5-7B-Instruct's dimensions, for random weights."""
-REHEARSAL_SEED = 2**32
+WARM_UP_SEED = 2**32
 
 
 def collect_engines() -> None:
@@ -50,9 +50,9 @@ class Subject:
         return engine
 
     def warmed_up(self, questions: int = 1) -> "Engine":
-        """A GPU compiles kernels and captures graphs at first use, so it rehearses a batch of this size."""
+        """A GPU compiles kernels and captures graphs at first use, so it first runs a batch of this size."""
         engine = self.load()
         play(engine, warm_up_trace())
         if engine.info.device != "cpu":
-            play(engine, panel_trace(questions, shorten=8, seed=REHEARSAL_SEED))
+            play(engine, panel_trace(questions, shorten=8, seed=WARM_UP_SEED))
         return engine

@@ -1,4 +1,4 @@
-"""A lap over time: as a figure, and as a trace for Perfetto."""
+"""A repetition over time: as a figure, and as a trace for Perfetto."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from marc_engine.bench.cost import Prices
-from marc_engine.bench.laps import Lap
 from marc_engine.bench.machine import Rates
+from marc_engine.bench.repetition import Repetition
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -16,12 +16,14 @@ STEPS_IN_A_BIN = 10
 MOST_BINS = 200
 
 
-def draw(lap: Lap, prices: Prices, rates: Rates, nvml: Sequence[tuple[float, float]]) -> "Figure":
+def draw(
+    repetition: Repetition, prices: Prices, rates: Rates, nvml: Sequence[tuple[float, float]]
+) -> "Figure":
     """`nvml` holds a GPU's (time, utilisation). Without it, utilisation is the time spent in kernels."""
     from matplotlib.figure import Figure
 
-    zero, steps = min(lap.played.starts), lap.steps
-    edges = np.linspace(0, lap.played.seconds, min(len(steps) // STEPS_IN_A_BIN, MOST_BINS) + 2)
+    zero, steps = min(repetition.played.starts), repetition.steps
+    edges = np.linspace(0, repetition.played.seconds, min(len(steps) // STEPS_IN_A_BIN, MOST_BINS) + 2)
     ends = [step.finished - zero for step in steps]
 
     def rate(amounts: Sequence[float]) -> Any:
@@ -51,32 +53,23 @@ def draw(lap: Lap, prices: Prices, rates: Rates, nvml: Sequence[tuple[float, flo
     return figure
 
 
-def events(lap: Lap) -> list[dict[str, Any]]:
+def events(repetition: Repetition) -> list[dict[str, Any]]:
     """Chrome trace events: the phases of each step, and a line for each call."""
-    zero = min(lap.played.starts)
+    played, zero = repetition.played, min(repetition.played.starts)
     found: list[dict[str, Any]] = []
 
     def add(process: int, line: int, name: str, start: float, end: float, **details: int) -> None:
         times = {"ts": (start - zero) * 1e6, "dur": (end - start) * 1e6}
         found.append({"ph": "X", "pid": process, "tid": line, "name": name, "args": details, **times})
 
-    for index, step in enumerate(lap.steps):
+    for index, step in enumerate(repetition.steps):
         add(1, 1, "scheduling", step.started, step.launched)
         # Two lines in turn, since on a GPU a step is launched before the one before it has ended.
-        add(
-            1,
-            2 + index % 2,
-            "model",
-            step.launched,
-            step.finished,
-            rows=step.rows,
-            sampled_rows=step.sampled_rows,
-        )
+        rows = {"rows": step.rows, "sampled_rows": step.sampled_rows}
+        add(1, 2 + index % 2, "model", step.launched, step.finished, **rows)
         add(1, 1, "taking tokens", step.finished, step.collected)
-    for index, call in enumerate(lap.calls):
-        add(
-            2, 4 + index, call.stage, lap.played.starts[index], lap.played.ends[index], question=call.question
-        )
+    for index, call in enumerate(repetition.calls):
+        add(2, 4 + index, call.stage, played.starts[index], played.ends[index], question=call.question)
     for process, name in ((1, "steps"), (2, "calls")):
         found.append({"ph": "M", "pid": process, "name": "process_name", "args": {"name": name}})
     return found

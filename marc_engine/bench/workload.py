@@ -45,7 +45,7 @@ STAGES = {
 
 
 @dataclass(frozen=True)
-class Call:
+class TraceCall:
     """One request. It samples exactly `max_tokens` tokens, whatever they are."""
 
     prompt: list[int]
@@ -71,18 +71,18 @@ class Size:
         return self.questions or (16 if on_cpu else 256), self.shorten or shorten
 
 
-def panel_trace(questions: int, *, shorten: int = 1, seed: int = 0) -> list[Call]:
+def panel_trace(questions: int, *, shorten: int = 1, seed: int = 0) -> list[TraceCall]:
     """The calls of `questions` questions, with the output lengths divided by `shorten`."""
     rng = random.Random(seed)
     instructions = rng.choices(TOKEN_IDS, k=INSTRUCTIONS)
     roles = [rng.choices(TOKEN_IDS, k=ROLE) for _ in range(SPECIALISTS)]
     request = rng.choices(TOKEN_IDS, k=REQUEST)
     lengths = zip(_spread(QUESTION, questions, rng), _spread(OPTIONS, questions, rng), strict=True)
-    calls: list[Call] = []
+    calls: list[TraceCall] = []
 
     def add(stage: str, prompt: list[int], question: int, parent: int | None) -> int:
         tokens, temperature = STAGES[stage]
-        calls.append(Call(prompt, max(1, tokens // shorten), temperature, stage, question, parent))
+        calls.append(TraceCall(prompt, max(1, tokens // shorten), temperature, stage, question, parent))
         return len(calls) - 1
 
     for question, (question_length, options_length) in enumerate(lengths):
@@ -104,16 +104,16 @@ def _spread(log_length: NormalDist, count: int, rng: random.Random) -> list[int]
     return lengths
 
 
-def plain_trace(count: int, prompt_tokens: int, max_tokens: int, *, seed: int = 0) -> list[Call]:
+def plain_trace(count: int, prompt_tokens: int, max_tokens: int, *, seed: int = 0) -> list[TraceCall]:
     """`count` greedy calls that share nothing."""
     rng = random.Random(seed)
     return [
-        Call([first, *rng.choices(TOKEN_IDS, k=prompt_tokens - 1)], max_tokens, 0.0, "plain", index)
+        TraceCall([first, *rng.choices(TOKEN_IDS, k=prompt_tokens - 1)], max_tokens, 0.0, "plain", index)
         for index, first in enumerate(rng.sample(TOKEN_IDS, count))
     ]
 
 
-def warm_up_trace() -> list[Call]:
+def warm_up_trace() -> list[TraceCall]:
     """A few tokens of every kind of call, on prompts that no timed trace starts with."""
     calls = panel_trace(1, shorten=100, seed=-(2**32))
     return [replace(call, prompt=call.prompt[-ROLE:]) for call in calls]
@@ -122,7 +122,7 @@ def warm_up_trace() -> list[Call]:
 class Frontier:
     """Says which calls may start, with at most `window` questions under way."""
 
-    def __init__(self, calls: Sequence[Call], window: int | None = None) -> None:
+    def __init__(self, calls: Sequence[TraceCall], window: int | None = None) -> None:
         self.unfinished = len(calls)
         self._calls = calls
         self._left = Counter(call.question for call in calls)
@@ -163,7 +163,7 @@ class Played:
         return max(self.ends) - min(self.starts)
 
 
-def play(engine: "Engine", calls: Sequence[Call], window: int | None = None) -> Played:
+def play(engine: "Engine", calls: Sequence[TraceCall], window: int | None = None) -> Played:
     """Runs a trace on our engine. By default as many questions are under way as keep it busy."""
     roots_a_question = sum(call.parent is None for call in calls) / len({call.question for call in calls})
     frontier = Frontier(calls, window or math.ceil(engine.concurrency / roots_a_question))

@@ -6,10 +6,10 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from marc_engine.bench.cost import Limit, Prices, Work
-from marc_engine.bench.laps import Lap
 from marc_engine.bench.machine import Rates, measure_rates
+from marc_engine.bench.repetition import Repetition
 from marc_engine.bench.subject import QWEN_7B_SHAPES
-from marc_engine.bench.workload import Call, panel_trace
+from marc_engine.bench.workload import TraceCall, panel_trace
 from marc_engine.llm.config import read_config
 from marc_engine.llm.source import locate
 from tests import tiny_models
@@ -43,7 +43,7 @@ def test_work_matches_a_simulation_and_its_reads_are_a_lower_bound(seed):
     rng, calls = random.Random(seed), []
     for index in range(rng.randint(1, 8)):
         parent = rng.choice([None, *range(index)]) if seed % 2 else None
-        calls.append(Call(rng.choices([0, 1], k=rng.randint(1, 6)), rng.randint(1, 5), 0, "", 0, parent))
+        calls.append(TraceCall(rng.choices([0, 1], k=rng.randint(1, 6)), rng.randint(1, 5), 0, "", 0, parent))
     work, simulated = Work.of(calls), simulate(calls)
     assert vars(work) | {"kv_reads": 0} == vars(simulated) | {"kv_reads": 0}
     assert work.kv_reads <= simulated.kv_reads if seed % 2 else work.kv_reads == simulated.kv_reads
@@ -51,7 +51,7 @@ def test_work_matches_a_simulation_and_its_reads_are_a_lower_bound(seed):
 
 def test_the_engine_does_the_least_work_and_no_more(subject):
     calls = panel_trace(2, shorten=50)
-    stats, work = Lap.run(subject.load(), calls).stats, Work.of(calls)
+    stats, work = Repetition.run(subject.load(), calls).stats, Work.of(calls)
     assert (stats.rows, stats.sampled_rows, stats.attended_tokens) == (
         work.rows,
         work.sampled_rows,

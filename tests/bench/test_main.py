@@ -48,18 +48,18 @@ def test_random_weights_need_only_a_config(arguments, tiny_model, tmp_path, fixe
     assert "| loop | 1 |" in text
 
 
-def test_worth_switches_off_each_optimisation_that_a_cpu_has(arguments):
-    worth = measure(parse([*arguments, "--worth", "--questions", "1"]))
-    assert {"prefix_cache", "shared_attention", "replay"} <= set(worth.seconds_without)
-    assert not {"overlap", "speculation"} & set(worth.seconds_without)
-    assert "| prefix_cache" in str(worth)
+def test_the_ablation_switches_off_each_optimisation_that_a_cpu_has(arguments):
+    ablation = measure(parse([*arguments, "--worth", "--questions", "1"]))
+    assert {"prefix_cache", "shared_attention", "replay"} <= set(ablation.seconds_without)
+    assert not {"overlap", "speculation"} & set(ablation.seconds_without)
+    assert "| prefix_cache" in str(ablation)
 
 
-def test_linear_races_each_matrix_of_the_model(arguments, monkeypatch):
+def test_linear_times_each_matrix_of_the_model(arguments, monkeypatch):
     monkeypatch.setattr(linear, "ROWS", (1, 4))
     monkeypatch.setattr(linear, "COLD_BYTES", 1)
     result = measure(parse([*arguments, "--linear"]))
-    shapes = {(product.outputs, product.inputs) for product in result.products}
+    shapes = {(each.outputs, each.inputs) for each in result.products}
     assert shapes == {(128, 64), (64, 64), (208, 64), (64, 104), (49152, 64)}
     assert str(result).endswith("of 10.")
 

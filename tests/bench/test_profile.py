@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from marc_engine.bench.cost import Prices
-from marc_engine.bench.laps import Lap
 from marc_engine.bench.machine import Rates
 from marc_engine.bench.profile import Idle, Profiler, stage_seconds
-from marc_engine.bench.workload import Call, Played, plain_trace
+from marc_engine.bench.repetition import Repetition
+from marc_engine.bench.workload import Played, TraceCall, plain_trace
 from marc_engine.llm.stats import Stats
 
 
@@ -20,9 +20,9 @@ def test_gaps_are_the_time_that_no_span_covers():
 
 
 def test_stages_divide_the_time_that_they_share():
-    calls = [Call([1], 1, 0, stage, 0) for stage in "aab"]
-    lap = Lap(calls, Played([], starts=[0, 0, 1], ends=[4, 4, 6]), Stats(), [])
-    assert stage_seconds(lap) == pytest.approx({"a": 1 + 2, "b": 1 + 2})
+    calls = [TraceCall([1], 1, 0, stage, 0) for stage in "aab"]
+    repetition = Repetition(calls, Played([], starts=[0, 0, 1], ends=[4, 4, 6]), Stats(), [])
+    assert stage_seconds(repetition) == pytest.approx({"a": 1 + 2, "b": 1 + 2})
 
 
 def test_a_gpus_kernel_times_and_gaps_come_from_torchs_trace(subject, tmp_path, monkeypatch):

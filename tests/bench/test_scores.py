@@ -8,10 +8,16 @@ pytestmark = pytest.mark.filterwarnings("error::FutureWarning")  # users would s
 pytest.importorskip("torchmetrics")
 
 
-def test_each_score_is_raced_against_peers_that_give_its_result():
-    races = scores.measure([250], 0)
-    assert [race.name.split(",")[0] for race in races] == ["AUROC", "ECE", "Bootstrap", "Jaccard", "Conflict"]
-    assert set(races[0].peers) == set(races[1].peers) == {"scikit-learn", "torchmetrics"}
+def test_each_score_is_compared_with_peers_that_give_its_result():
+    comparisons = scores.measure([250], 0)
+    assert [comparison.name.split(",")[0] for comparison in comparisons] == [
+        "AUROC",
+        "ECE",
+        "Bootstrap",
+        "Jaccard",
+        "Conflict",
+    ]
+    assert set(comparisons[0].peers) == set(comparisons[1].peers) == {"scikit-learn", "torchmetrics"}
 
 
 def test_a_wrong_result_gets_no_time(monkeypatch):
@@ -21,9 +27,9 @@ def test_a_wrong_result_gets_no_time(monkeypatch):
 
 
 def test_the_ratio_is_against_the_fastest_peer():
-    race = scores.Race("AUROC", 1000, 0.002, {"slow": 0.1, "fast": 0.01})
-    assert race.to_json()["ratio"] == 5
-    assert scores.table([race]).splitlines()[1].split() == [
+    comparison = scores.ScoreComparison("AUROC", 1000, 0.002, {"slow": 0.1, "fast": 0.01})
+    assert comparison.to_json()["ratio"] == 5
+    assert scores.table([comparison]).splitlines()[1].split() == [
         "AUROC",
         "1,000",
         "2.000",

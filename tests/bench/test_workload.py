@@ -17,11 +17,11 @@ def test_a_question_samples_5600_tokens_in_16_calls():
     assert len({tuple(call.prompt) for call in calls}) == 48
 
 
-def test_laps_repeat_by_seed_have_equal_work_and_share_no_prefix():
+def test_repetitions_follow_their_seed_have_equal_work_and_share_no_prefix():
     assert panel_trace(4, seed=1) == panel_trace(4, seed=1)
-    laps = [panel_trace(4, seed=seed) for seed in range(3)]
-    assert len({sum(len(call.prompt) for call in lap) for lap in laps}) == 1
-    assert len({lap[0].prompt[0] for lap in [*laps, warm_up_trace()]}) == 4
+    repetitions = [panel_trace(4, seed=seed) for seed in range(3)]
+    assert len({sum(len(call.prompt) for call in each) for each in repetitions}) == 1
+    assert len({each[0].prompt[0] for each in [*repetitions, warm_up_trace()]}) == 4
     assert len({call.prompt[0] for call in plain_trace(64, 5, 1)}) == 64
 
 

@@ -15,32 +15,34 @@ from typing import Any
 import psutil
 
 from bench.drivers import Settings, Terms
-from bench.peers import PRIVATE, CannotRunError, Entrant
-from marc_engine.bench.workload import Call, plain_trace, warm_up_trace
+from bench.peers import PRIVATE, CannotRunError, System
+from marc_engine.bench.workload import TraceCall, plain_trace, warm_up_trace
 
 ROOT = Path(__file__).resolve().parent.parent
 
 
 @dataclass(frozen=True)
-class Lap:
+class Timed:
+    """One repetition of a trace."""
+
     seconds: float
     outputs: list[list[int]]
 
 
-class Contender:
+class EngineProcess:
     """Start-up runs from the start of the process to its first token, without set-up and conversion."""
 
-    def __init__(self, entrant: Entrant, model: Path, terms: Terms, settings: Settings) -> None:
-        weights = entrant.prepare(model, terms)
-        self.name, self.settings = entrant.name, settings
-        self._log = entrant.home / "run.log"
+    def __init__(self, system: System, model: Path, terms: Terms, settings: Settings) -> None:
+        weights = system.prepare(model, terms)
+        self.name, self.settings = system.name, settings
+        self._log = system.home / "run.log"
         self._connection, theirs = Pipe()
         start = time.perf_counter()
         with theirs, self._log.open("w") as log:
             self._process = subprocess.Popen(
-                [entrant.python, "-m", "bench.drivers", entrant.driver, str(theirs.fileno())],
+                [system.python, "-m", "bench.drivers", system.driver, str(theirs.fileno())],
                 cwd=ROOT,
-                env=os.environ | PRIVATE | entrant.environment(terms, settings),
+                env=os.environ | PRIVATE | system.environment(terms, settings),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=subprocess.STDOUT,
@@ -56,11 +58,11 @@ class Contender:
             self.close()
             raise
 
-    def run(self, calls: Sequence[Call], timeout: float | None = None) -> Lap:
+    def run(self, calls: Sequence[TraceCall], timeout: float | None = None) -> Timed:
         outputs, seconds = self.ask("run", calls, timeout=timeout)
         if [len(tokens) for tokens in outputs] != [call.max_tokens for call in calls]:
             raise CannotRunError("it did not sample every token")
-        return Lap(seconds, outputs)
+        return Timed(seconds, outputs)
 
     def ask(self, method: str, *arguments: object, timeout: float | None = None) -> tuple[Any, float]:
         """What a method of the driver returned, and the seconds that it took."""

@@ -10,7 +10,7 @@ from typing import Any
 from bench.drivers import Terms
 from marc_engine.bench.cost import prompt_nodes
 from marc_engine.bench.machine import cpu_name
-from marc_engine.bench.workload import Call
+from marc_engine.bench.workload import TraceCall
 
 LEAST_KV_BYTES = 3 * 2**30
 KV_GRAIN = 256  # tokens; a whole number of every engine's pages
@@ -18,7 +18,7 @@ SLACK = 128  # tokens a call, for the largest page that a peer leaves partly emp
 
 
 @dataclass(frozen=True)
-class Track:
+class Conditions:
     folder: Path
     dtype: str
     quantized: bool
@@ -26,7 +26,7 @@ class Track:
     cores: list[int]
 
     @classmethod
-    def lay(cls, model: str, dtype: str, quantized: bool = False) -> Track:
+    def lay(cls, model: str, dtype: str, quantized: bool = False) -> Conditions:
         import torch
 
         from marc_engine.llm.config import read_config
@@ -42,7 +42,7 @@ class Track:
     def machine(self) -> dict[str, Any]:
         return {"cpu": cpu_name(), "cores": len(self.cores), "dtype": self.dtype}
 
-    def terms(self, calls: Sequence[Call]) -> Terms:
+    def terms(self, calls: Sequence[TraceCall]) -> Terms:
         """The KV pool holds every question at once, so that no engine loses by its way of preempting."""
         tokens = max(widest_stage(calls), LEAST_KV_BYTES // self.kv_bytes_per_token)
         tokens = -(-tokens // KV_GRAIN) * KV_GRAIN
@@ -51,7 +51,7 @@ class Track:
         return Terms(self.dtype, self.cores, tokens, pool, self.quantized, len(calls), context)
 
 
-def widest_stage(calls: Sequence[Call]) -> int:
+def widest_stage(calls: Sequence[TraceCall]) -> int:
     """The KV tokens of the calls that run together, when all questions keep in step."""
     depths: list[int] = []
     stages = defaultdict(list)
@@ -59,7 +59,7 @@ def widest_stage(calls: Sequence[Call]) -> int:
         depths.append(0 if call.parent is None else depths[call.parent] + 1)
         stages[depths[-1]].append(call)
 
-    def tokens(stage: Sequence[Call]) -> int:
+    def tokens(stage: Sequence[TraceCall]) -> int:
         prompts = sum(end - start for start, end, _ in prompt_nodes(stage))
         return prompts + sum(call.max_tokens + SLACK for call in stage)
 

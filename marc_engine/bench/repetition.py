@@ -1,24 +1,24 @@
-"""One timed pass of a trace through our engine, and the figures that follow from it."""
+"""One timed pass of a trace through our engine, and the performance that follows from it."""
 
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 
 from marc_engine.bench.cost import Limit, Prices, Work
 from marc_engine.bench.machine import Rates
-from marc_engine.bench.workload import Call, Played, play
+from marc_engine.bench.workload import Played, TraceCall, play
 from marc_engine.llm.engine import Engine
 from marc_engine.llm.stats import Stats, StepRecord
 
 
 @dataclass(frozen=True)
-class Lap:
-    calls: Sequence[Call]
+class Repetition:
+    calls: Sequence[TraceCall]
     played: Played
     stats: Stats
     steps: list[StepRecord]
 
     @classmethod
-    def run(cls, engine: Engine, calls: Sequence[Call]) -> "Lap":
+    def run(cls, engine: Engine, calls: Sequence[TraceCall]) -> "Repetition":
         steps: list[StepRecord] = []
         engine.loop.wait()
         before, engine.steps = replace(engine.stats), steps
@@ -30,7 +30,7 @@ class Lap:
 
 
 @dataclass(frozen=True)
-class Figures:
+class Performance:
     questions: int
     seconds: float
     seconds_per_question: float
@@ -50,17 +50,21 @@ class Figures:
     share_of_limit: float
 
     @classmethod
-    def of(cls, lap: Lap, prices: Prices, rates: Rates) -> "Figures":
-        stats, seconds, limit = lap.stats, lap.played.seconds, Limit(Work.of(lap.calls), prices, rates)
-        questions = len({call.question for call in lap.calls})
-        first_token = next(step.finished for step in lap.steps if step.sampled_rows)
+    def of(cls, repetition: Repetition, prices: Prices, rates: Rates) -> "Performance":
+        stats, seconds, limit = (
+            repetition.stats,
+            repetition.played.seconds,
+            Limit(Work.of(repetition.calls), prices, rates),
+        )
+        questions = len({call.question for call in repetition.calls})
+        first_token = next(step.finished for step in repetition.steps if step.sampled_rows)
         return cls(
             questions=questions,
             seconds=seconds,
             seconds_per_question=seconds / questions,
             output_tokens=stats.output_tokens,
             tokens_per_second=stats.output_tokens / seconds,
-            first_token_seconds=first_token - min(lap.played.starts),
+            first_token_seconds=first_token - min(repetition.played.starts),
             cached_share=stats.cached_tokens / stats.prompt_tokens,
             steps=stats.steps,
             replayed_share=stats.replayed_steps / stats.steps,

@@ -1,4 +1,4 @@
-"""What each optimisation is worth: the workload's time with that one switched off."""
+"""The workload's time with each optimisation switched off in turn."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from marc_engine.markdown import markdown
 
 
 @dataclass(frozen=True)
-class Worth:
+class Ablation:
     model: str
     dtype: str
     questions: int
@@ -26,7 +26,7 @@ class Worth:
         return f"{self.model} in {self.dtype}, {self.questions} questions, {lengths}.\n\n{table}"
 
 
-def worth(subject: Subject, size: Size) -> Worth:
+def ablate(subject: Subject, size: Size) -> Ablation:
     """Speculation stays off, since random prompts give it nothing true to copy."""
     subject = subject.lacking("speculation")
     device, dtype = resolve(subject.device, subject.dtype)
@@ -39,4 +39,4 @@ def worth(subject: Subject, size: Size) -> Worth:
 
     baseline = seconds(subject)
     without = {name: seconds(subject.lacking(name)) for name in OPTIMISATIONS if name not in skipped}
-    return Worth(subject.model, dtype, questions, shorten, baseline, without)
+    return Ablation(subject.model, dtype, questions, shorten, baseline, without)
