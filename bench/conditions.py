@@ -26,7 +26,7 @@ class Conditions:
     cores: list[int]
 
     @classmethod
-    def lay(cls, model: str, dtype: str, quantized: bool = False) -> Conditions:
+    def of(cls, model: str, dtype: str, quantized: bool = False) -> Conditions:
         import torch
 
         from marc_engine.llm.config import read_config

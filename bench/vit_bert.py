@@ -82,8 +82,8 @@ def main() -> None:
     if errors or not all(len(case.labels) == 1 and "cxr" in case.modalities for case in cases):
         raise SystemExit(str(errors[0]) if errors else "every case needs an X-ray, and one label")
     torch.manual_seed(args.seed)
-    _, patient = np.unique([case.patient or case.id for case in cases], return_inverse=True)
-    place = (torch.randperm(patient.max() + 1) / (patient.max() + 1))[patient]
+    patients, patient = np.unique([case.patient or case.id for case in cases], return_inverse=True)
+    place = (torch.randperm(len(patients)) / len(patients))[patient]
     part = torch.bucketize(place, torch.tensor([0.7, 0.8]), right=True)
     training, validation, test = (torch.nonzero(part == each)[:, 0] for each in range(3))
     x, y = features(cases), torch.tensor([float(*case.labels.values()) for case in cases])

@@ -16,7 +16,7 @@ PAGES = [
     Page(path) for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "examples/README.md")
 ]
 TIMING_PAGES = ("speed.md", "benchmarks.md")
-"""Every block on these is a race, so none is run."""
+"""Every block on these is a benchmark, so none is run."""
 COMMANDS = typer.main.get_command(app).commands
 
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.path.relative_to(ROOT)))

@@ -73,7 +73,7 @@ def simulate(world: World, calibrations: int = 1000, labels: int = LABELS) -> Ke
         else:
             level = np.searchsorted(world.confidence, threshold)
             outcomes.append((risk[level] <= RISK, covered >= COVERAGE, min(answered[level], best)))
-    return Kept._make([*np.mean(outcomes, axis=0), best])
+    return Kept._make([*np.array(outcomes, float).mean(axis=0), best])
 
 
 def main() -> None:

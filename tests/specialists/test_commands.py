@@ -3,7 +3,7 @@ import json
 import pytest
 
 from marc_engine.bench import __main__ as bench
-from marc_engine.bench import specialists as racing
+from marc_engine.bench import specialists as comparison
 from marc_engine.specialists import shapes
 from tests import stored
 from tests.specialists.making import chest, heartbeats, paper, save_image, save_table, save_wfdb, tiny_shape
@@ -84,11 +84,11 @@ def test_a_mistake_gets_one_line_and_writes_nothing(marc, tmp_path, monkeypatch,
     assert (status, out, err.count("\n")) == (1, "", 1) and cause in err and not list(tmp_path.iterdir())
 
 
-def test_the_benchmark_races_every_contender_and_times_reading(tmp_path, monkeypatch, capsys):
+def test_the_benchmark_times_every_implementation_and_times_reading(tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(shapes.ARCHITECTURES, ("echo", "paper"), tiny_shape("echo", max_length=60))
-    monkeypatch.setattr(racing, "ROUNDS", {1: 1, 2: 1})
-    monkeypatch.setattr(racing, "PLAIN_EXAMINATIONS", 1)
-    monkeypatch.setattr(racing.torch, "compile", lambda function, **_: function)  # It would take minutes.
+    monkeypatch.setattr(comparison, "ROUNDS", {1: 1, 2: 1})
+    monkeypatch.setattr(comparison, "PLAIN_EXAMINATIONS", 1)
+    monkeypatch.setattr(comparison.torch, "compile", lambda function, **_: function)  # It would take minutes.
     bench.main(["--specialists", "echo", "--dtype", "float32", "--json"])
     races = json.loads(capsys.readouterr().out)["races"]
     assert [list(race["milliseconds"]) for race in races] == [
