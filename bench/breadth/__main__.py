@@ -52,6 +52,7 @@ def main() -> None:
     add("folder", type=Path, help="keeps the inputs, which take 1 GB, or 5 GB more with --heavy")
     add("patterns", nargs="*", help="only the rows whose name holds one of these expressions")
     add("--heavy", action="store_true", help="the rows that take minutes each, in place of the others")
+    add("--small", action="store_true", help="only the smaller of each row's sizes")
     add("--size", type=positive, metavar="N", help="in place of each row's own sizes")
     add("--medmcqa", type=Path, metavar="FILE", help="MedMCQA's dev.json, in place of made-up questions")
     add("--repetitions", "--laps", type=positive, default=1, metavar="N", help="take the best of this many")
@@ -65,7 +66,8 @@ def main() -> None:
     with ExitStack() as stack:
         inputs = Inputs(args.folder, args.seed, args.medmcqa, stack)
         for row in rows:
-            table.append(timed(row, inputs, [args.size] if args.size else row.sizes, args.repetitions))
+            sizes = [args.size] if args.size else row.sizes[: 1 if args.small else None]
+            table.append(timed(row, inputs, sizes, args.repetitions))
             print(*table[-1], sep=" | ", file=sys.stderr)
     print(markdown(HEADER, table))
 
