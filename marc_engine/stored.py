@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from marc_engine.errors import InputError, MarcError
 from marc_engine.files import would_overwrite, write_whole
@@ -39,7 +39,7 @@ def sqlite_version(connection: "Connection", file: Path, application_id: int, ne
 
 @dataclass(frozen=True)
 class FittedFormat[T]:
-    """A dataclass that `marc calibrate` fitted, as JSON. `parse` may raise anything that bad data causes."""
+    """A dataclass that `marc calibrate` fitted, as JSON. `parse` raises `ValueError` for bad data."""
 
     noun: str
     kind: str
@@ -53,13 +53,15 @@ class FittedFormat[T]:
         if not isinstance(data, Mapping) or data.get("kind") != self.kind:
             raise InputError(f"{name} is no {self.noun}: `marc calibrate` writes one")
         try:
-            refuse_newer(name, int(number(data["format"], 1)), self.version)
-            return self.parse(data)
+            refuse_newer(name, validated(_Header, data).format, self.version)
+            fitted = self.parse(data)
+            if missing := vars(fitted).keys() - data.keys():  # A default must not stand in for a lost field.
+                raise ValueError(f"it lacks {min(missing)!r}")
+            return fitted
         except InputError:
             raise
-        except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
-            cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-            raise InputError(f"{name} is damaged ({cause:.200}): fit it again") from error
+        except (RecursionError, TypeError, ValueError) as error:
+            raise InputError(f"{name} is damaged ({error!s:.200}): fit it again") from error
 
     def load(self, path: str | PathLike[str]) -> T:
         file = Path(path).expanduser()
@@ -82,7 +84,37 @@ class FittedFormat[T]:
         write_whole(file, f"{json.dumps(self.to_json(fitted), indent=2)}\n".encode())
 
 
-def number(value: Any, low: float = -1e100, high: float = 1e100) -> float:
-    if type(value) not in (int, float) or not low <= value <= high:
-        raise ValueError(f"{value!r} is no number in range")
-    return float(value)
+@dataclass(frozen=True)
+class Within:
+    """Bounds for `validated`, as in `Annotated[int, Within(1, 9)]`. It imports nothing."""
+
+    low: float
+    high: float
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Callable[[Any], dict[str, Any]]) -> Any:
+        return handler(source) | {"ge": self.low, "le": self.high}
+
+
+Finite = Annotated[float, Within(-1e100, 1e100)]
+Share = Annotated[float, Within(0, 1)]
+
+
+@dataclass(frozen=True)
+class _Header:
+    format: Annotated[int, Within(1, 2**31)]
+
+
+def validated[T](kind: type[T], data: object) -> T:
+    """JSON data as a dataclass, or any other annotated type. Nothing is coerced; unknown keys are ignored.
+
+    Raises a `ValueError` whose one line names the first fault.
+    """
+    from pydantic import TypeAdapter, ValidationError
+
+    try:
+        return TypeAdapter(kind).validate_json(json.dumps(data), strict=True)
+    except ValidationError as error:
+        fault = error.errors()[0]
+    if fault["type"] == "missing":
+        raise ValueError(f"it lacks {fault['loc'][-1]!r}")
+    raise ValueError(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}")

@@ -11,7 +11,7 @@ from marc_engine.cli import options as opt
 from marc_engine.cli.terminal import plain, say
 
 if TYPE_CHECKING:
-    from marc_engine.runs.calibration import Calibration
+    from marc_engine.runs.calibration import CalibrationResult
 
 SHOWN = ("accuracy", "ece", "auroc", "brier_skill")
 
@@ -36,7 +36,7 @@ def calibrate(
     rule: opt.Rule = None,
     as_json: opt.Json = False,
 ) -> None:
-    """Fit a calibrator to a run, and a deferral rule that keeps a promised error rate."""
+    """Fit a calibrator to a run, and a deferral rule that keeps a guaranteed error rate."""
     from marc_engine.cases import is_store
     from marc_engine.cli.cohort import calibrate_cohort, refuse_options
     from marc_engine.runs import Run
@@ -64,7 +64,7 @@ def calibrate(
         print(*_findings(found), plain(f"Wrote {out}; use it with --calibrator."), sep="\n")
 
 
-def _show(found: Calibration) -> None:
+def _show(found: CalibrationResult) -> None:
     from marc_engine.reports.tables import TITLES, number
 
     print(f"{'':26}", *(f"{TITLES[name]:>11}" for name in SHOWN))
@@ -80,15 +80,15 @@ def _show(found: Calibration) -> None:
         print(plain(f"Each specialty's vote adds, in log odds: {weights}."))
 
 
-def _findings(found: Calibration) -> Iterator[str]:
+def _findings(found: CalibrationResult) -> Iterator[str]:
     fitted = found.calibrator
-    apart = f", and {found.held_out:,} others set its promises" if found.held_out else ""
+    apart = f", and {found.held_out:,} others set its guarantees" if found.held_out else ""
     unused = f" {found.unused:,} questions are not used." if found.unused else ""
     yield f"The calibrator is fitted on {found.fitted_on:,} labels{apart}.{unused}"
     if found.curated:
         yield "The questions are curated, so it suits only questions that were chosen as they were."
     if fitted.risk is None:
-        yield "It promises no error rate: --risk sets a threshold that does."
+        yield "It guarantees no error rate: --risk sets a threshold that does."
     elif fitted.threshold is None:
         yield (
             f"No threshold can keep the error at or under {_percent(fitted.risk)} with probability "

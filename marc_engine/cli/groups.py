@@ -4,9 +4,10 @@ from annotationlib import Format
 from collections.abc import Callable, Mapping
 from functools import wraps
 from inspect import Parameter, Signature, signature
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from marc_engine.cli import options as opt
+from marc_engine.panel_settings import SETTINGS
 
 if TYPE_CHECKING:
     from marc_engine.llm.factory import Model
@@ -33,24 +34,23 @@ def model(
     )
 
 
-def panel(
-    mode: opt.Mode = "full",
-    prompts: opt.Prompts = None,
-    seed: opt.Seed = 0,
-    formula: opt.Formula = None,
-    threshold: opt.Threshold = None,
-    rule: opt.Rule = None,
-    calibrator: opt.Calibrator = None,
-    rotate: opt.Rotate = None,
-    unsure: opt.Unsure = None,
-    corpus: opt.Corpus = None,
-    consistency: opt.Consistency = None,
-    entailment_model: opt.EntailmentModel = None,
-) -> Settings:
-    given = {name: value for name, value in locals().items() if value is not None}
+def panel(**given: Any) -> Settings:
     from marc_engine.panel import Settings
 
     return Settings(**given)
+
+
+vars(panel)["__signature__"] = Signature(
+    [
+        Parameter(
+            name,
+            Parameter.KEYWORD_ONLY,
+            default=each.default,
+            annotation=Annotated[each.kind | None, opt.panel_option(name)],
+        )
+        for name, each in SETTINGS.items()
+    ]
+)
 
 
 def taking(**groups: Callable[..., object]) -> Callable[[Command], Command]:

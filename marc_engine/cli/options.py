@@ -5,12 +5,13 @@ Where a default is None, the library's own applies.
 """
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
 from marc_engine.errors import InputError
 from marc_engine.llm import DEFAULT_MODEL as DEFAULT_MODEL
+from marc_engine.panel_settings import SETTINGS
 
 
 def _named_if_remote(context: Context, name: str) -> str:
@@ -60,47 +61,21 @@ BatchSize = Annotated[
 ]
 KvTokens = Annotated[int | None, Option("--kv-tokens", min=1, metavar="N", help="The size of the KV cache.")]
 
-# For panel.Settings
-Mode = Annotated[
-    str,
-    Option(
-        "--mode",
-        metavar="MODE",
-        help="full reasons and verifies, vote only reasons, fast only reads letter probabilities, "
-        "and auto is fast and then full where unsure.",
-    ),
-]
-Prompts = Annotated[
-    str | None, Option("--prompts", metavar="NAME|FILE", help="Other specialties and prompt templates.")
-]
-Seed = Annotated[int, Option("--seed", metavar="N", help="Seeds the model's random draws.")]
-Formula = Annotated[
-    str | None, Option("--formula", metavar="NAME", help="The S-score: multiplicative, weighted or pure.")
-]
-Threshold = Annotated[
-    float | None, Option("--threshold", metavar="0..1", help="Defer a verdict with less confidence.")
-]
-Rule = Annotated[
-    str | None, Option("--rule", metavar="NAME", help="pooled, or paper to make the paper's C4 the result.")
-]
-Calibrator = Annotated[str | None, Option("--calibrator", metavar="FILE", help="A file from marc calibrate.")]
-Rotate = Annotated[
-    bool | None,
-    Option("--rotate/--no-rotate", help="Rotate the options for letter probabilities; on in fast and auto."),
-]
-Unsure = Annotated[
-    float | None, Option("--unsure", metavar="0..1", help="In auto mode, reason when fast is less confident.")
-]
-Corpus = Annotated[
-    str | None, Option("--corpus", metavar="PATH", help="Verify against these texts too: a file or a folder.")
-]
-Consistency = Annotated[
-    str | None, Option("--consistency", metavar="NAME", help="Compare answers by jaccard or by entailment.")
-]
-EntailmentModel = Annotated[
-    str | None,
-    Option("--entailment-model", metavar="NAME|DIR", help="For --corpus and --consistency entailment."),
-]
+
+def panel_option(name: str) -> Any:
+    """The flag of one of the panel's settings."""
+    setting, flag = SETTINGS[name], name.replace("_", "-")
+    both_ways = f"/--no-{flag}" if setting.kind is bool else ""
+    return Option(f"--{flag}{both_ways}", metavar=setting.metavar, help=setting.help)
+
+
+# Of the panel's settings, those that a command may take without the others
+Prompts = Annotated[str | None, panel_option("prompts")]
+Seed = Annotated[int, panel_option("seed")]
+Formula = Annotated[str | None, panel_option("formula")]
+Threshold = Annotated[float | None, panel_option("threshold")]
+Rule = Annotated[str | None, panel_option("rule")]
+Calibrator = Annotated[str | None, panel_option("calibrator")]
 
 # For runs.Selection
 Files = Annotated[list[str], Argument(metavar="FILE...", help="Question files, or hf:// paths.")]

@@ -88,7 +88,7 @@ def logistic_curve(values: NDArray[np.float64], hits: NDArray[np.bool_]) -> tupl
     x, targets = _logit(values), _targets(hits)
     if np.ptp(x) > 1e-9:
         scaled = (x - x.mean()) / x.std()
-        # Heavy rows make the penalty negligible. Its own setting was renamed in scikit-learn 1.10.
+        # Heavy rows make the penalty negligible.
         curve = LogisticRegression(solver="newton-cholesky").fit(
             np.tile(scaled, 2)[:, None], np.repeat([1, 0], len(x)), 1e6 * np.r_[targets, 1 - targets]
         )

@@ -2,17 +2,16 @@
 
 from marc_engine.panel.calibrator import Calibrator, load_calibrator
 from marc_engine.panel.corpus import Corpus
-from marc_engine.panel.fusion import RULES, fuse
+from marc_engine.panel.fusion import fuse
 from marc_engine.panel.panel import Panel
 from marc_engine.panel.prompts import Prompts
 from marc_engine.panel.prompts_file import load_prompts
-from marc_engine.panel.scoring import DEFAULT_FORMULA, DEFAULT_THRESHOLD, FORMULAS, Scoring, judge, rescore
-from marc_engine.panel.settings import MODES, Settings
+from marc_engine.panel.scoring import DEFAULT_THRESHOLD, FORMULAS, Scoring, judge, rescore
+from marc_engine.panel.settings import Settings
 from marc_engine.panel.verdict import (
     Check,
     Configs,
     Decision,
-    Mode,
     Passage,
     Specialist,
     Stage,
@@ -21,9 +20,9 @@ from marc_engine.panel.verdict import (
     verdict_from_json,
     verdict_to_json,
 )
+from marc_engine.panel_settings import MODES, RULES, Mode
 
 __all__ = [
-    "DEFAULT_FORMULA",
     "DEFAULT_THRESHOLD",
     "FORMULAS",
     "MODES",

@@ -27,7 +27,7 @@ _PIECE = re.compile(rf"\S.{{0,{PASSAGE_CHARACTERS - 1}}}(?= |$)|\S{{{PASSAGE_CHA
 
 
 class Corpus:
-    """A file or a folder of them. It is read at once, and indexed when it is first searched."""
+    """The texts at `path`, a file or a folder. They are read at once, and indexed when first searched."""
 
     def __init__(self, path: str | PathLike[str]) -> None:
         root = Path(path).expanduser()

@@ -1,16 +1,15 @@
 """From votes to one answer and its confidence: by our pooled rule, or by section 3.4 of the paper."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from math import fsum
 from numbers import Real
 from statistics import fmean
 
 from marc_engine.errors import InputError
 from marc_engine.panel.verdict import Decision
+from marc_engine.panel_settings import RULES
 from marc_engine.questions.question import letters_for
 
-RULES = ("pooled", "paper")
-DEFAULT_RULE = "pooled"
 PRIOR_SUPPORT, PRIOR_BALLOTS = 0.5, 2
 """Jeffreys' prior over four options. It does not follow the real count, or more options would cost a
 unanimous panel confidence."""
@@ -24,19 +23,25 @@ def fuse(
     scores: Sequence[float | None],
     n_options: int = 4,
     *,
-    rule: str = DEFAULT_RULE,
+    rule: str = RULES[0],
 ) -> Decision:
     """The panel's answer and confidence, from each specialist's letter and its score from 0 to 1.
 
     A specialist that lacks either casts no vote, but still counts in the size of the panel. A tie goes
     to the answer of the earliest specialist. With no vote at all, both results are None.
 
+    Args:
+        answers: Each specialist's letter, or None.
+        scores: Each one's score, or None.
+        n_options: How many options the question has.
+        rule: `pooled`, or `paper` for section 3.4 of the paper.
+
     >>> fuse(["B", "B", "A", None], [0.75, 0.85, 0.9, 0.8], n_options=4)
     Decision(answer='B', confidence=0.35)
     >>> fuse(["B", "B", "A", None], [0.75, 0.25, 0.9, 0.8], n_options=4, rule="paper")
     Decision(answer='B', confidence=0.375)
     """
-    check_rule(rule)
+    check_choice("rule", rule, RULES)
     if len(answers) != len(scores):
         raise InputError(f"{len(answers)} answers came with {len(scores)} scores")
     letters = letters_for(n_options)
@@ -50,9 +55,9 @@ def fuse(
     return pooled(ballots, n_options) if rule == "pooled" else weighted_vote(ballots)
 
 
-def check_rule(rule: str) -> None:
-    if rule not in RULES:
-        raise InputError(f"rule must be one of {', '.join(RULES)}, not {rule!r}")
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if choices and value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
 
 
 def vote(answer: str | None, score: float | None) -> Ballot:

@@ -22,7 +22,9 @@ Observer = Callable[[Stage], object]
 class Panel:
     """Specialists who answer a multiple-choice question, verify their own reasoning, and vote.
 
-    The keywords are those of `Settings`, such as `mode`, `prompts`, `calibrator` and `corpus`.
+    Args:
+        generator: The language model: an `Engine` or a `Remote`.
+        **settings: Those of `Settings`, such as `mode`, `prompts`, `calibrator` and `corpus`.
     """
 
     def __init__(self, generator: Generator, **settings: Any) -> None:
@@ -83,10 +85,10 @@ class Panel:
         if settings.mode in ("fast", "auto"):  # Our shortcut: the letters alone may decide.
             impressions = await together(*map(first_impression, agents))
             if settings.unsure is None or is_sure(impressions, question, settings.unsure):
-                return conclude(impressions, question, "fast", settings.scoring)
+                return conclude(impressions, question, "fast", settings)
         specialists = await together(*map(evidence, agents))
         mode: Mode = "vote" if settings.mode == "vote" else "full"
-        return conclude(specialists, question, mode, settings.scoring)  # Component 3: fusion.
+        return conclude(specialists, question, mode, settings)  # Component 3: fusion.
 
     def _convene(self, question: Question) -> list[Agent]:
         settings, roles = self.settings, self.settings.prompts.specialists

@@ -21,7 +21,7 @@ class Role:
 
 
 @dataclass(frozen=True)
-class Slot:
+class ReplyLine:
     """One line of a reply: a label that is written for the model, then a field that it fills."""
 
     name: str
@@ -43,7 +43,7 @@ class Slot:
 class Call:
     system: str
     user: str
-    reply: tuple[Slot, ...]
+    reply: tuple[ReplyLine, ...]
     temperature: float = 0.0
     top_p: float = 1.0
     top_k: int = 0
@@ -62,20 +62,19 @@ class Call:
         texts: tuple[str, ...] = (),
     ) -> Format:
         """The reply's format. Given `checks`, it has one line for each. `texts` are the options'."""
-        slots = self.reply[: len(checks) or None]
+        lines = self.reply[: len(checks) or None]
         labels = [
-            ("\n" if line else "")
-            + slot.label.format(**values, check=checks[line] if checks else "").rstrip()
-            for line, slot in enumerate(slots)
+            ("\n" if at else "") + line.label.format(**values, check=checks[at] if checks else "").rstrip()
+            for at, line in enumerate(lines)
         ]
         parts: list[str | Text | Choice | Number] = []
-        for line, slot in enumerate(slots):
-            parts.append(f"{labels[line]} {slot.start}".rstrip())
-            if slot.tokens is not None:
-                stop = slot.stop if "\n" in slot.stop else (*slot.stop, *labels[line + 1 :])
-                parts.append(Text(slot.name, slot.tokens, stop))
+        for at, line in enumerate(lines):
+            parts.append(f"{labels[at]} {line.start}".rstrip())
+            if line.tokens is not None:
+                stop = line.stop if "\n" in line.stop else (*line.stop, *labels[at + 1 :])
+                parts.append(Text(line.name, line.tokens, stop))
             else:
-                parts.append(Choice(ANSWER, letters, texts) if slot.name == ANSWER else Number(CONFIDENCE))
+                parts.append(Choice(ANSWER, letters, texts) if line.name == ANSWER else Number(CONFIDENCE))
         return tuple(parts)
 
     def sampling(self, seed: int) -> Sampling:

@@ -10,7 +10,7 @@ from typing import Any
 
 from marc_engine.errors import InputError
 from marc_engine.llm.formats import Text
-from marc_engine.panel.prompts import ANSWER, CONFIDENCE, EXPLANATION, VERSION, Call, Prompts, Role, Slot
+from marc_engine.panel.prompts import ANSWER, CONFIDENCE, EXPLANATION, VERSION, Call, Prompts, ReplyLine, Role
 from marc_engine.stored import refuse_newer
 
 PromptsSource = str | PathLike[str] | Mapping[str, Any] | Prompts | None
@@ -101,12 +101,12 @@ def _call(name: str, data: dict[str, Any]) -> Call:
     required, optional = _PLACEHOLDERS[name]
     allowed = (*_ANYWHERE, *required, *optional)
     used = _placeholders(data["system"], allowed) | _placeholders(data["user"], allowed)
-    slots, in_labels = [], []
-    for line, entry in enumerate(data["reply"], 1):
-        with _inside(f"reply line {line}"):
-            slots.append(_slot(line, entry, _FIELDS.get(name, ())))
+    lines, in_labels = [], []
+    for number, entry in enumerate(data["reply"], 1):
+        with _inside(f"reply line {number}"):
+            lines.append(_line(number, entry, _FIELDS.get(name, ())))
             in_labels.append(
-                _placeholders(slots[-1].label, (*allowed, "check") if "checks" in allowed else allowed)
+                _placeholders(lines[-1].label, (*allowed, "check") if "checks" in allowed else allowed)
             )
     if all("check" in label for label in in_labels):
         used.add("checks")
@@ -114,33 +114,33 @@ def _call(name: str, data: dict[str, Any]) -> Call:
         if placeholder not in used:
             other_way = ", or each of its labels {check}" if placeholder == "checks" else ""
             raise InputError(f"its templates must hold {{{placeholder}}}{other_way}")
-    names = [slot.name for slot in slots]
+    names = [line.name for line in lines]
     if not names or len(set(names)) < len(names):
         raise InputError("its reply needs at least one line, and no name twice")
     for field in _FIELDS.get(name, ()):
         if field not in names:
             raise InputError(f"its reply needs a line named {field!r}")
-    call = Call(**{**data, "reply": tuple(slots)})
+    call = Call(**{**data, "reply": tuple(lines)})
     call.sampling(seed=0)  # Refuses a value out of range before any model is loaded.
     return call
 
 
-def _slot(line: int, entry: Any, fields: Collection[str]) -> Slot:
+def _line(number: int, entry: Any, fields: Collection[str]) -> ReplyLine:
     texts = dict.fromkeys(("name", "label", "start"), "text")
     data = _check(entry, ("label",), **texts, tokens="a whole number", stop="a list")
-    slot = Slot(**{"name": str(line), **data, "stop": tuple(data.get("stop", Slot.stop))})
-    if not slot.label.strip():
+    line = ReplyLine(**{"name": str(number), **data, "stop": tuple(data.get("stop", ReplyLine.stop))})
+    if not line.label.strip():
         raise InputError("the label is empty")
-    if not all(isinstance(stop, str) for stop in slot.stop):
+    if not all(isinstance(stop, str) for stop in line.stop):
         raise InputError("stop must be a list of texts")
-    if slot.name in fields and slot.name != EXPLANATION:
-        if slot.tokens is not None or slot.start:
-            raise InputError(f"the {slot.name} takes no tokens and no start")
-    elif slot.tokens is None:
+    if line.name in fields and line.name != EXPLANATION:
+        if line.tokens is not None or line.start:
+            raise InputError(f"the {line.name} takes no tokens and no start")
+    elif line.tokens is None:
         raise InputError("tokens is missing")
     else:
-        Text(slot.name, slot.tokens, slot.stop)  # Refuses an empty budget or stop string.
-    return slot
+        Text(line.name, line.tokens, line.stop)  # Refuses an empty budget or stop string.
+    return line
 
 
 def _check(data: Any, required: Collection[str], **kinds: str) -> dict[str, Any]:

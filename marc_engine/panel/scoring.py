@@ -3,25 +3,16 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from math import fsum
 from numbers import Real
 from typing import Protocol
 
 from marc_engine.errors import InputError
-from marc_engine.panel.calibrator import Calibrator, Scaling
+from marc_engine.panel.calibrator import load_calibrator
 from marc_engine.panel.consistency import compare, contradicted, inconsistency
-from marc_engine.panel.fusion import (
-    DEFAULT_RULE,
-    check_rule,
-    likeliest,
-    pooled,
-    settle,
-    shares,
-    weighted_vote,
-)
-from marc_engine.panel.signals import Same, ballots, features, first_impressions, votes
+from marc_engine.panel.fusion import check_choice, likeliest, pooled, settle, weighted_vote
+from marc_engine.panel.signals import Same, Signals, ballots, first_impressions, votes
 from marc_engine.panel.verdict import Configs, Decision, Mode, Specialist, Verdict
-from marc_engine.panel.weights import Weights
+from marc_engine.panel_settings import SETTINGS, ScoringSettings, documented
 from marc_engine.questions.question import first_letters
 
 ALPHA = 0.65
@@ -32,9 +23,8 @@ FORMULAS: dict[str, Callable[[float | None, float], float | None]] = {
 }
 """Eq. 5-7: the S-score from the stated confidence and the inconsistency."""
 
-DEFAULT_FORMULA = "multiplicative"
 DEFAULT_THRESHOLD = 0.5
-"""A starting point that promises no error rate, because the confidence is uncalibrated."""
+"""A starting point that guarantees no error rate, because the confidence is uncalibrated."""
 
 
 class Asked(Protocol):
@@ -44,26 +34,23 @@ class Asked(Protocol):
     def options(self) -> tuple[str, ...]: ...
 
 
+@documented
 @dataclass(frozen=True)
-class Scoring:
-    formula: str = DEFAULT_FORMULA
-    threshold: float | None = None
-    """A verdict with less confidence is deferred. Left out, it is the calibrator's if that promises a risk,
-    and otherwise the default. It stays None, which defers everything, where no threshold meets that risk."""
-    rule: str = DEFAULT_RULE
-    calibrator: Calibrator | None = None
+class Scoring(ScoringSettings):
+    """How evidence becomes a verdict. A calibrator that guarantees a risk sets the threshold."""
 
     def __post_init__(self) -> None:
-        if self.formula not in FORMULAS:
-            raise InputError(f"formula must be one of {', '.join(FORMULAS)}, not {self.formula!r}")
-        check_rule(self.rule)
+        for name, value in vars(self).items():
+            check_choice(name, value, SETTINGS[name].choices)
+        if self.calibrator is not None:
+            object.__setattr__(self, "calibrator", load_calibrator(self.calibrator))
         threshold = DEFAULT_THRESHOLD if self.threshold is None else fraction("threshold", self.threshold)
         if self.calibrator is None or self.calibrator.risk is None:
             object.__setattr__(self, "threshold", threshold)
         elif self.threshold in (None, self.calibrator.threshold):
             object.__setattr__(self, "threshold", self.calibrator.threshold)
         else:
-            raise InputError("the calibrator has a threshold that keeps its promised risk: give no other")
+            raise InputError("the calibrator has a threshold that keeps its guaranteed risk: give no other")
 
     def defers(self, confidence: float | None, options: Sequence[str]) -> bool:
         """A coin toss between two options just reaches the default threshold, and must not pass it."""
@@ -85,14 +72,21 @@ def fraction(name: str, value: float) -> float:
 
 
 def judge(specialists: Sequence[Specialist], question: Asked, mode: Mode, scoring: Scoring) -> Verdict:
-    """The verdict that this evidence gives. Scores that the specialists already hold are not read."""
+    """The verdict that this evidence gives.
+
+    Args:
+        specialists: Each one's evidence. Scores that they already hold are not read.
+        question: A `Question`, or its earlier verdict.
+        mode: The one that gathered the evidence: `fast`, `vote` or `full`.
+        scoring: The formula, rule, calibrator and threshold.
+    """
     if mode == "full":
         specialists = [verified(each, scoring.formula) for each in specialists]
     return conclude(specialists, question, mode, scoring)
 
 
 def rescore(verdict: Verdict, scoring: Scoring) -> Verdict:
-    """The same evidence under another formula, rule, calibrator or threshold."""
+    """What the evidence in `verdict` gives under another `scoring`, with no model call."""
     return judge(verdict.specialists, verdict, verdict.mode, scoring)
 
 
@@ -127,7 +121,7 @@ def conclude(panel: Sequence[Specialist], question: Asked, mode: Mode, scoring: 
 
     answer_set = None
     if calibrator is not None:
-        decision, scores = scaled(decision, panel, same, calibrator.scaling)
+        decision, scores = calibrator.scaling.apply(Signals(decision, panel, same))
         if calibrator.cutoff is not None:
             cutoff = 0 if decision.confidence is None else calibrator.cutoff
             ranked = sorted(scores, key=lambda letter: -scores[letter])
@@ -143,22 +137,6 @@ def conclude(panel: Sequence[Specialist], question: Asked, mode: Mode, scoring: 
         calibrated=calibrator is not None,
         answer_set=answer_set,
     )
-
-
-def scaled(
-    decision: Decision, panel: Sequence[Specialist], same: Same, scaling: Scaling
-) -> tuple[Decision, dict[str, float]]:
-    """The calibrated decision, and each option's score for an answer set. Weights may change the answer."""
-    if isinstance(scaling, Weights):
-        scores = scaling(features(panel, same))
-        best = max(scores, key=scores.__getitem__)
-        return (decision if decision.confidence is None else Decision(best, settle(scores[best]))), scores
-    support = shares(ballots(panel, same), same.values())
-    # As shares of their sum: a panel that withholds its support must not rule every option out.
-    scores = {letter: settle(share / fsum(support.values())) for letter, share in support.items()}
-    if decision.confidence is None:
-        return decision, scores
-    return Decision(decision.answer, settle(scaling(decision.confidence))), scores
 
 
 def _configs(panel: Sequence[Specialist], same: Same, mode: Mode) -> Configs:

@@ -2,10 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from math import log
 
 from marc_engine.panel.fusion import Ballot, shares, vote
-from marc_engine.panel.verdict import Specialist
+from marc_engine.panel.verdict import Decision, Specialist
 
 Same = Mapping[str, str]
 """Each letter, mapped to that of the first option with the same text."""
@@ -16,6 +18,19 @@ LETTER_BALLOTS = 2
 """So that what a specialist believes before it reasons weighs as much as all that it says after."""
 POOLED, SPECIALTY = "log_pooled", "specialty:"
 LEAST_PROBABILITY = 1e-3
+
+
+@dataclass(frozen=True)
+class Signals:
+    """What a calibration method reads of one question: the uncalibrated decision, and the evidence for it."""
+
+    decision: Decision
+    panel: Sequence[Specialist]
+    same: Same
+
+    @cached_property
+    def features(self) -> Features:
+        return features(self.panel, self.same)
 
 
 def ballots(panel: Sequence[Specialist], same: Same) -> list[Ballot]:

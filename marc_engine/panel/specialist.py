@@ -144,7 +144,7 @@ class Agent:
         )
         fields = completion.fields
         return completion.text, {
-            slot.name: slot.completed(fields[slot.name]) for slot in call.reply if slot.name in fields
+            line.name: line.completed(fields[line.name]) for line in call.reply if line.name in fields
         }
 
 

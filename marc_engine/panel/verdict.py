@@ -4,9 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-Mode = Literal["full", "vote", "fast", "auto"]
-"""`full` reasons and verifies, `vote` only reasons, and `fast` only reads letter probabilities. `auto` is
-`fast`, and then `full` for a question that remains unsure."""
+from marc_engine.panel_settings import Mode
 
 
 @dataclass(frozen=True)

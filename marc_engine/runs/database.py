@@ -69,6 +69,7 @@ class StorageError(MarcError):
 
 
 def is_run(path: str | Path) -> bool:
+    """Whether `path` is a run's folder."""
     return (Path(path) / DATABASE).is_file()
 
 

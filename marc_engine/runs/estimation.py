@@ -36,7 +36,10 @@ def estimate(
     seconds: float = 20,
     watcher: Watcher | None = None,
 ) -> Estimate:
-    """Keeps the engines full of random questions for `seconds`, lets those finish, and stores nothing."""
+    """Keeps the engines full of random questions for `seconds`, lets those finish, and stores nothing.
+
+    The other arguments are those of `sweep`.
+    """
     panel, watcher = settings or Settings(), watcher or Watcher()
     with TemporaryDirectory() as scratch, open_writer(Path(scratch)) as writer:
         writer.begin(selection, lambda: run_config(model, panel), watcher.notify)

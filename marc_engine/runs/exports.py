@@ -48,7 +48,13 @@ _readable = json.JSONEncoder(ensure_ascii=False, default=vars).encode
 
 
 def export(run: Run, to: str | PathLike[str], *, replies: bool = True) -> None:
-    """In the format that the file's name ends with. It appears whole, and replaces only an export."""
+    """Writes a run's results. The file appears whole, and replaces only an export.
+
+    Args:
+        run: An open run.
+        to: A name that ends with `.jsonl`, `.csv` or `.parquet`.
+        replies: Whether to include the specialists' text.
+    """
     path = Path(to)
     write = _WRITERS.get(path.suffix.lower())
     if write is None:

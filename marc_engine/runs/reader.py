@@ -10,12 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from marc_engine.errors import InputError
-from marc_engine.panel.calibrator import CalibratorSource, load_calibrator
 from marc_engine.panel.scoring import Scoring, conclude, scored
 from marc_engine.panel.verdict import Verdict
+from marc_engine.panel_settings import FITTED_FOR, RESCORED
 from marc_engine.questions import Question
 from marc_engine.runs import database
-from marc_engine.runs.config import RESCORED
 from marc_engine.runs.rows import QUESTION, VerdictRow, conclusion, unpack, unpack_question
 
 if TYPE_CHECKING:
@@ -40,19 +39,14 @@ class Result:
 class Run:
     """A stored run as it was when opened. Reading needs no model and changes nothing.
 
-    `formula`, `threshold`, `rule` and `calibrator` score the stored evidence anew, in all that is read.
-    Another formula or rule sets the run's own calibrator aside, since it was not fitted for them.
+    Args:
+        path: The run's folder.
+        **scoring: Any of `Scoring`'s `formula`, `threshold`, `rule` and `calibrator`. They score the stored
+            evidence anew, in all that is read. Another formula or rule sets the run's own calibrator aside,
+            since it was not fitted for them.
     """
 
-    def __init__(
-        self,
-        path: str | PathLike[str],
-        *,
-        formula: str | None = None,
-        threshold: float | None = None,
-        rule: str | None = None,
-        calibrator: CalibratorSource | None = None,
-    ) -> None:
+    def __init__(self, path: str | PathLike[str], **scoring: Any) -> None:
         self.path = Path(path)
         with database.explained(self.path, "read"):
             self._db = database.read(self.path)
@@ -60,17 +54,15 @@ class Run:
             """The run config: the model, its revision and precision, and the panel's settings."""
             self.curated: bool = database.fact(self._db, "enrolment")["curated"]
             """Whether a file was chosen for disagreement."""
-        stored = {name: self.recipe[name] for name in RESCORED if self.recipe.get(name) is not None}
-        if "calibrator" in stored:
-            stored["calibrator"] = load_calibrator(stored["calibrator"])
+        stored = {name: self.recipe[name] for name in RESCORED}
+        given = {name: value for name, value in scoring.items() if value is not None}
         self._stored = Scoring(**stored)
-        is_other = formula not in (None, self._stored.formula) or rule not in (None, self._stored.rule)
-        if is_other and self._stored.calibrator:
+        is_other = any(
+            given.get(name, stored[name]) != stored[name] for name in RESCORED if name in FITTED_FOR
+        )
+        if "calibrator" in given or (is_other and self._stored.calibrator):
             stored |= {"calibrator": None, "threshold": None}
-        if calibrator is not None:
-            stored |= {"calibrator": load_calibrator(calibrator), "threshold": None}
-        given: dict[str, Any] = {"formula": formula, "threshold": threshold, "rule": rule}
-        self.scoring = Scoring(**stored | {name: each for name, each in given.items() if each is not None})
+        self.scoring = Scoring(**stored | given)
         if self.scoring.calibrator:
             self.scoring.calibrator.require_model(self.recipe)
             self.scoring.calibrator.require_settings(self.settings)

@@ -14,13 +14,22 @@ from marc_engine.runs.rows import to_json
 
 @dataclass(frozen=True)
 class Selection:
-    """The files' questions, filtered by `subjects`, then sampled, then cut to the first `limit`."""
+    """The files' questions, filtered by subject, then sampled, then cut to a limit.
+
+    Args:
+        files: Question files, or `hf://` paths.
+        columns: The files' column for a role, as in `read_questions`.
+        label_base: The number, 0 or 1, by which the files' answers call the first option.
+        subjects: Only these, in any letter case.
+        sample: A random this many.
+        sample_seed: Seeds the sample.
+        limit: Only the first this many.
+    """
 
     files: Sequence[str | PathLike[str]]
     columns: Mapping[str, str] | None = None
     label_base: int | None = None
     subjects: Sequence[str] = ()
-    """In any letter case."""
     sample: int | None = None
     sample_seed: int = 0
     limit: int | None = None

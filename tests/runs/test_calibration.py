@@ -10,9 +10,10 @@ import pytest
 from marc_engine.cli import main
 from marc_engine.errors import InputError
 from marc_engine.llm import Completion, Field
-from marc_engine.metrics import Platt
 from marc_engine.panel import Decision, Panel, Scoring, Settings, Specialist, load_calibrator
+from marc_engine.panel.methods import PlattScaling
 from marc_engine.panel.scoring import judge
+from marc_engine.panel.signals import Signals
 from marc_engine.questions import Question
 from marc_engine.reports import open_source
 from marc_engine.runs import Run, Selection, calibration, sweep
@@ -66,7 +67,7 @@ def saved(labelled):
 
 
 @pytest.mark.parametrize("method", ["platt", "isotonic", "logistic"])
-def test_a_saved_calibrator_keeps_its_promises_on_new_questions(labelled, unseen, tmp_path, method):
+def test_a_saved_calibrator_keeps_its_guarantees_on_new_questions(labelled, unseen, tmp_path, method):
     found = fit(labelled, method=method, risk=0.1)
     found.calibrator.save(tmp_path / "c.json")
     assert load_calibrator(tmp_path / "c.json") == found.calibrator
@@ -124,7 +125,7 @@ def test_a_run_stores_what_its_calibrator_gives_and_resumes_only_with_it(out, un
         ({"prompts": "role-first"}, "other prompts"),
         ({"rule": "paper"}, 'rule "pooled", not "paper"'),
         ({"rotate": True}, "rotate false, not true"),
-        ({"threshold": 0.01}, "promised risk"),
+        ({"threshold": 0.01}, "guaranteed risk"),
     ],
 )
 def test_a_calibrator_is_refused_for_other_settings(saved, settings, cause):
@@ -143,16 +144,16 @@ def test_a_report_does_not_score_a_calibrator_on_its_own_labels(labelled, unseen
     with pytest.raises(InputError, match="flatter"), open_source(labelled, calibrator=saved):
         pass
     with open_source(unseen, calibrator=saved) as source:
-        assert source.recipe["confidence"] == "calibrated"
+        assert source.run_config["confidence"] == "calibrated"
 
 
 @pytest.mark.parametrize("mark", [{"distinct_answers": 2}, {"disagreement": True}])
-def test_a_curated_set_gets_a_calibrator_and_no_promise(out, mark):
+def test_a_curated_set_gets_a_calibrator_and_no_guarantee(out, mark):
     answered(out, [row | mark for row in rows(60)])
     assert fit(out).curated
-    for promise in ({"risk": 0.2}, {"coverage": 0.8}):
+    for guarantee in ({"risk": 0.2}, {"coverage": 0.8}):
         with pytest.raises(InputError, match="no random sample"):
-            fit(out, **promise)
+            fit(out, **guarantee)
 
 
 def test_too_few_labels_or_one_class_is_refused_with_the_reason(labelled, tmp_path):
@@ -188,12 +189,12 @@ def test_a_foreign_or_damaged_file_is_neither_read_nor_replaced(saved, tmp_path,
 @pytest.mark.parametrize(
     ("flags", "said"),
     [
-        ([], "promises no error rate"),
+        ([], "guarantees no error rate"),
         (["--risk", "0.1", "--method", "logistic"], "With probability 90%, at most 10% of the answers"),
         (["--risk", "0.01"], "No threshold can keep the error at or under 1%"),
     ],
 )
-def test_the_command_says_what_it_can_promise(labelled, tmp_path, capsys, flags, said):
+def test_the_command_says_what_it_can_guarantee(labelled, tmp_path, capsys, flags, said):
     with pytest.raises(SystemExit, match="0"):
         main(["calibrate", str(labelled), "--out", str(tmp_path / "c.json"), *flags])
     assert said in capsys.readouterr().out
@@ -217,7 +218,7 @@ def test_a_run_made_with_a_calibrator_is_read_uncalibrated_under_another_rule(ou
 
 @pytest.mark.parametrize("stated", [0.0, 0.9])
 def test_an_answer_set_holds_the_answer_and_grows_as_the_panel_withholds_support(saved, stated):
-    scoring = Scoring(calibrator=replace(load_calibrator(saved), scaling=Platt(1, 0), cutoff=0.2))
+    scoring = Scoring(calibrator=replace(load_calibrator(saved), scaling=PlattScaling(1, 0, 1), cutoff=0.2))
     verdict = judge(
         [Specialist(name, "B", stated) for name in "wxyz"],
         Question.of("Which?", list("abcd")),
@@ -229,5 +230,5 @@ def test_an_answer_set_holds_the_answer_and_grows_as_the_panel_withholds_support
 
 def test_two_lucky_outliers_do_not_make_a_guessing_model_sure():
     labels = [(0.25, case % 4 == 0) for case in range(128)] + [(0.32, True)] * 2
-    examples = [calibration._Example(Decision("A", value), (), {}, "BA"[right]) for value, right in labels]
-    assert calibration._fit("platt", examples)(0.46) == pytest.approx(0.25, abs=0.03)
+    examples = [(Signals(Decision("A", value), (), {}), ("BA"[right],)) for value, right in labels]
+    assert PlattScaling.learn(examples)(0.46) == pytest.approx(0.25, abs=0.03)

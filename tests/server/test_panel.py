@@ -6,9 +6,9 @@ from markdown_it import MarkdownIt
 
 from marc_engine.errors import ModelError
 from marc_engine.llm.identity import identify
-from marc_engine.metrics import Platt
 from marc_engine.panel import Panel, Settings, verdict_to_json
-from marc_engine.panel.calibrator import Calibrator, circumstances
+from marc_engine.panel.calibrator import Calibrator, fitted_for
+from marc_engine.panel.methods import PlattScaling
 from marc_engine.server.panel_chat import NOT_THE_PANEL
 from tests.panel.scripted import SPECIALTIES, Scripted
 from tests.server.serving import ASKED, MODEL, OPTIONS, QUESTION, events, refusal, user
@@ -182,8 +182,8 @@ def test_a_bad_question_is_refused(web, body, stream):
 
 
 def test_a_calibrator_applies_and_holds_the_server_to_its_mode(start, engine, settings):
-    made_for = circumstances(settings.to_json() | identify(engine))
-    calibrator = Calibrator(made_for, "labels", "platt", Platt(slope=0.0, intercept=math.log(3)))
+    made_for = fitted_for(settings.to_json() | identify(engine))
+    calibrator = Calibrator(made_for, "labels", "platt", PlattScaling(0.0, math.log(3), 1.0))
     with start(settings=Settings(**vars(settings) | {"calibrator": calibrator})) as (_, web):
         reply = consult(web, seed=1, mode="full").json()
         assert reply["verdict"]["calibrated"] and reply["verdict"]["confidence"] == pytest.approx(0.75)

@@ -3,7 +3,7 @@
 import pytest
 
 from marc_engine.panel import load_calibrator
-from marc_engine.panel.calibrator import METHODS
+from marc_engine.panel.methods import METHODS
 from tests.runs.standins import results
 from tests.stored import STORED, holds, read_json
 

@@ -1,0 +1,42 @@
+"""Whether a run, a calibrator or a case calibration was made with the model and the settings now in use."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from marc_engine.llm.identity import IDENTITY, same_model
+
+
+class Difference(NamedTuple):
+    name: str
+    """A setting, or a place in one: `prompts.specialists[0].knowledge`."""
+    old: Any
+    new: Any
+
+    def __str__(self) -> str:
+        """To follow "was made with"."""
+        name, old, new = self
+        if name in ("calibrator", "corpus"):
+            return f"{'no' if old is None else 'a' if new is None else 'another'} {name}"
+        if name == "prompts":
+            return "other prompts"
+        before, after = (json.dumps(each, ensure_ascii=False) for each in (old, new))
+        is_wording = name.startswith("prompts") and len(before + after) > 60
+        return f"another {name}" if is_wording else f"{name} {before}, not {after}"
+
+
+def differences(stored: Mapping[str, Any], given: Mapping[str, Any]) -> list[Difference]:
+    """Where `given`, which may be only some of the settings, departs from `stored`. A model may move."""
+    same = IDENTITY if "model" in given and same_model(stored, given) else ()
+    return [each for name in given if name not in same for each in _walk(name, stored.get(name), given[name])]
+
+
+def _walk(name: str, old: Any, new: Any) -> Iterator[Difference]:
+    if name != "calibrator" and isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from _walk(f"{name}.{key}", old.get(key), new.get(key))
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        for index, pair in enumerate(zip(old, new, strict=True)):
+            yield from _walk(f"{name}[{index}]", *pair)
+    elif old != new:
+        yield Difference(name, old, new)
