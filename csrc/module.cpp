@@ -81,11 +81,11 @@ struct LiveRows {
   Rows rows;
 
   LiveRows(Op& op, const RowArrays& arrays) : count(op, std::get<0>(arrays), dim(std::get<1>(arrays), 0)) {
-    rows = {0, op.use<int32_t>(std::get<1>(arrays), {count.capacity}, "seat"),
+    rows = {0, op.use<int32_t>(std::get<1>(arrays), {count.capacity}, "slot"),
             op.use<int32_t>(std::get<2>(arrays), {count.capacity}, "position"),
-            op.use<int32_t>(std::get<3>(arrays), {count.capacity}, "slot")};
+            op.use<int32_t>(std::get<3>(arrays), {count.capacity}, "kv_index")};
   }
-  Rows operator()() const { return {count(), rows.seat, rows.position, rows.slot}; }
+  Rows operator()() const { return {count(), rows.slot, rows.position, rows.kv_index}; }
 };
 
 Matrix matrix_of(Op& op, const Array& data, const Optional& bias, int inputs) {
@@ -110,12 +110,17 @@ void check_storage(const Matrix& weight, const Loops& loops) {
   require(weight.storage != Storage::compact || loops.compact, "this instruction set reads no compact weights");
 }
 
-Cache cache_of(Op& op, const Array& pages, const Array& query) {
-  const int heads = dim(pages, 1), size = dim(query, 2);
+Cache cache_of(Op& op, const Array& pages) {
+  const int heads = dim(pages, 1), size = dim(pages, 3) / kPage;
   require(size > 0 && size % 16 == 0 && size <= kMaxHeadSize, "the head size must be a multiple of 16, up to 256");
-  require(heads > 0 && dim(query, 1) > 0 && std::max(heads, dim(query, 1)) <= kMostHeads, "the head count is wrong");
+  require(heads > 0 && heads <= kMostHeads, "the head count is wrong");
   if (pages.itemsize() == 4) return {op.use(pages, {kAny, heads, 2, kPage * size}, "cache"), Storage::f32, heads, size};
   return {op.use<bf16>(pages, {kAny, heads, 2, kPage * size}, "cache"), Storage::bf16, heads, size};
+}
+
+int heads_of(const Array& query) {
+  require(dim(query, 1) > 0 && dim(query, 1) <= kMostHeads, "the head count is wrong");
+  return dim(query, 1);
 }
 
 Tokens tokens_of(Op& op, const Array& table) { return {op.use<int32_t>(table, {kAny, kAny}, "tokens"), dim(table, 1)}; }
@@ -123,16 +128,16 @@ Tokens tokens_of(Op& op, const Array& table) { return {op.use<int32_t>(table, {k
 Op embed(Array tokens, RowArrays rows, Array weight, Array out) {
   Op op{"embed"};
   const LiveRows live(op, rows);
-  const int width = dim(out, 1), seats = dim(tokens, 0);
+  const int width = dim(out, 1), slots = dim(tokens, 0);
   Embed args{tokens_of(op, tokens), {}, matrix_of(op, weight, {}, width),
              op.use(out, {live.count.capacity, width}, "out"), width};
   op.run = [=](Pool& pool, const Loops& loops) mutable {
     check_storage(args.weight, loops);
     args.rows = live();
     for (int i = 0; i < args.rows.count; ++i) {
-      check_index(args.rows.seat[i], seats, "a seat");
+      check_index(args.rows.slot[i], slots, "a slot");
       check_index(args.rows.position[i], args.tokens.context, "a position");
-      check_index(args.tokens.of(args.rows.seat[i])[args.rows.position[i]], args.weight.panels * kPanel, "a token");
+      check_index(args.tokens.of(args.rows.slot[i])[args.rows.position[i]], args.weight.panels * kPanel, "a token");
     }
     loops.embed(pool, args);
   };
@@ -160,8 +165,8 @@ Op linear(Array x, Array weight, Optional bias, Array out, Array count, bool gat
               inputs, outputs, 0, gated, exact, relu};
   op.weight_bytes = weight.nbytes();
   require(args.weight.panels == ceil_div(outputs, gated ? kPanel / 2 : kPanel), "out does not match the weight");
-  require(!(gated && bias), "a gated product takes no bias");
-  require(!(exact && args.weight.storage == Storage::compact), "an exact product reads no compact weights");
+  require(!(gated && bias), "a gated matmul takes no bias");
+  require(!(exact && args.weight.storage == Storage::compact), "an exact matmul reads no compact weights");
   op.run = [=](Pool& pool, const Loops& loops) mutable {
     check_storage(args.weight, loops);
     args.rows = live();
@@ -187,22 +192,23 @@ Op patches(Array x, int kernel, int stride, Array out, Array count) {
   return op;
 }
 
-Op rope_store(Array qkv, Array rotary, Optional query_norm, Optional key_norm, float eps, RowArrays rows, Array query,
-              Array pages) {
-  Op op{"rope_store"};
+// With no query, no rotary table and no norms, this is `store_kv`.
+Op rope_store(Array qkv, Optional rotary, Optional query_norm, Optional key_norm, float eps, RowArrays rows,
+              Optional query, Array pages) {
+  Op op{query ? "rope_store" : "store_kv"};
   const LiveRows live(op, rows);
-  const Cache cache = cache_of(op, pages, query);
-  const int capacity = live.count.capacity, heads = dim(query, 1), size = cache.size, positions = dim(rotary, 0);
-  const int64_t slots = pages.shape(0) * kPage;
+  const Cache cache = cache_of(op, pages);
+  const int capacity = live.count.capacity, heads = query ? heads_of(*query) : 0, size = cache.size;
+  const int64_t positions = rotary ? dim(*rotary, 0) : 1 << 30, entries = pages.shape(0) * kPage;
   RopeStore args{op.use(qkv, {capacity, (heads + 2 * cache.heads) * size}, "qkv"),
-                 op.use(rotary, {kAny, size}, "rotary"),
+                 op.use_if_given(rotary, {kAny, size}, "rotary"),
                  op.use_if_given(query_norm, {size}, "query norm"), op.use_if_given(key_norm, {size}, "key norm"),
-                 eps, {}, op.use(query, {capacity, heads, size}, "query"), heads, cache};
+                 eps, {}, op.use_if_given(query, {capacity, heads, size}, "query"), heads, cache};
   op.run = [=](Pool& pool, const Loops& loops) mutable {
     args.rows = live();
     for (int i = 0; i < args.rows.count; ++i) {
       check_index(args.rows.position[i], positions, "a position");
-      check_index(args.rows.slot[i], slots, "a slot");
+      check_index(args.rows.kv_index[i], entries, "a KV index");
     }
     loops.rope_store(pool, args);
   };
@@ -211,8 +217,8 @@ Op rope_store(Array qkv, Array rotary, Optional query_norm, Optional key_norm, f
 
 Op attention(Array query, Array pages, py::object plan, Array out, bool readahead) {
   Op op{"attention", {}, {plan}};
-  const Cache cache = cache_of(op, pages, query);
-  const int rows = dim(query, 0), heads = dim(query, 1), page_count = dim(pages, 0);
+  const Cache cache = cache_of(op, pages);
+  const int rows = dim(query, 0), heads = heads_of(query), page_count = dim(pages, 0);
   require(heads % cache.heads == 0, "query heads must be a multiple of KV heads");
   const Attention args{op.use(query, {rows, heads, cache.size}, "query"), heads, cache, &plan.cast<const Plan&>(),
                        op.use(out, {rows, heads * cache.size}, "out")};
@@ -228,17 +234,17 @@ Op attention(Array query, Array pages, py::object plan, Array out, bool readahea
   return op;
 }
 
-Op gather(Array x, Array count, Array index, Array out) {
+Op gather(Array x, Array index, Array out, Array count) {
   Op op{"gather"};
-  const int rows = dim(x, 0), width = dim(x, 1), picks = dim(out, 0);
-  const Count live(op, count, picks);
+  const int rows = dim(x, 0), width = dim(x, 1);
+  const Count live(op, count, dim(out, 0));
   const float* from = op.use(x, {rows, width}, "x");
-  const int32_t* row = op.use<int32_t>(index, {picks}, "row");
-  float* to = op.use(out, {picks, width}, "out");
+  const int32_t* row = op.use<int32_t>(index, {live.capacity}, "index");
+  float* to = op.use(out, {live.capacity, width}, "out");
   op.run = [=](Pool&, const Loops&) {
-    for (int64_t pick = 0, end = live(); pick < end; ++pick) {
-      check_index(row[pick], rows, "a picked row");
-      std::copy_n(from + int64_t(row[pick]) * width, width, to + pick * width);
+    for (int64_t i = 0, end = live(); i < end; ++i) {
+      check_index(row[i], rows, "a gathered row");
+      std::copy_n(from + int64_t(row[i]) * width, width, to + i * width);
     }
   };
   return op;
@@ -247,21 +253,22 @@ Op gather(Array x, Array count, Array index, Array out) {
 Op sample(Array logits, RowArrays rows, Array count, Array index, Array settings, Array masks, Array tokens,
           Array drawn, Array normalizer) {
   Op op{"sample"};
-  const int picks = dim(logits, 0), vocabulary = dim(logits, 1), seats = dim(tokens, 0);
+  const int sampled = dim(logits, 0), vocabulary = dim(logits, 1), slots = dim(tokens, 0);
   const LiveRows live(op, rows);
-  const Count live_picks(op, count, picks);
-  Sample args{op.use(logits, {picks, vocabulary}, "logits"), vocabulary, {}, 0, op.use<int32_t>(index, {picks}, "row"),
-              reinterpret_cast<Settings*>(op.use(settings, {picks, sizeof(Settings) / sizeof(float)}, "settings")),
-              reinterpret_cast<uint32_t*>(op.use<int32_t>(masks, {seats, ceil_div(vocabulary, 32)}, "masks")),
-              tokens_of(op, tokens), op.use<int32_t>(drawn, {picks}, "drawn"),
-              op.use(normalizer, {picks}, "normalizer")};
+  const Count live_sampled(op, count, sampled);
+  Sample args{op.use(logits, {sampled, vocabulary}, "logits"), vocabulary, {}, 0,
+              op.use<int32_t>(index, {sampled}, "row"),
+              reinterpret_cast<Settings*>(op.use(settings, {sampled, sizeof(Settings) / sizeof(float)}, "settings")),
+              reinterpret_cast<uint32_t*>(op.use<int32_t>(masks, {slots, ceil_div(vocabulary, 32)}, "masks")),
+              tokens_of(op, tokens), op.use<int32_t>(drawn, {sampled}, "drawn"),
+              op.use(normalizer, {sampled}, "normalizer")};
   op.run = [=](Pool& pool, const Loops& loops) mutable {
     args.rows = live();
-    args.picks = live_picks();
-    for (int pick = 0; pick < args.picks; ++pick) {
-      const int row = args.pick_row[pick];
-      check_index(row, args.rows.count, "a picked row");
-      check_index(args.rows.seat[row], seats, "a seat");
+    args.sampled = live_sampled();
+    for (int at = 0; at < args.sampled; ++at) {
+      const int row = args.sampled_row[at];
+      check_index(row, args.rows.count, "a sampled row");
+      check_index(args.rows.slot[row], slots, "a slot");
       check_index(args.rows.position[row], args.tokens.context - 1, "a position");
     }
     loops.sample(pool, args);
@@ -269,11 +276,11 @@ Op sample(Array logits, RowArrays rows, Array count, Array index, Array settings
   return op;
 }
 
-void build_plan(Plan& plan, Array table, Array seat, Array position, int min_groups, bool share) {
+void build_plan(Plan& plan, Array table, Array slot, Array position, int min_groups, bool share) {
   require(min_groups > 0 && min_groups < 1 << 20, "the number of groups is wrong");
-  const int count = dim(seat, 0);
+  const int count = dim(slot, 0);
   plan.build(checked<int32_t>(table, {kAny, kAny}, "page table"), dim(table, 0), dim(table, 1),
-             checked<int32_t>(seat, {count}, "seat"), checked<int32_t>(position, {count}, "position"), count,
+             checked<int32_t>(slot, {count}, "slot"), checked<int32_t>(position, {count}, "position"), count,
              min_groups, share);
 }
 
@@ -309,11 +316,15 @@ struct Program {
   }
 };
 
+int thread_count(int64_t threads) {
+  if (threads > 0 && threads <= kMostThreads) return int(threads);
+  throw std::invalid_argument("the thread count must be at least 1 and at most 1,024, not " + std::to_string(threads));
+}
+
 // Runs operations with one instruction set on one thread pool.
 class Machine {
  public:
-  Machine(const std::string& set, int threads)
-      : pool_((require(threads > 0 && threads <= kMostThreads, "the thread count is wrong"), threads)) {
+  Machine(const std::string& set, int64_t threads) : pool_(thread_count(threads)) {
     for (const auto& [name, loops] : instruction_sets())
       if (name == set) loops_ = loops;
     require(loops_, "this CPU lacks that instruction set");
@@ -334,6 +345,8 @@ class Machine {
     return seconds_;
   }
 
+  bool compacts() const { return loops_->compact; }
+
   bool compact(Array weights, Array out) {
     require(loops_->compact, "this instruction set writes no compact weights");
     const int panels = dim(out, 0), blocks = dim(out, 1);
@@ -343,9 +356,9 @@ class Machine {
     return loops_->compact(pool_, from, panels, blocks, to);
   }
 
-  double spin_products(bool exact) {
+  double spin_matmuls(bool exact) {
     std::lock_guard lock(busy_);
-    return loops_->spin_products(pool_, exact);
+    return loops_->spin_matmuls(pool_, exact);
   }
 
   double stream(Array data) {
@@ -366,7 +379,6 @@ class Machine {
 PYBIND11_MODULE(_cpu, m) {
   using namespace marc;
   m.attr("PANEL") = kPanel;
-  m.attr("MOST_THREADS") = kMostThreads;
   m.attr("COMPACT_BLOCK") = sizeof(CompactBlock);
   m.def("instruction_sets", [] {
     std::vector<std::string> names;
@@ -380,11 +392,12 @@ PYBIND11_MODULE(_cpu, m) {
       .def("build", build_plan)
       .def_property_readonly("page_reads", [](const Plan& plan) { return plan.visits.size(); });
   py::class_<Machine>(m, "Machine")
-      .def(py::init<const std::string&, int>())
+      .def(py::init<const std::string&, int64_t>())
       .def("run", &Machine::run, py::call_guard<py::gil_scoped_release>())
+      .def_property_readonly("compacts", &Machine::compacts)
       .def("compact", &Machine::compact)
       .def("timings", &Machine::timings)
-      .def("spin_products", &Machine::spin_products)
+      .def("spin_matmuls", &Machine::spin_matmuls)
       .def("stream", &Machine::stream);
   m.def("embed", embed).def("add_norm", add_norm).def("linear", linear).def("rope_store", rope_store);
   m.def("attention", attention).def("gather", gather).def("patches", patches).def("sample", sample);

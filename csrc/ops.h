@@ -63,13 +63,13 @@ struct Cache {
 
 struct Rows {
   int count;
-  const int32_t *seat, *position, *slot;
+  const int32_t *slot, *position, *kv_index;
 };
 
 struct Tokens {
   int32_t* data;
   int64_t context;
-  int32_t* of(int seat) const { return data + seat * context; }
+  int32_t* of(int slot) const { return data + slot * context; }
 };
 
 struct Embed {
@@ -121,7 +121,7 @@ struct Attention {
   float* out;
 };
 
-// Lists attention's pages for the products before it to fetch.
+// Lists attention's pages for the matmuls before it to fetch.
 void announce(Pool&, const Attention&);
 
 struct Settings {
@@ -132,8 +132,8 @@ struct Sample {
   const float* logits;
   int vocabulary;
   Rows rows;
-  int picks;
-  const int32_t* pick_row;
+  int sampled;
+  const int32_t* sampled_row;
   const Settings* settings;
   const uint32_t* masks;
   Tokens tokens;
@@ -151,10 +151,10 @@ struct Loops {
   void (*rope_store)(Pool&, const RopeStore&);
   void (*attention)(Pool&, const Attention&);
   void (*sample)(Pool&, const Sample&);
-  // Rewrites bfloat16 panels, and returns whether every block could be. Null where the set has no compact product.
+  // Rewrites bfloat16 panels, and returns whether every block could be. Null where the set has no compact matmul.
   bool (*compact)(Pool&, const bf16* weights, int panels, int blocks, CompactBlock* out);
   // Keep the multipliers or the memory bus busy, and return the operations done or the bytes read.
-  double (*spin_products)(Pool&, bool exact);
+  double (*spin_matmuls)(Pool&, bool exact);
   double (*stream)(Pool&, const float* data, int64_t count);
 };
 

@@ -19,16 +19,16 @@ bool before(const Plan::Row& a, const Plan::Row& b) {
 
 }  // namespace
 
-void Plan::build(const int32_t* table, int seats, int max_pages, const int32_t* seat, const int32_t* position,
+void Plan::build(const int32_t* table, int slots, int max_pages, const int32_t* slot, const int32_t* position,
                  int count, int min_groups, bool share) {
   rows.clear();
   visits.clear();
   groups.clear();
   last_page = -1;
   for (int i = 0; i < count; ++i) {
-    if (seat[i] < 0 || seat[i] >= seats || position[i] < 0 || position[i] / kPage >= max_pages)
+    if (slot[i] < 0 || slot[i] >= slots || position[i] < 0 || position[i] / kPage >= max_pages)
       throw std::out_of_range("a row lies outside the page table");
-    rows.push_back({i, position[i], table + int64_t(seat[i]) * max_pages});
+    rows.push_back({i, position[i], table + int64_t(slot[i]) * max_pages});
   }
   std::sort(rows.begin(), rows.end(), before);
   const int size = std::clamp((count + min_groups - 1) / min_groups, 1, kGroupRows);

@@ -32,7 +32,7 @@ struct Plan {
   int last_page = -1;
 
   // Makes about `min_groups` groups or more. Without `share`, sequences never read a page together.
-  void build(const int32_t* table, int seats, int max_pages, const int32_t* seat, const int32_t* position, int count,
+  void build(const int32_t* table, int slots, int max_pages, const int32_t* slot, const int32_t* position, int count,
              int min_groups, bool share);
 
  private:

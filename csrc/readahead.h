@@ -1,4 +1,4 @@
-// Memory that a thread will read soon. Products of many rows leave the bus idle, and fetch it meanwhile.
+// Memory that a thread will read soon. Matmuls of many rows leave the bus idle, and fetch it meanwhile.
 #pragma once
 
 #include <cstddef>
@@ -12,7 +12,7 @@ class alignas(64) Readahead {
   static constexpr size_t kBite = 512;
   // The pieces of all threads share the last-level cache with the weights that pass through it meanwhile.
   static constexpr size_t kMostPieceBytes = 12 << 20, kMostWeightBytes = 16 << 20;
-  // With fewer rows, a product is bound by memory itself.
+  // With fewer rows, a matmul is bound by memory itself.
   static constexpr size_t kLeastRows = 25;
 
   // Starts an empty list of pieces, each a multiple of kBite long.

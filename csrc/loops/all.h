@@ -13,9 +13,9 @@ namespace marc::MARC_ISA {
 namespace {
 // In order of dependence.
 #include "vector.h"
-#include "product.h"
-#include "product_compact.h"
-#include "product_int8.h"
+#include "matmul.h"
+#include "matmul_compact.h"
+#include "matmul_int8.h"
 #include "linear.h"
 #include "rowwise.h"
 #include "patches.h"
@@ -24,7 +24,7 @@ namespace {
 #include "limits.h"
 }  // namespace
 
-const Loops loops = {embed, add_norm, linear, patches, rope_store, attention, sample, compact, spin_products, stream};
+const Loops loops = {embed, add_norm, linear, patches, rope_store, attention, sample, compact, spin_matmuls, stream};
 }  // namespace marc::MARC_ISA
 
 #if defined(MARC_TARGET) && defined(__clang__)

@@ -19,7 +19,7 @@ double spin_with(Pool& pool) {
   return 2.0 * R * 2 * kLanes * kDepth * kRepeats * pool.size();
 }
 
-double spin_products(Pool& pool, bool exact) {
+double spin_matmuls(Pool& pool, bool exact) {
   return exact || std::is_same_v<BFloat16, Widened> ? spin_with<Float32>(pool) : spin_with<BFloat16>(pool);
 }
 

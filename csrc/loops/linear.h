@@ -1,5 +1,5 @@
 // x @ weight.T. The inputs are first staged as [tile][block of kPanel inputs][row], in the type that the
-// product reads. Each task then takes one panel of weights past every tile, while it fetches the next.
+// matmul reads. Each task then takes one panel of weights past every tile, while it fetches the next.
 
 // Two panels must fit the second-level cache. Longer ones are taken in slices, and the sums carried on.
 constexpr int kSliceBytes = 192 << 10;

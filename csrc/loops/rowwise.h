@@ -8,7 +8,7 @@ void for_rows(Pool& pool, int rows, const Work& work) {
   });
 }
 
-// Where element (k, column) of a product's right matrix lies.
+// Where element (k, column) of a matmul's right matrix lies.
 template <class T>
 INLINE int64_t interleaved(int k, int column, int columns) {
   constexpr int depth = 4 / sizeof(T);
@@ -51,7 +51,7 @@ void embed(Pool& pool, const Embed& op) {
   if (storage == Storage::compact) read = expand_output;
 #endif
   for_rows(pool, op.rows.count, [&](int64_t row) {
-    read(op.weight, op.tokens.of(op.rows.seat[row])[op.rows.position[row]], op.width, op.out + row * op.width);
+    read(op.weight, op.tokens.of(op.rows.slot[row])[op.rows.position[row]], op.width, op.out + row * op.width);
   });
 }
 
@@ -82,6 +82,7 @@ INLINE void rotate(const float* head, const float* norm, float eps, const float*
     rms_norm(head, norm, eps, size, normed);
     head = normed;
   }
+  if (!rotary) return void(std::copy_n(head, size, out));
   for (int i = 0, half = size / 2; i < half; ++i) {
     out[i] = head[i] * rotary[i] - head[half + i] * rotary[half + i];
     out[half + i] = head[half + i] * rotary[i] + head[i] * rotary[half + i];
@@ -98,11 +99,11 @@ void rope_store_as(Pool& pool, const RopeStore& op) {
   const int size = op.cache.size, heads = op.cache.heads;
   for_rows(pool, op.rows.count, [&](int64_t row) {
     const float* qkv = op.qkv + row * (op.query_heads + 2 * heads) * size;
-    const float* rotary = op.rotary + int64_t(op.rows.position[row]) * size;
+    const float* rotary = op.rotary ? op.rotary + int64_t(op.rows.position[row]) * size : nullptr;
     for (int head = 0; head < op.query_heads; ++head)
       rotate(qkv + head * size, op.query_norm, op.eps, rotary, size, op.query + (row * op.query_heads + head) * size);
 
-    const int page = op.rows.slot[row] / kPage, token = op.rows.slot[row] % kPage;
+    const int page = op.rows.kv_index[row] / kPage, token = op.rows.kv_index[row] % kPage;
     for (int head = 0; head < heads; ++head) {
       float rotated[kMaxHeadSize];
       T key[kMaxHeadSize], value[kMaxHeadSize];

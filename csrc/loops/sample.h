@@ -116,19 +116,19 @@ void apply_mask(const uint32_t* mask, int vocabulary, float* scores) {
   }
 }
 
-int sample_pick(const Sample& op, int pick, int seat, int position, float* scores, int padded) {
-  const Settings& settings = op.settings[pick];
-  const float* logits = op.logits + int64_t(pick) * op.vocabulary;
+int sample_row(const Sample& op, int at, int slot, int position, float* scores, int padded) {
+  const Settings& settings = op.settings[at];
+  const float* logits = op.logits + int64_t(at) * op.vocabulary;
   if (!copy_logits(logits, op.vocabulary, padded, scores)) return -1;
-  if (settings.normalize) op.normalizer[pick] = log_sum_exp(scores, padded);
+  if (settings.normalize) op.normalizer[at] = log_sum_exp(scores, padded);
   if (settings.penalty != 1) {
     for (int i = 0; i <= position; ++i) {
-      const uint32_t token = op.tokens.of(seat)[i];
+      const uint32_t token = op.tokens.of(slot)[i];
       if (token >= uint32_t(op.vocabulary)) continue;
       scores[token] = logits[token] < 0 ? logits[token] * settings.penalty : logits[token] / settings.penalty;
     }
   }
-  if (settings.masked) apply_mask(op.masks + int64_t(seat) * ceil_div(op.vocabulary, 32), op.vocabulary, scores);
+  if (settings.masked) apply_mask(op.masks + int64_t(slot) * ceil_div(op.vocabulary, 32), op.vocabulary, scores);
 
   const float top = largest(scores, padded);
   if (!std::isfinite(top)) return -1;
@@ -150,14 +150,14 @@ int sample_pick(const Sample& op, int pick, int seat, int position, float* score
 void sample(Pool& pool, const Sample& op) {
   const int padded = round_up(op.vocabulary, 64);
   auto* scratch = reinterpret_cast<float*>(pool.scratch(sizeof(float) * 2 * padded * pool.size()));
-  pool.run(op.picks, [&](int pick, int thread) {
-    const int row = op.pick_row[pick];
+  pool.run(op.sampled, [&](int at, int thread) {
+    const int row = op.sampled_row[at];
     float* scores = scratch + int64_t(thread) * 2 * padded;
-    op.drawn[pick] = sample_pick(op, pick, op.rows.seat[row], op.rows.position[row], scores, padded);
+    op.drawn[at] = sample_row(op, at, op.rows.slot[row], op.rows.position[row], scores, padded);
   });
-  // Only now, since one sequence may have several picks, and the later ones read what the earlier overwrite.
-  for (int pick = 0; pick < op.picks; ++pick) {
-    const int row = op.pick_row[pick];
-    op.tokens.of(op.rows.seat[row])[op.rows.position[row] + 1] = std::max(op.drawn[pick], 0);
+  // Only now, since one sequence may have several sampled rows, and the later ones read what the earlier overwrite.
+  for (int at = 0; at < op.sampled; ++at) {
+    const int row = op.sampled_row[at];
+    op.tokens.of(op.rows.slot[row])[op.rows.position[row] + 1] = std::max(op.drawn[at], 0);
   }
 }

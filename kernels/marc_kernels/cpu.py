@@ -64,8 +64,6 @@ class CpuKernels(Kernels[Packed, CpuPlan]):
     ) -> None:
         if dtype not in (torch.float32, torch.bfloat16):
             raise ValueError(f"the CPU kernels run float32 and bfloat16, not {dtype}")
-        if threads is not None and threads > _cpu.MOST_THREADS:
-            raise ValueError(f"the CPU kernels run at most {_cpu.MOST_THREADS:,} threads, not {threads:,}")
         self.name = instruction_set or instruction_sets()[0]
         self.device = torch.device("cpu")
         self.dtype = dtype
@@ -73,9 +71,9 @@ class CpuKernels(Kernels[Packed, CpuPlan]):
         self.threads = threads or torch.get_num_threads()
         self.replays = replay
         self._int8 = int8
-        self._compact = compact_weights and dtype == torch.bfloat16 and self.name == "avx512_bf16"
         self._shared_attention, self._readahead = shared_attention, readahead
         self._machine = _cpu.Machine(self.name, self.threads)
+        self._compact = compact_weights and dtype == torch.bfloat16 and self._machine.compacts
         self._arena = packing.Arena()
         self._recording: list[_cpu.Op] | None = None
 
@@ -141,10 +139,19 @@ class CpuKernels(Kernels[Packed, CpuPlan]):
         self._do(_cpu.linear(*arrays, gated, self.dtype == torch.float32, relu))
 
     def rope_store(
-        self, qkv: Tensor, rotary: Tensor, norm: HeadNorm | None, rows: Rows, query: Tensor, cache: Tensor
+        self,
+        qkv: Tensor,
+        rotary: Tensor | None,
+        norm: HeadNorm | None,
+        rows: Rows,
+        query: Tensor,
+        cache: Tensor,
     ) -> None:
         norms = (*_arrays(norm.query, norm.key), norm.eps) if norm else (None, None, 0.0)
         self._do(_cpu.rope_store(*_arrays(qkv, rotary), *norms, _row_arrays(rows), *_arrays(query, cache)))
+
+    def store_kv(self, kv: Tensor, rows: Rows, cache: Tensor) -> None:
+        self._do(_cpu.rope_store(_array(kv), None, None, None, 0.0, _row_arrays(rows), None, _array(cache)))
 
     def empty_plan(self, heads: Heads, max_rows: int, slots: int, max_pages: int) -> CpuPlan:
         return CpuPlan(_cpu.Plan(), heads.kv)
@@ -163,8 +170,8 @@ class CpuKernels(Kernels[Packed, CpuPlan]):
     def attention(self, query: Tensor, cache: Tensor, plan: CpuPlan, out: Tensor) -> None:
         self._do(_cpu.attention(*_arrays(query, cache), plan.native, _array(out), self._readahead))
 
-    def gather(self, x: Tensor, sampled: SampledRows, out: Tensor) -> None:
-        self._do(_cpu.gather(*_arrays(x, sampled.count, sampled.row, out)))
+    def gather(self, x: Tensor, index: Tensor, out: Tensor, count: Tensor) -> None:
+        self._do(_cpu.gather(*_arrays(x, index, out, count)))
 
     def sample(
         self,
@@ -199,7 +206,7 @@ class CpuKernels(Kernels[Packed, CpuPlan]):
 
     def peak_flops(self) -> float:
         """The best rate of the matmul's inner loop, on data in the first-level cache."""
-        return _best_rate(lambda: self._machine.spin_products(self.dtype == torch.float32), repeats=50)
+        return _best_rate(lambda: self._machine.spin_matmuls(self.dtype == torch.float32), repeats=50)
 
     def peak_bandwidth(self) -> float:
         """The best rate, in bytes a second, at which the threads read memory that no cache holds."""

@@ -30,7 +30,7 @@ class Rows:
     count: Tensor  # [1]
     slot: Tensor  # [rows], the sequence's line in the token, page and mask tables
     position: Tensor  # [rows]
-    kv_index: Tensor  # [rows], page * PAGE + position % PAGE; no two are the same
+    kv_index: Tensor  # [rows], the token's place in the KV pool: page * PAGE + position % PAGE, all distinct
 
 
 class Setting(IntEnum):
@@ -139,14 +139,24 @@ class Kernels[Weight, Plan](ABC):
 
     @abstractmethod
     def rope_store(
-        self, qkv: Tensor, rotary: Tensor, norm: HeadNorm | None, rows: Rows, query: Tensor, cache: Tensor
+        self,
+        qkv: Tensor,
+        rotary: Tensor | None,
+        norm: HeadNorm | None,
+        rows: Rows,
+        query: Tensor,
+        cache: Tensor,
     ) -> None:
         """Rotates queries into `query`, and writes rotated keys and values to each row's `kv_index`.
 
         qkv: [rows, (query heads + 2 * kv heads) * head size]. query: [rows, query heads, head size].
         rotary: [positions, head size], float32, cosines then sines; element i pairs with i + size / 2.
-        cache: one layer of `empty_cache`.
+        Without it, nothing is rotated. cache: one layer of `empty_cache`.
         """
+
+    @abstractmethod
+    def store_kv(self, kv: Tensor, rows: Rows, cache: Tensor) -> None:
+        """Writes keys and values, [rows, 2 * kv heads * head size], unchanged to each row's `kv_index`."""
 
     @abstractmethod
     def empty_plan(self, heads: Heads, max_rows: int, slots: int, max_pages: int) -> Plan:
@@ -172,8 +182,8 @@ class Kernels[Weight, Plan](ABC):
         """
 
     @abstractmethod
-    def gather(self, x: Tensor, sampled: SampledRows, out: Tensor) -> None:
-        """out[p] = x[sampled rows.row[p]]."""
+    def gather(self, x: Tensor, index: Tensor, out: Tensor, count: Tensor) -> None:
+        """out[r] = x[index[r]]."""
 
     @abstractmethod
     def sample(

@@ -11,10 +11,10 @@ USUAL_REPLY = 256
 
 
 class FairQueue(deque[Request]):
-    """A client's requests keep their order. One that has asked for few tokens passes one that asked for many.
+    """Each client's requests keep their order, and a client that has asked for fewer tokens goes first.
 
-    A request is due when it would end if all clients were served at one pace. The clock is the tokens
-    that each has been served so far. It always moves on, so no request waits for ever.
+    A request's `due` is its virtual finish time: when it would end if all clients were served at one pace.
+    The virtual clock counts tokens served to each client. It always moves on, so no request starves.
     """
 
     _clock = 0.0
@@ -29,8 +29,8 @@ class FairQueue(deque[Request]):
         return self.popleft()
 
 
-def passes(request: Request, other: Request) -> bool:
-    """Whether `request` is so much shorter than another client's that it need not wait for that to end."""
+def may_preempt(request: Request, other: Request) -> bool:
+    """Whether `request` may preempt `other`: it is another client's, and at most half as long."""
     return request.client is not other.client and 2 * _cost(request) <= _cost(other)
 
 

@@ -92,6 +92,6 @@ class Transformer:
             k.gated_linear(normed, layer.gate_up, hidden, count)
             k.linear(hidden, layer.down, delta, count)
         k.add_norm(delta, residual, self.norm, eps, normed, count)
-        k.gather(normed, sampled, gathered)
+        k.gather(normed, sampled.row, gathered, sampled.count)
         k.linear(gathered, self.head, logits, sampled.count)
         return logits

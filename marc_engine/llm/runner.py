@@ -3,9 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import islice
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,6 +13,7 @@ from torch import Tensor
 from marc_engine.llm.generator import TokenLogprobs
 from marc_engine.llm.memory import Capacity
 from marc_engine.llm.model import Transformer
+from marc_engine.llm.replay import Draws, Replayer
 from marc_engine.llm.request import Request
 from marc_engine.llm.scheduler import Span, Step
 from marc_kernels.ops import PAGE, Rows, SampledRows, Setting
@@ -43,21 +42,11 @@ class Runner:
     def __init__(self, model: Transformer, capacity: Capacity) -> None:
         self.model, self.kernels, self.capacity = model, model.kernels, capacity
         self.on_gpu = self.kernels.device.type == "cuda"
-        zeros = partial(torch.zeros, dtype=torch.int32, device=self.kernels.device)
         rows, slots = capacity.rows, capacity.slots
-        self._tokens = zeros(slots, capacity.context + 1)
-        self._masks = zeros(slots, -(-model.config.vocabulary // 32))
-        self._drawn, self._normalizer = zeros(slots), zeros(slots, dtype=torch.float32)
+        self._draws = Draws(self.kernels, slots, capacity.context, model.config.vocabulary)
+        self._replayer = Replayer(self.kernels, self._run, rows, slots)
         self._plan = self.kernels.empty_plan(model.config.heads, rows, slots, -(-capacity.context // PAGE))
         self._slot_settings = np.zeros((slots, len(Setting)), np.float32)
-        self._recordings: dict[tuple[int, int], Callable[[], None]] = {}
-
-        # A step's inputs lie in one buffer, so that one copy uploads them. Each part starts on 16 bytes.
-        sizes = [-(-size // 4) * 4 for size in (1, 1, rows, rows, rows, slots, slots * len(Setting))]
-        self._staged = np.zeros(sum(sizes), np.int32)
-        self._staged_parts = np.split(self._staged, np.cumsum(sizes[:-1]))
-        self._inputs = zeros(sum(sizes))
-        self._input_parts = self._inputs.split(sizes)
 
     def launch(self, step: Step, page_table: NDArray[np.int32]) -> Launch:
         for source, target in step.copies:
@@ -83,27 +72,15 @@ class Runner:
                 uniforms.append(request.uniform(positions[row]) if random else 0.0)
 
         slot, position = np.array(slots, np.int32), np.array(positions, np.int32)
-        kv_index = page_table[slot, position // PAGE] * PAGE + position % PAGE
         settings = self._slot_settings[slot[sampled_index]]
         settings[:, Setting.UNIFORM] = uniforms
-        words = settings.view(np.int32).ravel()
-        inputs: tuple[Any, ...] = (
-            [len(slot)],
-            [len(sampled_index)],
-            slot,
-            position,
-            kv_index,
-            sampled_index,
-            words,
-        )
-        for part, values in zip(self._staged_parts, inputs, strict=True):
-            part[: len(values)] = values
-        upload(self._staged, self._inputs)
         self.kernels.plan_attention(self._plan, page_table, slot, position)
+        recorded = len(self._replayer.recordings)
+        run = self._replayer.load(page_table, slot, position, sampled_index, settings)
 
-        launched, recorded = time.perf_counter(), len(self._recordings)
-        self._recording(len(slot), len(sampled_index))()
-        captured = self.on_gpu and len(self._recordings) > recorded  # a GPU runs a new shape call by call
+        launched = time.perf_counter()
+        run()
+        captured = self.on_gpu and len(self._replayer.recordings) > recorded  # a new size runs call by call
         replayed, attended = self.kernels.replays and not captured, sum(positions) + len(positions)
         return Launch(step, launched, attended, replayed, self._fetch(len(sampled_index), askers, given))
 
@@ -113,12 +90,12 @@ class Runner:
         sampling, constraint = request.sampling, request.reply.constraint
         start = len(request.tokens) if request.stale_from is None else request.stale_from
         tokens = np.array([*request.tokens[start:], *span.draft], np.int32)
-        upload(tokens, self._tokens[slot, start:])
+        upload(tokens, self._draws.tokens[slot, start:])
         if request.stale_from is None:
             return
         request.stale_from = None
         if constraint.mask is not None:
-            upload(constraint.mask, self._masks[slot])
+            upload(constraint.mask, self._draws.masks[slot])
         self._slot_settings[slot, : Setting.UNIFORM] = (
             sampling.temperature,
             sampling.top_p,
@@ -128,22 +105,8 @@ class Runner:
             bool(constraint.watched) or sampling.logprobs is not None,
         )
 
-    def _recording(self, rows: int, sampled: int) -> Callable[[], None]:
-        key = self.kernels.padded(rows, self.capacity.rows), self.kernels.padded(sampled, self.capacity.slots)
-        if key not in self._recordings:
-            self._recordings[key] = self.kernels.record(partial(self._run, *key))
-        return self._recordings[key]
-
-    def _run(self, row_count: int, sampled_count: int) -> None:
-        live_rows, live_sampled, slot, position, kv_index, sampled_index, settings = self._input_parts
-        rows = Rows(live_rows[:1], slot[:row_count], position[:row_count], kv_index[:row_count])
-        settings = (
-            settings[: sampled_count * len(Setting)].view(torch.float32).view(sampled_count, len(Setting))
-        )
-        sampled = SampledRows(live_sampled[:1], sampled_index[:sampled_count], settings)
-        logits = self.model.forward(self._tokens, rows, self._plan, sampled)
-        drawn, normalizer = self._drawn[:sampled_count], self._normalizer[:sampled_count]
-        self.kernels.sample(logits, rows, sampled, self._masks, self._tokens, drawn, normalizer)
+    def _run(self, rows: Rows, sampled: SampledRows) -> None:
+        self._draws.sample(self.model.forward(self._draws.tokens, rows, self._plan, sampled), rows, sampled)
 
     def _fetch(
         self, sampled: int, askers: dict[int, Request], given: dict[int, int]
@@ -155,18 +118,18 @@ class Runner:
         ranking = {
             index: n for index, request in askers.items() if (n := request.sampling.logprobs) is not None
         }
-        logits, wanted = self.model.logits, {"drawn": self._drawn[:sampled]}
+        logits, wanted = self.model.logits, {"drawn": self._draws.drawn[:sampled]}
         if watching:
             at = self._indices([index for index, ids in watching.items() for _ in ids])
             tokens = self._indices([token for ids in watching.values() for token in ids])
-            wanted["watched"] = logits[at, tokens] - self._normalizer[at]
+            wanted["watched"] = logits[at, tokens] - self._draws.normalizer[at]
         if ranking:
             at = self._indices(list(ranking))
             top = logits[at].topk(min(max(ranking.values()), logits.shape[1])).indices
             known = self._indices([given.get(index, -1) for index in ranking])
-            chosen = torch.where(known < 0, self._drawn[at].clamp(min=0), known)
+            chosen = torch.where(known < 0, self._draws.drawn[at].clamp(min=0), known)
             wanted["ids"] = torch.cat([chosen[:, None], top], dim=1)
-            wanted["logprobs"] = logits[at[:, None], wanted["ids"]] - self._normalizer[at, None]
+            wanted["logprobs"] = logits[at[:, None], wanted["ids"]] - self._draws.normalizer[at, None]
         arrived = download(wanted, self.kernels.device)
 
         def results() -> Results:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from marc_engine.llm.fairness import FairQueue, passes
+from marc_engine.llm.fairness import FairQueue, may_preempt
 from marc_engine.llm.memory import Capacity
 from marc_engine.llm.prefix_tree import Match, Page, PrefixTree
 from marc_engine.llm.request import Request
@@ -60,7 +60,7 @@ class Scheduler:
         self._draft_rows = min(draft_rows, capacity.slots)
 
     def schedule(self) -> Step:
-        if self.waiting and not self._slots and passes(self.waiting[0], self.running[-1]):
+        if self.waiting and not self._slots and may_preempt(self.waiting[0], self.running[-1]):
             self._preempt_youngest(place=1)
         step, preemptions = Step(), self.stats.preemptions
         for request in self.running:  # preemption shortens the list from its end
@@ -135,7 +135,7 @@ class Scheduler:
     def _admit_waiting(self, step: Step) -> None:
         if not self._slots or self._is_full(step):
             return
-        promised = sum(map(_expected_growth, self.running))
+        reserved = sum(map(_expected_growth, self.running))
         deferred: list[Request] = []
         while self.waiting and len(deferred) < len(self._slots) and not self._is_full(step):
             request = self.waiting[0]
@@ -144,20 +144,20 @@ class Scheduler:
                 # A whole page can be shared in the step that writes it, but a copy has to wait for it.
                 deferred.append(self.waiting.popleft())
                 continue
-            if not self._fits(request, match, promised):
+            if not self._fits(request, match, reserved):
                 break
             self._admit(step, self.waiting.start_first(), match)
-            promised += _expected_growth(request)
+            reserved += _expected_growth(request)
         self.waiting.extendleft(reversed(deferred))
 
-    def _fits(self, request: Request, match: Match, promised: int) -> bool:
-        """Whether its pages can be had, beside those promised to running requests that it may not pass."""
+    def _fits(self, request: Request, match: Match, reserved: int) -> bool:
+        """Whether its pages can be had, beside those reserved for requests that it may not preempt."""
         if not self.running:
             return True
-        if passes(request, self.running[-1]):
+        if may_preempt(request, self.running[-1]):
             needed = _pages(len(request.tokens))
         else:
-            needed = promised + _expected_growth(request)
+            needed = reserved + _expected_growth(request)
         return needed - sum(page.users > 0 for page in match.pages) <= self.tree.available
 
     def _is_full(self, step: Step) -> bool:

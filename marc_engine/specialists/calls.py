@@ -17,9 +17,7 @@ class Workspace:
     def __init__(self, network: Network, kernels: Kernels[Any, Any]) -> None:
         self.kernels, self.shape = kernels, network.shape
         self.weights: dict[nn.Module, Any] = {}
-        self.outputs: dict[nn.Module, int] = {}
         self._buffers: dict[object, Tensor] = {}
-        cross_kv = {layer.kv for layer in network.decoder.layers}
         image_encoders = network.image_encoders.modules() if self.shape.encoder == "paper" else ()
         for module in (*image_encoders, *network.encoder.modules(), *network.decoder.modules()):
             if isinstance(module, Block):
@@ -29,10 +27,7 @@ class Workspace:
             elif isinstance(module, nn.Embedding):
                 self.weights[module] = kernels.pack(module.weight.detach().cpu())
             elif isinstance(module, nn.Linear):
-                matrix, bias = module.weight.detach().cpu(), module.bias.detach().cpu()
-                if module in cross_kv:
-                    matrix, bias = _after_a_head(matrix, bias, self.shape.head_size)
-                self.weights[module], self.outputs[module] = kernels.pack(matrix, bias), len(matrix)
+                self.weights[module] = kernels.pack(module.weight.detach().cpu(), module.bias.detach().cpu())
 
     def buffer(self, name: object, capacity: int, *row: int, dtype: torch.dtype | None = None) -> Tensor:
         """Operations that give one name and shape share a buffer."""
@@ -41,6 +36,10 @@ class Workspace:
             dtype = dtype or self.kernels.activation_dtype
             self._buffers[key] = torch.zeros(capacity, *row, dtype=dtype, device=self.kernels.device)
         return self._buffers[key]
+
+    def normed(self, capacity: int) -> Tensor:
+        """Where the last norm wrote."""
+        return self.buffer("normed", capacity, self.shape.width)
 
 
 def _folded(block: Block) -> tuple[Tensor, Tensor]:
@@ -52,18 +51,13 @@ def _folded(block: Block) -> tuple[Tensor, Tensor]:
     return weight.detach().cpu().permute(0, 2, 3, 1).flatten(1), bias.detach().cpu()
 
 
-def _after_a_head(matrix: Tensor, bias: Tensor, size: int) -> tuple[Tensor, Tensor]:
-    """`rope_store` takes keys and values only after a query, so they get one head of zeros."""
-    return nn.functional.pad(matrix, (0, 0, size, 0)), nn.functional.pad(bias, (size, 0))
-
-
 @dataclass(frozen=True)
 class Attended:
     """KV pages for each layer, or one set for all, and the work list of the rows that read them."""
 
     pages: Tensor
     plan: Any
-    rotary: Tensor
+    rotary: Tensor | None
 
 
 @dataclass(frozen=True)
@@ -85,25 +79,18 @@ class Calls:
         return out
 
     def add_norm(self, stream: Tensor, delta: Tensor | None, norm: nn.RMSNorm) -> tuple[Tensor, Tensor]:
-        out = self.normed()
+        out = self.space.normed(self.capacity)[: len(stream)]
         self.space.kernels.add_norm(delta, stream, self.space.weights[norm], EPSILON, out, self.rows.count)
         return stream, out
-
-    def normed(self) -> Tensor:
-        """Where the last norm wrote."""
-        return self._out("normed", self.space.shape.width)
 
     def linear(self, x: Tensor, layer: nn.Linear | nn.Embedding, relu: bool = False) -> Tensor:
         k, weight = self.space.kernels, self.space.weights[layer]
         if isinstance(layer, nn.Embedding):
-            out = self.logits(layer)
+            out = self._out("logits", layer.num_embeddings, dtype=torch.float32)
         else:
-            out = self._out(("linear", relu), self.space.outputs[layer])
+            out = self._out(("linear", relu), layer.out_features)
         (k.rectified_linear if relu else k.linear)(x, weight, out, self.rows.count)
         return out
-
-    def logits(self, table: nn.Embedding) -> Tensor:
-        return self._out("logits", table.num_embeddings, dtype=torch.float32)
 
     def attend(self, qkv: Tensor, layer: int) -> Tensor:
         query, pages = self._out("query", *self._heads), self.own.pages[layer % len(self.own.pages)]
@@ -111,8 +98,7 @@ class Calls:
         return self._attention(query, pages, self.own.plan)
 
     def store_cross_kv(self, kv: Tensor, layer: int) -> None:
-        unused, pages = self._out("unused", 1, self._heads[1]), self.cross.pages[layer]
-        self.space.kernels.rope_store(kv, self.cross.rotary, None, self.rows, unused, pages)
+        self.space.kernels.store_kv(kv, self.rows, self.cross.pages[layer])
 
     def cross_attend(self, query: Tensor, layer: int) -> Tensor:
         return self._attention(query.unflatten(1, self._heads), self.cross.pages[layer], self.cross.plan)

@@ -4,16 +4,15 @@ A few examinations at a time are encoded, so that their activations stay in the 
 cross-attention keys and values in pages. Then the whole batch decodes, and a finished row leaves the step.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from marc_engine.errors import ModelError
+from marc_engine.llm.replay import Draws, Indices, Replayer
 from marc_engine.specialists.calls import Attended, Calls, ImageCalls, Workspace
 from marc_engine.specialists.eager import Input, Written, batch_of
 from marc_engine.specialists.inputs.echo import MAX_TOKENS
@@ -24,40 +23,18 @@ from marc_engine.specialists.vocabulary import END, START
 from marc_kernels.ops import PAGE, Heads, Kernels, Rows, SampledRows, Setting
 from marc_kernels.transfer import download, upload
 
-Integers = NDArray[np.int32]
 ENCODED_ROWS = {"cpu": 256, "cuda": 8192}
-
-
-class Stage:
-    """Rows on the device, and the recordings of some work on them."""
-
-    def __init__(self, kernels: Kernels[Any, Any], capacity: int, work: Callable[[Rows], None]) -> None:
-        self.kernels, self.capacity, self._work = kernels, capacity, work
-        self._staged = np.zeros((4, -(-capacity // 4) * 4), np.int32)  # Each line starts on 16 bytes.
-        self._lines = torch.zeros(self._staged.shape, dtype=torch.int32, device=kernels.device)
-        self._recordings: dict[int, Callable[[], None]] = {}
-
-    def rows(self, length: int) -> Rows:
-        return Rows(self._lines[0, :1], *self._lines[1:, :length])
-
-    def run(self, slot: Integers, position: Integers, kv_index: Integers) -> None:
-        self._staged[0, 0], self._staged[1:, : len(slot)] = len(slot), (slot, position, kv_index)
-        upload(self._staged, self._lines)
-        length = self.kernels.padded(len(slot), self.capacity)
-        if length not in self._recordings:
-            self._recordings[length] = self.kernels.record(partial(self._work, self.rows(length)))
-        self._recordings[length]()
 
 
 def _pages(tokens: Any) -> Any:
     return -(-tokens // PAGE)
 
 
-def _numbers(*shape: int) -> Integers:
+def _numbers(*shape: int) -> Indices:
     return np.arange(np.prod(shape), dtype=np.int32).reshape(shape)
 
 
-def _spread(lengths: Sequence[int] | Integers) -> tuple[Integers, Integers]:
+def _spread(lengths: Sequence[int] | Indices) -> tuple[Indices, Indices]:
     """The slot and the position of each token of sequences with these lengths."""
     slot = np.repeat(_numbers(len(lengths)), lengths)
     return slot, _numbers(len(slot)) - (np.cumsum(lengths) - lengths).astype(np.int32)[slot]
@@ -67,9 +44,9 @@ def _attended(space: Workspace, layers: int, slots: int, length: int, rows: int,
     """Room for `slots` sequences, each with its own run of pages."""
     k, shape = space.kernels, space.shape
     heads = Heads(shape.heads, shape.heads, shape.head_size)
-    angles = rotary(shape) if rotates else rotary(shape)[:1].repeat(length, 1)
+    angles = rotary(shape).to(k.device) if rotates else None
     plan = k.empty_plan(heads, rows, slots, _pages(length))
-    return Attended(k.empty_cache(layers, slots * _pages(length), heads), plan, angles.to(k.device))
+    return Attended(k.empty_cache(layers, slots * _pages(length), heads), plan, angles)
 
 
 def _run_session(session: Session, reports: Sequence[Tensor]) -> None:
@@ -96,7 +73,7 @@ class ImageEncoder:
         self._pixels = space.buffer("pixels", views, capacity, SIDE, SIDE, 1, dtype=torch.float32)
         self._sides = np.array([1, *(GRID << shift for shift in range(4))])
         self._counts = torch.zeros(len(self._sides), 4, dtype=torch.int32, device=device)
-        self._stage = Stage(space.kernels, capacity, self._convolve)
+        self._replayer = Replayer(space.kernels, self._convolve, capacity)
         if space.shape.encoder != "paper":
             network.image_encoders.to(device)
 
@@ -110,9 +87,11 @@ class ImageEncoder:
         for view, pixels in zip(np.stack(inputs, axis=1), self._pixels, strict=True):
             upload(view[..., None] / np.float32(255), pixels)
         upload(len(inputs) * self._sides[:, None] ** 2, self._counts)
-        self._stage.run(*[_numbers(len(inputs))] * 3)
+        self._replayer.load(
+            _numbers(len(inputs), 1), *_spread([1] * len(inputs))
+        )()  # A row is an examination.
 
-    def _convolve(self, images: Rows) -> None:
+    def _convolve(self, images: Rows, _: SampledRows) -> None:
         counts, length = dict(zip(self._sides.tolist(), self._counts[:, :1], strict=True)), len(images.slot)
         for cnn, pixels, features in zip(
             self.network.image_encoders, self._pixels, self.features, strict=True
@@ -121,9 +100,7 @@ class ImageEncoder:
 
     def tokens(self, rows: Rows) -> Tensor:
         out = self.space.buffer("joined", len(self._order), self.space.shape.width)[: len(rows.slot)]
-        self.space.kernels.gather(
-            self.features.flatten(0, 1), SampledRows(rows.count, self._order[: len(out)], out), out
-        )
+        self.space.kernels.gather(self.features.flatten(0, 1), self._order[: len(out)], out, rows.count)
         return out
 
 
@@ -146,24 +123,23 @@ class Encoder:
         self._tokens = torch.arange(self._length, dtype=torch.int32, device=k.device).repeat(segments, 1)
         self._own = _attended(space, 1, segments, self._length, self._capacity, rotates=not visual)
         self._encoding, self._storing = (
-            Stage(k, self._capacity, work) for work in (self._encode, self._store)
+            Replayer(k, work, self._capacity) for work in (self._encode, self._store)
         )
         if network.session is not None:
             network.session.to(k.device)
 
-    def run(self, inputs: Sequence[Input], lengths: Integers, first_pages: Integers) -> None:
+    def run(self, inputs: Sequence[Input], lengths: Indices, page_table: Indices) -> None:
         for chunk in self._chunks(lengths):
             self._read(inputs[chunk], lengths[chunk])
-            slot, position = _spread(lengths[chunk])
-            self._storing.run(slot, position, first_pages[chunk][slot] * PAGE + position)
+            self._storing.load(page_table[chunk], *_spread(lengths[chunk]))()
 
-    def _chunks(self, lengths: Integers) -> Iterator[slice]:
+    def _chunks(self, lengths: Indices) -> Iterator[slice]:
         start = 0
         while start < len(lengths):
             count = max(int((lengths[start:].cumsum() <= self._usual_rows).sum()), 1)
             yield slice(start, start := start + count)
 
-    def _read(self, inputs: Sequence[Input], lengths: Integers) -> None:
+    def _read(self, inputs: Sequence[Input], lengths: Indices) -> None:
         segments, size = lengths, self._length
         if self._images:
             self._images.encode(inputs)
@@ -175,20 +151,19 @@ class Encoder:
             table[slot, position] = np.concatenate(inputs)
             upload(table, self._tokens)
         self.space.kernels.plan_attention(self._own.plan, self._table, slot, segments[slot] - 1)
-        self._encoding.run(slot, position, self._table[slot, 0] * PAGE + position)
+        self._encoding.load(self._table, slot, position)()
         if self.network.session is not None:
-            encoded = self._calls(self._encoding.rows(len(slot))).normed()
+            encoded = self.space.normed(self._capacity)[: len(slot)]
             _run_session(self.network.session, encoded.split(lengths.tolist()))
 
     def _calls(self, rows: Rows) -> Calls:
         return Calls(self.space, self._capacity, rows, self._tokens, self._own, self.cross)
 
-    def _encode(self, rows: Rows) -> None:
+    def _encode(self, rows: Rows, _: SampledRows) -> None:
         self.network.encoder(self._calls(rows), self._images.tokens(rows) if self._images else None)
 
-    def _store(self, rows: Rows) -> None:
-        calls = self._calls(rows)
-        self.network.store_cross_kv(calls, calls.normed())
+    def _store(self, rows: Rows, _: SampledRows) -> None:
+        self.network.store_cross_kv(self._calls(rows), self.space.normed(self._capacity)[: len(rows.slot)])
 
 
 class Fused:
@@ -202,16 +177,13 @@ class Fused:
         self._cross = _attended(self._space, shape.layers, slots, self._longest, slots, rotates=False)
         self._encoder = Encoder(network, self._space, self._cross, slots)
         self._table = _numbers(slots, _pages(shape.max_length))
-        self._step = Stage(kernels, slots, self._decode)
-
-        full = partial(torch.full, dtype=torch.int32, device=kernels.device)
-        self._tokens = full((slots, shape.max_length + 1), START)
-        self._masks = full((slots, -(-network.decoder.table.num_embeddings // 32)), 0)
-        self._drawn, self._normalizer = full((slots,), 0), full((slots,), 0, dtype=torch.float32)
-        self._all_rows = torch.arange(slots, dtype=torch.int32, device=kernels.device)
-        self._greedy = full((slots, len(Setting)), 0, dtype=torch.float32)
+        self._step = Replayer(kernels, self._decode, slots, slots)
+        words = network.decoder.table.num_embeddings
+        self._draws = Draws(kernels, slots, shape.max_length, words)
+        self._draws.tokens.fill_(START)
+        self._greedy = np.zeros((slots, len(Setting)), np.float32)
         self._greedy[:, [Setting.TOP_P, Setting.PENALTY, Setting.NORMALIZE]] = 1
-        self._logits = self._calls(self._step.rows(slots)).logits(network.decoder.table)
+        self._logits = self._space.buffer("logits", slots, words, dtype=torch.float32)
 
     @torch.no_grad()
     def generate(self, inputs: Sequence[Input], limits: Sequence[int] | None = None) -> list[Written]:
@@ -219,8 +191,8 @@ class Fused:
         k, shape = self.kernels, self.network.shape
         lengths = np.array([shape.visual_tokens or len(each) for each in inputs], np.int32)
         first_pages = (_pages(lengths).cumsum() - _pages(lengths)).astype(np.int32)
-        self._encoder.run(inputs, lengths, first_pages)
         cross_table = first_pages[:, None] + _numbers(_pages(self._longest))
+        self._encoder.run(inputs, lengths, cross_table)
 
         limits = limits or [shape.max_length] * len(inputs)
         tokens: list[list[int]] = [[] for _ in inputs]
@@ -232,26 +204,23 @@ class Fused:
                 k.plan_attention(self._cross.plan, cross_table, slot, lengths[slot] - 1)
             position = np.full_like(slot, len(tokens[live[0]]))
             k.plan_attention(self._own.plan, self._table, slot, position)
-            self._step.run(slot, position, self._table[slot, 0] * PAGE + position)
+            self._step.load(self._table, slot, position, range(len(live)), self._greedy[: len(live)])()
             for row, token, score in zip(live, *self._results(len(live)), strict=True):
                 tokens[row].append(token)
                 scores[row].append(score)
             live = [row for row in live if tokens[row][-1] != END and len(tokens[row]) < limits[row]]
         return list(map(Written.of, tokens, scores))
 
-    def _calls(self, rows: Rows) -> Calls:
-        return Calls(self._space, self.slots, rows, self._tokens, self._own, self._cross)
-
-    def _decode(self, rows: Rows) -> None:
-        length, logits = len(rows.slot), self.network.logits(self._calls(rows))
-        sampled = SampledRows(rows.count, self._all_rows[:length], self._greedy[:length])
-        drawn, normalizer = self._drawn[:length], self._normalizer[:length]
-        self.kernels.sample(logits, rows, sampled, self._masks, self._tokens, drawn, normalizer)
+    def _decode(self, rows: Rows, sampled: SampledRows) -> None:
+        calls = Calls(self._space, self.slots, rows, self._draws.tokens, self._own, self._cross)
+        self._draws.sample(self.network.logits(calls), rows, sampled)
 
     def _results(self, count: int) -> tuple[list[int], list[float]]:
         """Each live row's token, and its log probability."""
-        drawn = self._drawn[:count]
-        scores = self._logits[self._all_rows[:count], drawn] - self._normalizer[:count]
+        drawn = self._draws.drawn[:count]
+        scores = (
+            self._logits[torch.arange(count, device=drawn.device), drawn] - self._draws.normalizer[:count]
+        )
         arrived = download({"drawn": drawn, "scores": scores}, self.kernels.device)()
         if -1 in arrived["drawn"]:
             raise ModelError(

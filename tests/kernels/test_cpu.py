@@ -150,5 +150,5 @@ def test_wrong_shapes_types_and_indices_are_refused():
             kernels.embed(ints(kernels, [[token]]), rows, weight, padded(kernels, x[:1]))
     forest = Forest(kernels, Heads(1, 1, 16), [(0, 0, 5)])
     forest.table[0, 0] = len(forest.cache)
-    with pytest.raises(IndexError, match="slot"):
+    with pytest.raises(IndexError, match="KV index"):
         forest.step([(0, 0, 5)])

@@ -59,8 +59,9 @@ def calls(machine, kinds):
     yield _cpu.patches, [floats(2, 5, 5, 3), 3, 2, floats(18, 27), ints(1, value=2)]
     qkv, rotary = floats(ROWS, (HEADS + 2) * SIZE), floats(CONTEXT, SIZE)
     yield _cpu.rope_store, [qkv, rotary, floats(SIZE), floats(SIZE), 1e-6, rows(), query, pages]
+    yield _cpu.rope_store, [floats(ROWS, 2 * SIZE), None, None, None, 0.0, rows(), None, pages]
     yield _cpu.attention, [query, pages, plan(), floats(ROWS, HEADS * SIZE), True]
-    yield _cpu.gather, [x, ints(1, value=4), ints(4, value=25), floats(4, WIDTH)]
+    yield _cpu.gather, [x, ints(4, value=25), floats(4, WIDTH), ints(1, value=4)]
     sampled = [ints(1, value=4), ints(4, value=25), floats(4, len(Setting)) * 2, ints(SLOTS, 2, value=-1)]
     yield _cpu.sample, [floats(4, VOCABULARY), rows(), *sampled, tokens, ints(4), floats(4)]
 
@@ -107,7 +108,7 @@ def guarded(array):
 @pytest.fixture(params=_cpu.instruction_sets())
 def machine_and_calls(request):
     machine = _cpu.Machine(request.param, 1)  # threads would race where rows name the same KV index
-    kinds = ["float32", "bfloat16", "int8", *["compact"] * (request.param == "avx512_bf16")]
+    kinds = ["float32", "bfloat16", "int8", *["compact"] * machine.compacts]
     return machine, list(calls(machine, kinds))
 
 
@@ -155,7 +156,7 @@ def test_a_plan_of_any_tables_is_refused_or_read_within_the_cache(machine_and_ca
     assert outcomes == {"ran", "refused"} and (out.base[-GUARD:] == 0xA5).all()
 
 
-@pytest.mark.parametrize("threads", [0, -1, _cpu.MOST_THREADS + 1])
+@pytest.mark.parametrize("threads", [0, -1, 1025])
 def test_a_thread_count_out_of_range_is_refused(threads):
     with pytest.raises(ValueError, match="thread count"):
         _cpu.Machine("portable", threads)

@@ -66,7 +66,7 @@ def test_add_norm(kernels, rows, width, add):
 
 def test_gather(kernels):
     x, out = rounded(kernels, 9, 50), poisoned(kernels, 3, 50)
-    kernels.gather(padded(kernels, x), make_sampled(kernels, [8, 0, 3], [[0] * 7] * 3), out)
+    kernels.gather(padded(kernels, x), ints(kernels, [8, 0, 3, 0, 0, 0]), out, ints(kernels, [3]))
     assert torch.equal(out[:3].cpu().float(), x[[8, 0, 3]])
 
 
@@ -107,6 +107,22 @@ def test_attention_scores_far_past_the_range_of_exp(kernels):
     forest.rotary[:] = torch.tensor([1.0] * 16 + [0.0] * 16)  # no rounding, which such scores would magnify
     spans = [(0, 0, 100)]
     assert_rows_match(kernels, forest.step(spans)[1], forest.expected(spans)[1], slack=10)
+
+
+def test_stored_keys_and_values_serve_queries_from_elsewhere(kernels):
+    heads, length = Heads(4, 2, 16), PAGE + 7
+    kv, query = (
+        rounded(kernels, length, 2, heads.kv, heads.size),
+        rounded(kernels, length, heads.query, heads.size),
+    )
+    cache, table = kernels.empty_cache(1, 3, heads)[0], np.array([[2, 0]], np.int32)
+    slot, position = np.zeros(length, np.int32), np.arange(length, dtype=np.int32)
+    rows = make_rows(kernels, slot, position, table[0, position // PAGE] * PAGE + position % PAGE)
+    kernels.store_kv(padded(kernels, kv.flatten(1)), rows, cache)
+    plan, out = kernels.empty_plan(heads, len(rows.slot), *table.shape), poisoned(kernels, length, 64)
+    kernels.plan_attention(plan, table, slot, position)
+    kernels.attention(padded(kernels, query), cache, plan, out)
+    assert_rows_match(kernels, out, reference.attention(query, *kv.unbind(1)))
 
 
 def test_padding_rows_leave_the_cache_alone(kernels):

@@ -121,9 +121,18 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
             rowwise.gate(gate_up, out[start : start + part], count, start)
 
     def rope_store(
-        self, qkv: Tensor, rotary: Tensor, norm: HeadNorm | None, rows: Rows, query: Tensor, cache: Tensor
+        self,
+        qkv: Tensor,
+        rotary: Tensor | None,
+        norm: HeadNorm | None,
+        rows: Rows,
+        query: Tensor,
+        cache: Tensor,
     ) -> None:
         rowwise.rope_store(qkv, rotary, norm, rows, query, cache)
+
+    def store_kv(self, kv: Tensor, rows: Rows, cache: Tensor) -> None:
+        rowwise.rope_store(kv, None, None, rows, None, cache)
 
     def empty_plan(self, heads: Heads, max_rows: int, slots: int, max_pages: int) -> AttentionPlan:
         if heads.size not in HEAD_SIZES:
@@ -150,8 +159,8 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
         if plan.flash:
             plan.flash.attend(query, cache, out)
 
-    def gather(self, x: Tensor, sampled: SampledRows, out: Tensor) -> None:
-        rowwise.gather(x, sampled.row, sampled.count, out)
+    def gather(self, x: Tensor, index: Tensor, out: Tensor, count: Tensor) -> None:
+        rowwise.gather(x, index, count, out)
 
     def sample(
         self,

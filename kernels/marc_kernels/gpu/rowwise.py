@@ -38,12 +38,11 @@ def add_norm(
 
 
 def rope_store(
-    qkv: Tensor, rotary: Tensor, norm: HeadNorm | None, rows: Rows, query: Tensor, cache: Tensor
+    qkv: Tensor, rotary: Tensor | None, norm: HeadNorm | None, rows: Rows, query: Tensor | None, cache: Tensor
 ) -> None:
-    length, heads, size = query.shape
-    kv_heads = cache.shape[1]
+    heads, kv_heads, size = 0 if query is None else query.shape[1], cache.shape[1], cache.shape[3] // PAGE
     scales = (norm.query, norm.key, norm.eps) if norm else (None, None, 0.0)
-    _rope_store[(length,)](
+    _rope_store[(len(qkv),)](
         qkv, rotary, rows.position, rows.kv_index, rows.count, query, cache, *scales,
         HEADS=heads, KV_HEADS=kv_heads, SIZE=size, PAGE=PAGE,
         HEAD_BLOCK=triton.next_power_of_2(heads), KV_BLOCK=triton.next_power_of_2(kv_heads),
@@ -114,8 +113,8 @@ def _add_norm(
 
 @triton.jit
 def _rope_store(
-    qkv: tl.tensor, rotary: tl.tensor, position: tl.tensor, kv_index: tl.tensor, count: tl.tensor,
-    query: tl.tensor, cache: tl.tensor,
+    qkv: tl.tensor, rotary: tl.tensor | None, position: tl.tensor, kv_index: tl.tensor, count: tl.tensor,
+    query: tl.tensor | None, cache: tl.tensor,
     query_scale: tl.tensor | None, key_scale: tl.tensor | None, eps: tl.tensor,
     HEADS: tl.constexpr, KV_HEADS: tl.constexpr, SIZE: tl.constexpr, PAGE: tl.constexpr,
     HEAD_BLOCK: tl.constexpr, KV_BLOCK: tl.constexpr,
@@ -123,16 +122,17 @@ def _rope_store(
     row = tl.program_id(0).to(tl.int64)
     if row < tl.load(count):
         source = qkv + row * ((HEADS + 2 * KV_HEADS) * SIZE)
-        angles = rotary + tl.load(position + row) * SIZE
-        head = tl.arange(0, HEAD_BLOCK)[:, None]
-        target = query + (row * HEADS + head) * SIZE
-        _rotate(source + head * SIZE, target, head < HEADS, angles, query_scale, eps, SIZE)
+        at = tl.load(position + row)
+        if query is not None:
+            head = tl.arange(0, HEAD_BLOCK)[:, None]
+            target = query + (row * HEADS + head) * SIZE
+            _rotate(source + head * SIZE, target, head < HEADS, rotary, at, query_scale, eps, SIZE)
 
         kv_head = tl.arange(0, KV_BLOCK)[:, None]
         inside = kv_head < KV_HEADS
         place = tl.load(kv_index + row).to(tl.int64)
         key = cache + ((place // PAGE * KV_HEADS + kv_head) * (2 * PAGE) + place % PAGE) * SIZE
-        _rotate(source + (HEADS + kv_head) * SIZE, key, inside, angles, key_scale, eps, SIZE)
+        _rotate(source + (HEADS + kv_head) * SIZE, key, inside, rotary, at, key_scale, eps, SIZE)
 
         element = tl.arange(0, SIZE)[None, :]
         value = tl.load(source + (HEADS + KV_HEADS + kv_head) * SIZE + element, inside)
@@ -141,7 +141,7 @@ def _rope_store(
 
 @triton.jit
 def _rotate(
-    source: tl.tensor, target: tl.tensor, inside: tl.tensor, angles: tl.tensor,
+    source: tl.tensor, target: tl.tensor, inside: tl.tensor, rotary: tl.tensor | None, position: tl.tensor,
     scale: tl.tensor | None, eps: tl.tensor, SIZE: tl.constexpr,
 ) -> None:  # fmt: skip
     """Norms, where there is a scale, and rotates a column of heads from `source` into `target`."""
@@ -153,7 +153,9 @@ def _rotate(
         factor = tl.rsqrt(tl.sum(x * x + y * y, 1) / SIZE + eps)[:, None]
         x *= factor * tl.load(scale + low)
         y *= factor * tl.load(scale + high)
-    cos = tl.load(angles + low)
-    sin = tl.load(angles + high)
-    tl.store(target + low, (x * cos - y * sin).to(target.dtype.element_ty), inside)
-    tl.store(target + high, (y * cos + x * sin).to(target.dtype.element_ty), inside)
+    if rotary is not None:
+        cos = tl.load(rotary + position * SIZE + low)
+        sin = tl.load(rotary + position * SIZE + high)
+        x, y = x * cos - y * sin, y * cos + x * sin
+    tl.store(target + low, x.to(target.dtype.element_ty), inside)
+    tl.store(target + high, y.to(target.dtype.element_ty), inside)

@@ -54,10 +54,11 @@ def launch_step(dtype):
     cache = kernels.empty_cache(1, 4, QWEN_7B)[0]
     for norm in None, HeadNorm(scale[:128], scale[:128], 1e-6):
         kernels.rope_store(qkv, tensor(torch.float32, 64, 128), norm, rows, query, cache)
+    kernels.store_kv(tensor(dtype, ROWS, 8 * 128), rows, cache)
     launch_attention(kernels, QWEN_7B)
     gated = kernels.pack_gated(tensor(dtype, inner, width), tensor(dtype, inner, width))
     kernels.gated_linear(x, gated, tensor(dtype, ROWS, inner), count)
-    kernels.gather(x, sampled, x)
+    kernels.gather(x, index, x, count)
     logits, masks = tensor(torch.float32, ROWS, vocabulary), tensor(torch.int32, ROWS, vocabulary // 32)
     kernels.sample(logits, rows, sampled, masks, tokens, index, tensor(torch.float32, ROWS))
 

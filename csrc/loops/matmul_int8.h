@@ -1,4 +1,4 @@
-// 8-bit products. Weights and inputs each carry one scale for every kPanel values, so an outlier
+// 8-bit matmuls. Weights and inputs each carry one scale for every kPanel values, so an outlier
 // coarsens only its own block.
 
 struct Int8Inputs {

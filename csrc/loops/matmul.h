@@ -7,7 +7,7 @@ constexpr int kSums = 24;  // vector registers that may hold sums
 constexpr int kSums = 12;
 #endif
 
-// A kind of product: the types of the left and right matrices, how many k one load of the right holds,
+// A kind of matmul: the types of the left and right matrices, how many k one load of the right holds,
 // and how many vectors of sums a tile may have.
 struct Float32 {
   using Left = float;

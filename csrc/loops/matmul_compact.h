@@ -1,4 +1,4 @@
-// bfloat16 weights in 12.5 bits each, with nothing lost (see `CompactBlock`). A product of few rows waits on
+// bfloat16 weights in 12.5 bits each, with nothing lost (see `CompactBlock`). A matmul of few rows waits on
 // memory, and one of many rows unpacks them on ports that its multiplications leave idle.
 #ifdef MARC_DOT_PRODUCTS
 
