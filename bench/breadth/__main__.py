@@ -1,11 +1,14 @@
 """Times every command, Python call and endpoint: `python -m bench.breadth FOLDER [PATTERN...]`."""
 
+import gc
 import random
 import re
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
+
+import transformers
 
 from bench.breadth import calls, commands, endpoints, soak
 from bench.breadth.inputs import Inputs
@@ -62,8 +65,10 @@ def main() -> None:
     rows = [row for row in (HEAVY if args.heavy else ROWS) if re.search(pattern, row.name)]
     if not rows:
         parser.error(f"no row's name holds {pattern!r}")
+    transformers.logging.set_verbosity_error()
     table = []
     with ExitStack() as stack:
+        stack.callback(gc.unfreeze)  # or Triton reports its frozen objects as leaks
         inputs = Inputs(args.folder, args.seed, args.medmcqa, stack)
         for row in rows:
             sizes = [args.size] if args.size else row.sizes[: 1 if args.small else None]
