@@ -10,7 +10,7 @@ from typing import Any
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from bench.comparison import CompareOptions, Comparison
+from bench.comparison import CompareOptions, RowComparison
 from bench.conditions import Conditions
 from bench.peers import ALL_PEERS, PEERS
 from bench.render import render, search
@@ -69,7 +69,7 @@ def compare(args: Namespace, tuning: Tuning) -> list[RowResult]:
         raise InputError(f"{args.out} is a file, and --out names a folder")
     args.out.mkdir(parents=True, exist_ok=True)
     options = CompareOptions(tuning, args.out, args.medmcqa, args.dtype, args.shorten, args.peer)
-    return [Comparison(name, row, options).run() for name, row in rows.items()]
+    return [RowComparison(name, row, options).run() for name, row in rows.items()]
 
 
 def saved(folder: Path) -> list[RowResult]:

@@ -31,7 +31,7 @@ class CompareOptions:
     """Where none is named, the fastest in `tuning` that runs, and a row's own."""
 
 
-class Comparison:
+class RowComparison:
     def __init__(self, name: str, row: SpeedRow, options: CompareOptions) -> None:
         self._name, self._row, self._options = name, row, options
         self._conditions = Conditions.of(row.model, options.dtype, row.quantized)
