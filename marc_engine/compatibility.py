@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from marc_engine.llm.identity import IDENTITY, same_model
 
 
-class Difference(NamedTuple):
+class Mismatch(NamedTuple):
     name: str
     """A setting, or a place in one: `prompts.specialists[0].knowledge`."""
     old: Any
@@ -25,13 +25,13 @@ class Difference(NamedTuple):
         return f"another {name}" if is_wording else f"{name} {before}, not {after}"
 
 
-def differences(stored: Mapping[str, Any], given: Mapping[str, Any]) -> list[Difference]:
+def differences(stored: Mapping[str, Any], given: Mapping[str, Any]) -> list[Mismatch]:
     """Where `given`, which may be only some of the settings, departs from `stored`. A model may move."""
     same = IDENTITY if "model" in given and same_model(stored, given) else ()
     return [each for name in given if name not in same for each in _walk(name, stored.get(name), given[name])]
 
 
-def _walk(name: str, old: Any, new: Any) -> Iterator[Difference]:
+def _walk(name: str, old: Any, new: Any) -> Iterator[Mismatch]:
     if name != "calibrator" and isinstance(old, dict) and isinstance(new, dict):
         for key in old | new:
             yield from _walk(f"{name}.{key}", old.get(key), new.get(key))
@@ -39,4 +39,4 @@ def _walk(name: str, old: Any, new: Any) -> Iterator[Difference]:
         for index, pair in enumerate(zip(old, new, strict=True)):
             yield from _walk(f"{name}[{index}]", *pair)
     elif old != new:
-        yield Difference(name, old, new)
+        yield Mismatch(name, old, new)

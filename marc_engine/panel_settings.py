@@ -16,7 +16,7 @@ VERIFYING = ("full", "auto")
 DEFAULT_UNSURE = 0.3
 
 
-class Setting(NamedTuple):
+class PanelSetting(NamedTuple):
     default: Any
     metavar: str | None
     help: str
@@ -30,7 +30,7 @@ class Setting(NamedTuple):
 
 
 def _setting(*args: Any, **more: Any) -> Any:
-    setting = Setting(*args, **more)
+    setting = PanelSetting(*args, **more)
     return field(default=setting.default, metadata={"setting": setting})
 
 
@@ -93,7 +93,7 @@ class EvidenceSettings:
     )
 
 
-SETTINGS: dict[str, Setting] = {
+SETTINGS: dict[str, PanelSetting] = {
     each.name: each.metadata["setting"] for each in (*fields(EvidenceSettings), *fields(ScoringSettings))
 }
 RESCORED = tuple(each.name for each in fields(ScoringSettings))

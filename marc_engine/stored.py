@@ -53,7 +53,7 @@ class FittedFormat[T]:
         if not isinstance(data, Mapping) or data.get("kind") != self.kind:
             raise InputError(f"{name} is no {self.noun}: `marc calibrate` writes one")
         try:
-            refuse_newer(name, validated(_Header, data).format, self.version)
+            refuse_newer(name, validated(_Versioned, data).format, self.version)
             fitted = self.parse(data)
             if missing := vars(fitted).keys() - data.keys():  # A default must not stand in for a lost field.
                 raise ValueError(f"it lacks {min(missing)!r}")
@@ -100,7 +100,7 @@ Share = Annotated[float, Within(0, 1)]
 
 
 @dataclass(frozen=True)
-class _Header:
+class _Versioned:
     format: Annotated[int, Within(1, 2**31)]
 
 
