@@ -6,12 +6,12 @@ from textwrap import shorten
 from marc_engine.cli.terminal import json_line, plain
 from marc_engine.markdown import markdown
 from marc_engine.specialists.checkpoint import Card
-from marc_engine.specialists.scores import Scores
+from marc_engine.specialists.scores import HeldOutScores
 
 SHOWN_FINDINGS = 15
 
 
-def print_scores(card: Card, scores: Scores, as_json: bool) -> None:
+def print_scores(card: Card, scores: HeldOutScores, as_json: bool) -> None:
     if as_json:
         print(
             json_line({"beat_constant": scores.beat_constant, "synthetic": card.synthetic} | asdict(scores))

@@ -40,11 +40,11 @@ def train(
     from marc_engine.specialists import Placement
     from marc_engine.specialists.training import trainer
 
-    settings, modality = trainer.Settings(size, encoder, epochs, pretrain, seed), modality.lower()
+    settings, modality = trainer.TrainingOptions(size, encoder, epochs, pretrain, seed), modality.lower()
     if out is None or check:
-        corpus = trainer.open_data(modality, data, say)
-        print(plain(str(corpus.dataset)), flush=True)
-        trainer.check_splits(corpus, data)
+        opened = trainer.open_data(modality, data, say)
+        print(plain(str(opened.dataset)), flush=True)
+        trainer.check_splits(opened, data)
         return
     placement = Placement(device, dtype, threads)
     card = trainer.train(modality, data, out, settings, placement, None if scorer == "none" else scorer, say)

@@ -1,6 +1,13 @@
 """Models that turn one examination into a written finding. Importing this imports no torch."""
 
-from marc_engine.specialists.interface import Examination, Finding, Modality, Placement, Specialist, Unread
+from marc_engine.specialists.interface import (
+    Examination,
+    Finding,
+    Modality,
+    Placement,
+    SpecialistModel,
+    Unread,
+)
 from marc_engine.specialists.registry import load, modalities, picture
 
 __all__ = [
@@ -8,7 +15,7 @@ __all__ = [
     "Finding",
     "Modality",
     "Placement",
-    "Specialist",
+    "SpecialistModel",
     "Unread",
     "load",
     "modalities",

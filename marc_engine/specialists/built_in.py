@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from marc_engine.specialists.inputs import ecg, xray
-from marc_engine.specialists.interface import Modality, Placement, Specialist
+from marc_engine.specialists.interface import Modality, Placement, SpecialistModel
 
 
-def _load(folder: Path, placement: Placement) -> Specialist:
+def _load(folder: Path, placement: Placement) -> SpecialistModel:
     from marc_engine.specialists.reader import Reader
 
     return Reader.load(folder, placement)

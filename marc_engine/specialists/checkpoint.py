@@ -14,10 +14,10 @@ from marc_engine.metrics import Platt
 from marc_engine.specialists.inputs.prepared import PREPROCESSING
 from marc_engine.specialists.network import Network
 from marc_engine.specialists.registry import CARD, read_card
-from marc_engine.specialists.scores import Scores
+from marc_engine.specialists.scores import HeldOutScores
 from marc_engine.specialists.shapes import Architecture
 from marc_engine.specialists.vocabulary import Vocabulary
-from marc_engine.stored import refuse_newer
+from marc_engine.stored import refuse_newer, validated
 
 FORMAT = 1
 WEIGHTS = "model.safetensors"
@@ -36,8 +36,8 @@ class Card:
     constant: str
     """The report that it has to beat."""
     training: dict[str, Any]
-    platt: Platt | None = None
-    scores: Scores | None = None
+    platt: Platt | None
+    scores: HeldOutScores | None
 
     def network(self) -> Network:
         return Network(self.architecture, len(self.vocabulary), len(self.source_vocabulary))
@@ -59,23 +59,12 @@ def save_checkpoint(folder: Path, card: Card, network: Network) -> None:
 def load_card(folder: Path) -> Card:
     data, path = read_card(folder), folder / CARD
     try:
-        refuse_newer(path, data["format"], FORMAT, ModelError)
-        refuse_newer(f"the preprocessing of {path}", data["preprocessing"], PREPROCESSING, ModelError)
-        shape = data["architecture"]
-        return Card(
-            modality=data["modality"].lower(),
-            architecture=Architecture(**shape | {"channels": tuple(shape["channels"])}),
-            vocabulary=Vocabulary(tuple(map(str, data["vocabulary"]["words"]))),
-            source_vocabulary=Vocabulary(tuple(map(str, data["source_vocabulary"]["words"]))),
-            kinds=tuple(data["kinds"]),
-            synthetic=bool(data["synthetic"]),
-            constant=str(data["constant"]),
-            training=dict(data["training"]),
-            platt=data["platt"] and Platt(**{name: float(each) for name, each in data["platt"].items()}),
-            scores=data["scores"] and Scores.from_json(data["scores"]),
-        )
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise ModelError(f"{path} is damaged: {type(error).__name__} {first_line(error)}") from None
+        refuse_newer(path, validated(int, data.get("format")), FORMAT, ModelError)
+        version = validated(int, data.get("preprocessing"))
+        refuse_newer(f"the preprocessing of {path}", version, PREPROCESSING, ModelError)
+        return validated(Card, data | {"modality": data["modality"].lower()})
+    except ValueError as error:
+        raise ModelError(f"{path} is damaged: {error}") from None
 
 
 def load_network(folder: Path, card: Card) -> Network:

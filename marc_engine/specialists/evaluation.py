@@ -13,7 +13,7 @@ from marc_engine.metrics.bootstrap import interval, resample_statistic
 from marc_engine.specialists.datasets.study import Study
 from marc_engine.specialists.findings import Findings
 from marc_engine.specialists.interface import Finding
-from marc_engine.specialists.scores import Agreement, Scores
+from marc_engine.specialists.scores import Agreement, HeldOutScores
 from marc_engine.specialists.text_encoder import TextEncoder
 from marc_engine.specialists.vocabulary import report_tokens, text_of
 
@@ -54,7 +54,7 @@ def evaluate(
     constant: str,
     find: Finder,
     scorer: TextEncoder | None,
-) -> Scores:
+) -> HeldOutScores:
     true, written = (
         [text_of(report_tokens(each.report)) for each in studies],
         [each.text for each in findings],
@@ -83,7 +83,7 @@ def evaluate(
     for study, ours, theirs in zip(studies, written, true, strict=True):
         gains[study.patient].append(f1(found[ours], found[theirs]) - f1(found[constant], found[theirs]))
     right = [found[ours] == found[theirs] for ours, theirs in zip(written, true, strict=True)]
-    return Scores(
+    return HeldOutScores(
         studies=len(studies),
         patients=len(gains),
         distinct=len(set(true)),

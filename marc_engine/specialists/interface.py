@@ -14,15 +14,21 @@ NOT_BETTER = "this specialist did not beat a constant report on held-out data"
 
 @dataclass(frozen=True)
 class Examination:
-    """One study: its files, such as an X-ray's views, or the text of a report."""
+    """One study, for a specialist to read.
+
+    Args:
+        files: Its files, such as an X-ray's views.
+        text: An echo report, in place of a file.
+        views: Each X-ray's projection, such as PA or lateral. Where it is "" or absent, the file decides.
+    """
 
     files: tuple[Path, ...] = ()
     text: str | None = None
     views: tuple[str, ...] = ()
-    """Each X-ray's projection, such as PA or lateral. Where it is "" or absent, the file decides."""
 
     @classmethod
     def of(cls, *files: str | PathLike[str]) -> "Examination":
+        """The study whose files have the paths `files`."""
         return cls(tuple(map(Path, files)))
 
     def __str__(self) -> str:
@@ -31,19 +37,23 @@ class Examination:
 
 @dataclass(frozen=True)
 class Finding:
-    """Eq. 4."""
+    """What a specialist wrote of an examination (Eq. 4).
+
+    Args:
+        text: The finding.
+        confidence: The geometric mean of the token probabilities.
+        calibrated: The chance that the finding is right, by Platt scaling. None where none was fitted.
+        beat_constant: Whether the specialist beat one report written for everybody, on held-out data.
+        warnings: Reasons not to rely on this finding. Whoever shows the finding shows these.
+        notes: What was done with the input, such as a view that was left out.
+    """
 
     text: str
     confidence: float
-    """The geometric mean of the token probabilities."""
     calibrated: float | None = None
-    """The chance that the finding is right, by Platt scaling. None where no scaling was fitted."""
     beat_constant: bool = False
-    """Whether held-out data showed that the specialist beats one report written for everybody."""
     warnings: tuple[str, ...] = ()
-    """Reasons not to rely on this finding. Whoever shows the finding shows these."""
     notes: tuple[str, ...] = ()
-    """What was done with the input, such as a view that was left out."""
 
     def __post_init__(self) -> None:
         if not self.beat_constant and NOT_BETTER not in self.warnings:
@@ -52,22 +62,23 @@ class Finding:
 
 @dataclass(frozen=True)
 class Unread:
-    """An examination that could not be read."""
+    """An examination that could not be read. `error` is one line that names the file and the cause."""
 
     error: str
-    """One line that names the file and the cause."""
 
 
-class Specialist(Protocol):
+class SpecialistModel(Protocol):
+    """What `load` returns: a reader of the examinations of one `modality`."""
+
     modality: str
 
     def read(self, examinations: Iterable[Examination]) -> Iterator[Finding | Unread]:
-        """One result for each examination, in order."""
+        """One result for each of `examinations`, in order."""
 
 
 @dataclass(frozen=True)
 class Placement:
-    """Where a specialist runs."""
+    """Where a specialist runs: the `device`, `dtype` and `threads` that `load` was given."""
 
     device: str = "auto"
     dtype: str = "auto"
@@ -76,8 +87,12 @@ class Placement:
 
 @dataclass(frozen=True)
 class Modality:
-    """What an entry point in the group `marc_engine.specialists` names."""
+    """What an entry point in the group `marc_engine.specialists` names.
 
-    load: Callable[[Path, Placement], Specialist]
+    Args:
+        load: Makes the specialist from a checkpoint's folder and a `Placement`.
+        picture: Draws an examination as a clinician would look at it. None for text.
+    """
+
+    load: Callable[[Path, Placement], SpecialistModel]
     picture: Callable[[Examination], "Image"] | None = None
-    """The examination as a clinician would look at it. None for text."""

@@ -1,10 +1,10 @@
-"""A trained checkpoint as a `Specialist`."""
+"""A trained checkpoint as a `SpecialistModel`."""
 
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from itertools import islice
+from itertools import batched
 from pathlib import Path
 
 import torch
@@ -56,13 +56,13 @@ class Reader:
         return cls(card, load_network(folder, card), placement)
 
     def read(self, examinations: Iterable[Examination]) -> Iterator[Finding | Unread]:
-        waiting = iter(examinations)
-        while given := list(islice(waiting, BATCH)):
-            batch = list(map(self._familiar, given, prepare_all(self.modality, given, self.threads)))
+        """A finding, or the reason why there is none, for each of `examinations`, in order."""
+        for given in batched(examinations, BATCH):
+            batch = list(map(self._if_known_kind, given, prepare_all(self.modality, given, self.threads)))
             findings = iter(self.findings([each for each in batch if isinstance(each, Prepared)]))
             yield from (each if isinstance(each, Unread) else next(findings) for each in batch)
 
-    def _familiar(self, examination: Examination, prepared: Prepared | Unread) -> Prepared | Unread:
+    def _if_known_kind(self, examination: Examination, prepared: Prepared | Unread) -> Prepared | Unread:
         """A printout is unlike a signal's picture: a model of one invents findings for the other."""
         if isinstance(prepared, Unread) or prepared.kind in self.card.kinds:
             return prepared

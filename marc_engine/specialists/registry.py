@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from marc_engine.errors import InputError, ModelError, first_line
-from marc_engine.specialists.interface import Examination, Modality, Placement, Specialist
+from marc_engine.specialists.interface import Examination, Modality, Placement, SpecialistModel
 
 GROUP = "marc_engine.specialists"
 CARD = "specialist.json"
@@ -25,6 +25,7 @@ def _entry_points() -> dict[str, EntryPoint]:
 
 
 def modalities() -> list[str]:
+    """The names of the built-in modalities, and of those that installed packages add."""
     return sorted(_entry_points())
 
 
@@ -64,13 +65,21 @@ def check_checkpoints(folders: Iterable[str]) -> None:
 
 def load(
     folder: str | PathLike[str], device: str = "auto", dtype: str = "auto", threads: int | None = None
-) -> Specialist:
+) -> SpecialistModel:
+    """A trained specialist, ready to `read`.
+
+    Args:
+        folder: The checkpoint, which `marc train` wrote.
+        device: auto, cpu, cuda or cuda:N.
+        dtype: auto, float32, bfloat16 or, on a GPU, float16.
+        threads: The CPU threads to use. None takes torch's number.
+    """
     folder = Path(folder).expanduser()
     return find(read_card(folder)["modality"]).load(folder, Placement(device, dtype, threads))
 
 
 def picture(modality: str, examination: Examination) -> bytes | None:
-    """A PNG for a clinician, or None where the modality is text. It needs no checkpoint."""
+    """`examination` as a PNG for a clinician, or None where `modality` is text. It needs no checkpoint."""
     draw = find(modality).picture
     if draw is None:
         return None

@@ -1,7 +1,6 @@
 """A specialist's scores on held-out studies, as a checkpoint keeps them."""
 
 from dataclasses import dataclass
-from typing import Any
 
 SCORER = "sentence-transformers/all-MiniLM-L6-v2"
 """The encoder behind BERTScore, unless another is named."""
@@ -21,7 +20,7 @@ class Agreement:
 
 
 @dataclass(frozen=True)
-class Scores:
+class HeldOutScores:
     studies: int
     patients: int
     distinct: int
@@ -39,12 +38,3 @@ class Scores:
     @property
     def beat_constant(self) -> bool:
         return self.gain is not None and self.gain[0] > 0
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Scores":
-        systems: dict[str, Any] = {
-            name: Agreement(**data[name]) for name in ("model", "constant", "shuffled")
-        }
-        gain = data["gain"] and tuple(map(float, data["gain"]))
-        fields: dict[str, Any] = data | systems | {"gain": gain}
-        return cls(**fields)

@@ -37,7 +37,7 @@ class Architecture:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TrainingConfig:
     learning_rate: float
     batch: int
     epochs: int
@@ -60,11 +60,11 @@ ARCHITECTURES = {
     ("ecg", "small"): _SMALL_ECG,
     ("cxr", "small"): replace(_SMALL_ECG, max_length=100, views=2),
 }
-RECIPES = {
-    ("echo", "paper"): Recipe(1e-3, batch=16, epochs=50, patience=5),
-    ("ecg", "paper"): Recipe(1e-4, batch=8, epochs=100, patience=10),
-    ("cxr", "paper"): Recipe(1e-4, batch=8, epochs=100, patience=10),
-    ("echo", "small"): Recipe(4e-3, batch=16, epochs=10, patience=5, dropout=0.0),
-    ("ecg", "small"): Recipe(2e-3, batch=32, epochs=60, patience=10, pretraining=60),
-    ("cxr", "small"): Recipe(1e-3, batch=16, epochs=60, patience=20),
+TRAINING_CONFIGS = {
+    ("echo", "paper"): TrainingConfig(1e-3, batch=16, epochs=50, patience=5),
+    ("ecg", "paper"): TrainingConfig(1e-4, batch=8, epochs=100, patience=10),
+    ("cxr", "paper"): TrainingConfig(1e-4, batch=8, epochs=100, patience=10),
+    ("echo", "small"): TrainingConfig(4e-3, batch=16, epochs=10, patience=5, dropout=0.0),
+    ("ecg", "small"): TrainingConfig(2e-3, batch=32, epochs=60, patience=10, pretraining=60),
+    ("cxr", "small"): TrainingConfig(1e-3, batch=16, epochs=60, patience=20),
 }

@@ -19,9 +19,11 @@ def one_thread():
 def tiny_sizes(monkeypatch):
     """`small` means tiny."""
     for modality in ("ecg", "cxr", "echo"):
-        recipe = replace(shapes.RECIPES[modality, "small"], learning_rate=0.02, batch=8, pretraining=0)
+        config = replace(
+            shapes.TRAINING_CONFIGS[modality, "small"], learning_rate=0.02, batch=8, pretraining=0
+        )
         monkeypatch.setitem(shapes.ARCHITECTURES, (modality, "small"), making.tiny_shape(modality))
-        monkeypatch.setitem(shapes.RECIPES, (modality, "small"), recipe)
+        monkeypatch.setitem(shapes.TRAINING_CONFIGS, (modality, "small"), config)
 
 
 @pytest.fixture(scope="package")

@@ -77,13 +77,13 @@ def test_each_study_is_used_or_skipped_with_a_reason(tmp_path):
         ["7", "too", "few"],
     ]
     said = []
-    corpus = open_data(
+    opened = open_data(
         "cxr", save_table(tmp_path / "t.csv", "patient study file view report", rows), said.append
     )
-    assert [len(study.examination.files) for study in corpus.dataset.studies] == [1, 2, 3]
-    reasons = sorted(each.reason for each in corpus.dataset.skipped)
+    assert [len(study.examination.files) for study in opened.dataset.studies] == [1, 2, 3]
+    reasons = sorted(each.reason for each in opened.dataset.skipped)
     assert reasons == ["broken row", "empty findings", "no file", "no patient", "unreadable"]
-    assert str(corpus.dataset).startswith("8 studies") and "absent.png: No such file" in said[-1]
+    assert str(opened.dataset).startswith("8 studies") and "absent.png: No such file" in said[-1]
 
 
 def test_iu_xray_is_read_from_xml_and_from_annotations(tmp_path):

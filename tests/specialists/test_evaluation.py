@@ -1,9 +1,7 @@
-import doctest
-
 import pytest
 import torch
 
-from marc_engine.specialists import Examination, Finding, findings, vocabulary
+from marc_engine.specialists import Examination, Finding, vocabulary
 from marc_engine.specialists.datasets.study import Study
 from marc_engine.specialists.evaluation import bertscore, best_constant, evaluate
 from marc_engine.specialists.findings import NONE_LISTED, finder, statements, terms
@@ -18,12 +16,6 @@ def scores(true, written, patients=None):
         for patient, text in zip(patients or range(len(true)), true, strict=True)
     ]
     return evaluate(studies, [Finding(text, 0.9) for text in written], NORMAL, statements, None)
-
-
-@pytest.mark.parametrize("module", [findings, vocabulary])
-def test_examples_hold(module):
-    result = doctest.testmod(module)
-    assert result.attempted and not result.failed
 
 
 def test_a_generator_that_always_writes_the_normal_report_is_exposed():

@@ -25,7 +25,7 @@ from tests.specialists.making import (
 )
 
 
-def seen(modality, *files, views=()):
+def model_input(modality, *files, views=()):
     return pixels_of(PREPARE[modality](Examination(files, views=views))).astype(int)
 
 
@@ -45,7 +45,7 @@ def test_a_compression_with_no_decoder_is_not_called_damage(tmp_path):
 
 def test_one_xray_is_one_tensor_in_every_format_depth_and_polarity(tmp_path):
     pixels, deep = chest(), chest().astype(np.uint16)
-    expected = seen("cxr", save_image(tmp_path / "8.png", pixels))
+    expected = model_input("cxr", save_image(tmp_path / "8.png", pixels))
     compressed = pydicom.dcmread(save_dicom(tmp_path / "rle.dcm", deep * 16))
     compressed.compress(pydicom.uid.RLELossless)
     compressed.save_as(tmp_path / "rle.dcm")
@@ -65,8 +65,8 @@ def test_one_xray_is_one_tensor_in_every_format_depth_and_polarity(tmp_path):
         tmp_path / "rle.dcm",
         tmp_path / "turned.png",
     ):
-        assert np.array_equal(seen("cxr", file), expected), file
-    assert np.abs(seen("cxr", save_image(tmp_path / "lossy.jpg", pixels)) - expected).mean() < 8
+        assert np.array_equal(model_input("cxr", file), expected), file
+    assert np.abs(model_input("cxr", save_image(tmp_path / "lossy.jpg", pixels)) - expected).mean() < 8
 
 
 @pytest.mark.parametrize("limits", [{}, {"PixelPaddingRangeLimit": 60_000}])
@@ -74,35 +74,37 @@ def test_padding_is_black_and_costs_the_image_no_contrast(tmp_path, limits):
     plain, padded = chest(), chest().astype(np.uint16)
     plain[:, :9], padded[:, :9] = plain[:, 9:].min(), 61_000 if limits else 65_535
     file = save_dicom(tmp_path / "a.dcm", padded, PixelPaddingValue=65_535, **limits)
-    assert np.array_equal(seen("cxr", file), seen("cxr", save_image(tmp_path / "a.png", plain)))
+    assert np.array_equal(model_input("cxr", file), model_input("cxr", save_image(tmp_path / "a.png", plain)))
 
 
 def test_views_are_put_frontal_first_and_what_is_filled_or_left_out_is_noted(tmp_path):
     front, other = (save_image(tmp_path / f"{n}.png", chest(n)) for n in (1, 2))
     side = save_image(tmp_path / "3.png", chest(lateral=True))
-    pair = np.stack([seen("cxr", front)[0], seen("cxr", side)[0]])
-    assert np.array_equal(seen("cxr", side, front, views=("LL", "AP Supine")), pair)
-    assert np.array_equal(seen("cxr", side, front), pair)
+    pair = np.stack([model_input("cxr", front)[0], model_input("cxr", side)[0]])
+    assert np.array_equal(model_input("cxr", side, front, views=("LL", "AP Supine")), pair)
+    assert np.array_equal(model_input("cxr", side, front), pair)
     # What is stated outranks how the image looks.
-    assert np.array_equal(seen("cxr", front, side, views=("lateral", "")), pair[::-1])
+    assert np.array_equal(model_input("cxr", front, side, views=("lateral", "")), pair[::-1])
     assert np.array_equal(
-        seen("cxr", save_dicom(tmp_path / "a.dcm", chest(1), ViewPosition="LL"), side), pair[::-1]
+        model_input("cxr", save_dicom(tmp_path / "a.dcm", chest(1), ViewPosition="LL"), side), pair[::-1]
     )
-    assert np.array_equal(seen("cxr", save_image(tmp_path / "a_lateral.png", chest(1)), side), pair[::-1])
+    assert np.array_equal(
+        model_input("cxr", save_image(tmp_path / "a_lateral.png", chest(1)), side), pair[::-1]
+    )
 
     alone = PREPARE["cxr"](Examination.of(front))
     assert np.array_equal(alone.data, pair[[0, 0]]) and alone.notes == ("one view stands for both",)
     three = PREPARE["cxr"](Examination((front, other, side), views=("PA", "PA", "L")))
     assert np.array_equal(three.data, pair) and three.notes == ("2.png is left out",)
     with pytest.raises(InputError, match=r"1\.png: the view 'Axial' is neither"):
-        seen("cxr", front, views=("Axial",))
+        model_input("cxr", front, views=("Axial",))
 
 
 def test_views_of_two_patients_are_not_one_study(tmp_path):
     a, same, b = (save_dicom(tmp_path / f"{n}.dcm", chest(n), PatientID=id) for n, id in enumerate("AAB"))
-    assert len(seen("cxr", a, same)) == 2
+    assert len(model_input("cxr", a, same)) == 2
     with pytest.raises(InputError, match=r"2\.dcm: the views have different DICOM Patient IDs"):
-        seen("cxr", a, b)
+        model_input("cxr", a, b)
 
 
 def test_one_ecg_is_one_picture_in_every_format_order_case_and_unit(tmp_path):
@@ -130,20 +132,20 @@ def test_one_ecg_is_one_picture_in_every_format_order_case_and_unit(tmp_path):
         [save_waveform(tmp_path / "zero.dcm", signal, WaveformPaddingValue=bytes(2))],
         [save_waveform(tmp_path / "wave.dcm", signal)],
     ):
-        assert np.abs(seen("ecg", *files) - seen("ecg", plain)).max() <= 1, files
+        assert np.abs(model_input("ecg", *files) - model_input("ecg", plain)).max() <= 1, files
 
 
 @pytest.mark.parametrize("rate", [257, 500, 1000])
 def test_the_sampling_rate_does_not_change_the_picture(tmp_path, rate):
     slow, fast = (save_wfdb(tmp_path / f"r{each}", heartbeats(each), each) for each in (100, rate))
-    assert np.abs(seen("ecg", fast) - seen("ecg", slow)).max() <= 8
+    assert np.abs(model_input("ecg", fast) - model_input("ecg", slow)).max() <= 8
 
 
 def test_real_records_at_100_and_500_hz_give_nearly_one_picture(shared_data):
     names = [f"00000/{n:05}" for n in range(1, 7)]
-    slow = [seen("ecg", shared_data / f"ptbxl/records100/{name}_lr.hea") for name in names]
+    slow = [model_input("ecg", shared_data / f"ptbxl/records100/{name}_lr.hea") for name in names]
     for index, name in enumerate(names):
-        fast = seen("ecg", shared_data / f"ptbxl/records500/{name}_hr.hea")
+        fast = model_input("ecg", shared_data / f"ptbxl/records500/{name}_hr.hea")
         gaps = [np.abs(fast - each).mean() for each in slow]
         assert 4 * gaps.pop(index) < min(gaps)
 
@@ -158,7 +160,7 @@ def test_the_summary_has_the_signals_voltages_and_intervals(interval):
 
 def test_a_long_record_is_read_for_ten_seconds_and_says_so(tmp_path):
     long, short = (save_wfdb(tmp_path / f"r{n}", heartbeats(seconds=60)[:n]) for n in (6000, 1000))
-    assert np.array_equal(seen("ecg", long), seen("ecg", short))
+    assert np.array_equal(model_input("ecg", long), model_input("ecg", short))
     assert PREPARE["ecg"](Examination.of(long)).warnings == ("only the first 10 s of 60 s are read",)
 
 
@@ -173,7 +175,7 @@ def test_a_heart_that_stands_still_is_refused(tmp_path, start, end, p_wave):
 
 def test_a_slow_heart_and_a_short_record_have_no_pause(tmp_path):
     for signal in (heartbeats(interval=2.4), heartbeats(seconds=5)):
-        assert seen("ecg", save_wfdb(tmp_path / "r", signal)).any()
+        assert model_input("ecg", save_wfdb(tmp_path / "r", signal)).any()
 
 
 def test_simulated_rhythms_have_the_rates_that_they_are_named_for():
@@ -288,7 +290,7 @@ def test_an_echo_report_is_the_same_however_it_was_saved(tmp_path):
 
 
 def test_a_printout_keeps_its_trace_and_loses_its_grid(tmp_path):
-    ink = seen("ecg", save_image(tmp_path / "page.png", paper()))[0]
+    ink = model_input("ecg", save_image(tmp_path / "page.png", paper()))[0]
     assert ink[:80].max() == 0 and ink[80:145].max(axis=0).min() > 60
 
 
@@ -297,7 +299,7 @@ def test_real_files_are_taken_by_their_own_specialist_alone(shared_data):
         assert PREPARE["ecg"](Examination.of(file)).kind == "printout"
         refused("cxr", file, "not a chest X-ray")
     for file in (shared_data / "iu_xray/images").iterdir():
-        assert seen("cxr", file).shape == (2, images.SIDE, images.SIDE)
+        assert model_input("cxr", file).shape == (2, images.SIDE, images.SIDE)
         refused("ecg", file, "not an ECG printout")
 
 

@@ -13,7 +13,7 @@ from marc_engine.specialists.reader import SYNTHETIC
 from marc_engine.specialists.training import examples
 from marc_engine.specialists.training.loop import best_epoch, learning_rate
 from marc_engine.specialists.training.state import Epoch
-from marc_engine.specialists.training.trainer import Settings, score, train
+from marc_engine.specialists.training.trainer import TrainingOptions, score, train
 from tests import stored
 from tests.specialists.making import chest, heartbeats, save_image, save_table, save_wfdb
 from tests.stored import contents
@@ -24,7 +24,7 @@ STORED = stored.STORED / "specialists/1/ecg"
 
 
 def trained(modality, data, out, say=lambda line: None, scorer=None, **settings):
-    return train(modality, data, out, Settings("small", **settings), CPU, scorer, say)
+    return train(modality, data, out, TrainingOptions("small", **settings), CPU, scorer, say)
 
 
 def test_the_rate_rises_to_its_peak_and_falls_with_the_square_root():
@@ -50,8 +50,8 @@ def test_a_specialist_learns_what_its_inputs_show(ecg_table, tmp_path):
 
 
 def test_a_specialist_whose_inputs_show_nothing_stops_early_and_says_so(tmp_path, monkeypatch):
-    recipe = replace(shapes.RECIPES["cxr", "small"], patience=1)
-    monkeypatch.setitem(shapes.RECIPES, ("cxr", "small"), recipe)
+    config = replace(shapes.TRAINING_CONFIGS["cxr", "small"], patience=1)
+    monkeypatch.setitem(shapes.TRAINING_CONFIGS, ("cxr", "small"), config)
     reports = ["Clear lungs.", "Clear lungs.", "Effusion."]
     rows = [[n, save_image(tmp_path / f"{n}.png", chest()).name, reports[n % 3]] for n in range(20)]
     table, said = save_table(tmp_path / "t.csv", "patient file report", rows), []

@@ -8,7 +8,7 @@ from safetensors import safe_open
 from marc_engine.specialists import Examination, Placement, load
 from marc_engine.specialists.checkpoint import load_card, load_network, save_checkpoint
 from marc_engine.specialists.training.state import State
-from marc_engine.specialists.training.trainer import Settings, train
+from marc_engine.specialists.training.trainer import TrainingOptions, train
 from tests.specialists.making import chest, heartbeats, save_image, save_wfdb
 from tests.stored import STORED, holds, read_json
 
@@ -34,7 +34,7 @@ def tensors(file):
 def train_echo(folder, say=lambda line: None):
     table = STORED / "specialists/1/unfinished/reports.csv"
     return train(
-        "echo", table, folder, Settings("small", epochs=5), Placement("cpu", "float32", 1), None, say
+        "echo", table, folder, TrainingOptions("small", epochs=5), Placement("cpu", "float32", 1), None, say
     )
 
 

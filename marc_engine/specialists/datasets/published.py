@@ -8,7 +8,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from marc_engine.specialists.datasets.study import TEST, TRAIN, VALIDATION, Dataset, Skipped, Study
-from marc_engine.specialists.datasets.table import Row, has_findings, patient_id, rows_of
+from marc_engine.specialists.datasets.table import TextRow, has_findings, patient_id, rows_of
 from marc_engine.specialists.inputs.files import reading
 from marc_engine.specialists.interface import Examination
 
@@ -23,7 +23,7 @@ def ptbxl(folder: Path) -> Dataset:
         for _, cells in rows_of(folder / "scp_statements.csv", ("description", "rhythm"), [])
     }
 
-    def study(row: Row) -> Study | Skipped:
+    def study(row: TextRow) -> Study | Skipped:
         cells = row.cells
         codes = re.findall(r"'([^']+)'", cells["scp_codes"])
         if not codes or not statements.keys() >= set(codes) or cells["strat_fold"] not in _FOLDS:
@@ -112,7 +112,7 @@ def mtsamples(folder: Path) -> Dataset:
     """Transcribed echo reports. The conclusion is the report, and what stands before it the input."""
     skipped: list[Skipped] = []
 
-    def study(row: Row) -> Study | Skipped:
+    def study(row: TextRow) -> Study | Skipped:
         text = row.cells["transcription"]
         if not (found := _CONCLUSION.search(text)):
             return Skipped("no conclusion", row.where)

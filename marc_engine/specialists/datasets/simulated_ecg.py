@@ -184,7 +184,7 @@ def simulate(rng: Generator) -> tuple[NDArray[np.float32], str]:
         early = rng.integers(2, (times < 9).sum())
         ectopic = _healthy(rng)
         _left_block(ectopic, rng)
-        ectopic.main[:6] = _leads(rng.uniform(1, 2), rng.choice([-100, 70]), [])
+        ectopic.main[:6] = _leads(rng.uniform(1, 2), float(rng.choice([-100, 70])), [])
         signal += _waves(rng, ectopic, times[early, None] - 0.35 * interval, interval, p_wave=False)
         times = np.delete(times, early)
         conditions.append(_ECTOPIC)

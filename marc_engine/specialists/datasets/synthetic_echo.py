@@ -16,7 +16,7 @@ GRADES = ("mild", "moderate", "severe")
 
 
 @dataclass(frozen=True)
-class _Part:
+class _Topic:
     """In a phrase, (a|b) is a choice, # the measurement, and ~ the grade."""
 
     conclusion: str
@@ -30,7 +30,7 @@ class _Part:
     decimals: int = 0
 
 
-def _regurgitation(valve: str, short: str, share: float) -> _Part:
+def _regurgitation(valve: str, short: str, share: float) -> _Topic:
     name = f"({valve} (valve ||)(regurgitation|regurgitation|insufficiency)|{valve} regurgitation|{short})"
     normal = (
         f"(there is |)(no|no significant|trace|trace|trivial) {name}",
@@ -40,11 +40,11 @@ def _regurgitation(valve: str, short: str, share: float) -> _Part:
         f"(there is |doppler (shows|reveals) |color flow shows |||)~ {name}( is (seen|present|noted)||)",
         f"(the |){valve} valve (is|appears) (normal|thickened|calcified) with ~ {name}",
     )
-    return _Part(f"~ {valve} regurgitation", share, normal, abnormal)
+    return _Topic(f"~ {valve} regurgitation", share, normal, abnormal)
 
 
 _LV = "(left ventricular|lv)"
-_FUNCTION = _Part(
+_FUNCTION = _Topic(
     "~ly reduced left ventricular systolic function",
     0.35,
     (
@@ -59,9 +59,9 @@ _FUNCTION = _Part(
     ),
     (75, 51, 40, 29, 12),
 )
-_PARTS = (
+_TOPICS = (
     _FUNCTION,
-    _Part(
+    _Topic(
         "~ left ventricular hypertrophy",
         0.22,
         (f"({_LV} |)wall thickness (is|appears) (normal|within normal limits)", f"no {_LV} hypertrophy"),
@@ -70,7 +70,7 @@ _PARTS = (
         (6, 11, 14, 17, 22),
         1,
     ),
-    _Part(
+    _Topic(
         "~ left atrial enlargement",
         0.3,
         ("(the |)left atrium (is|appears) (normal|normal in size|not dilated)", "normal left atrial size"),
@@ -79,7 +79,7 @@ _PARTS = (
         (28, 41, 47, 52, 62),
         1,
     ),
-    _Part(
+    _Topic(
         "~ aortic stenosis",
         0.15,
         (
@@ -94,7 +94,7 @@ _PARTS = (
     _regurgitation("mitral", "mr", 0.35),
     _regurgitation("aortic", "ar", 0.15),
     _regurgitation("tricuspid", "tr", 0.3),
-    _Part(
+    _Topic(
         "~ pulmonary hypertension",
         0.22,
         ("no (evidence of |)pulmonary hypertension", "normal pulmonary (artery |)pressure"),
@@ -105,7 +105,7 @@ _PARTS = (
         ),
         (16, 36, 50, 70, 95),
     ),
-    _Part(
+    _Topic(
         "~ pericardial effusion",
         0.1,
         ("(there is |)no (significant |evidence of ||)pericardial effusion( or mass| is seen||)",),
@@ -137,14 +137,14 @@ def generate() -> Dataset:
 def _study(rng: Random, number: int) -> Study:
     sentences = [_worded(rng, phrase) for phrase in rng.sample(_ASIDES, rng.choice((0, 1, 1, 2, 3, 6)))]
     conclusions = []
-    for part in _PARTS:
-        grade = rng.choices((1, 2, 3), (5, 3, 2))[0] if rng.random() < part.share else 0
-        if not grade and part is not _FUNCTION and rng.random() < 0.45:
+    for topic in _TOPICS:
+        grade = rng.choices((1, 2, 3), (5, 3, 2))[0] if rng.random() < topic.share else 0
+        if not grade and topic is not _FUNCTION and rng.random() < 0.45:
             continue
-        sentences.append(_sentence(rng, part, grade))
+        sentences.append(_sentence(rng, topic, grade))
         if grade:
-            conclusions.append(_graded(part.conclusion, grade))
-        elif part is _FUNCTION:
+            conclusions.append(_graded(topic.conclusion, grade))
+        elif topic is _FUNCTION:
             conclusions.append("normal left ventricular systolic function")
     rng.shuffle(sentences)
     return Study(
@@ -152,14 +152,14 @@ def _study(rng: Random, number: int) -> Study:
     )
 
 
-def _sentence(rng: Random, part: _Part, grade: int) -> str:
+def _sentence(rng: Random, topic: _Topic, grade: int) -> str:
     """In words, as a measurement, or both."""
-    words = _graded(_worded(rng, rng.choice(part.abnormal if grade else part.normal)), grade)
-    if not part.measured:
+    words = _graded(_worded(rng, rng.choice(topic.abnormal if grade else topic.normal)), grade)
+    if not topic.measured:
         return words
-    start, end = part.edges[grade : grade + 2]
-    value = rng.randrange(start, end, 1 if start < end else -1) / 10**part.decimals
-    measured = _worded(rng, rng.choice(part.measured)).replace("#", f"{value:.{part.decimals}f}")
+    start, end = topic.edges[grade : grade + 2]
+    value = rng.randrange(start, end, 1 if start < end else -1) / 10**topic.decimals
+    measured = _worded(rng, rng.choice(topic.measured)).replace("#", f"{value:.{topic.decimals}f}")
     return rng.choices((words, measured, f"{words}{rng.choice(('.', ' with'))} {measured}"), (3, 5, 2))[0]
 
 

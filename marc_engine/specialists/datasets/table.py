@@ -32,20 +32,20 @@ _SPLITS = {"train": TRAIN, "training": TRAIN, "test": TEST, "testing": TEST} | d
 )
 
 
-class Row(NamedTuple):
+class TextRow(NamedTuple):
     where: str
     cells: dict[str, str]
     """An absent cell is ""."""
 
 
-def rows_of(path: Path, names: Collection[str], skipped: list[Skipped]) -> Iterator[Row]:
+def rows_of(path: Path, names: Collection[str], skipped: list[Skipped]) -> Iterator[TextRow]:
     """A table's rows as text. Broken ones go to `skipped`."""
     for row in read_table(path, names):
         if isinstance(row, BrokenRow):
             skipped.append(Skipped("broken row", str(row)))
         else:
             cells = {name: _text(value) for name, value in row.fields.items()}
-            yield Row(f"{path}, line {row.line}", defaultdict(str, cells))
+            yield TextRow(f"{path}, line {row.line}", defaultdict(str, cells))
 
 
 def _text(value: object) -> str:
@@ -77,9 +77,9 @@ def read_user_table(path: Path, modality: str) -> Dataset:
         if rows and not any(columns[role] for role in roles):
             found = ", ".join(sorted(present))
             raise InputError(f"{path}: no column is named {' or '.join(roles)}; the columns are {found:.200}")
-    grouped: dict[object, list[Row]] = defaultdict(list)
+    grouped: dict[object, list[TextRow]] = defaultdict(list)
     for where, cells in rows:
-        row = Row(where, {role: cells[name] if name else "" for role, name in columns.items()})
+        row = TextRow(where, {role: cells[name] if name else "" for role, name in columns.items()})
         same = modality == "cxr" and row.cells["study"]
         grouped[(patient_id(row.cells["patient"]), same) if same else len(grouped)].append(row)
     split_given = any(row.cells["split"] for group in grouped.values() for row in group)
@@ -87,7 +87,7 @@ def read_user_table(path: Path, modality: str) -> Dataset:
     return Dataset.of([*skipped, *studies])
 
 
-def _study(rows: Sequence[Row], folder: Path, modality: str, split_given: bool) -> Study | Skipped:
+def _study(rows: Sequence[TextRow], folder: Path, modality: str, split_given: bool) -> Study | Skipped:
     """The rows are one study's. Its report and split need stand in only one of them."""
     where, cells = rows[0]
     reports = {row.cells["report"] for row in rows if has_findings(row.cells["report"])}
@@ -111,7 +111,7 @@ def _study(rows: Sequence[Row], folder: Path, modality: str, split_given: bool) 
     return Study(patient_id(cells["patient"]), examination, reports.pop(), splits.pop() if splits else None)
 
 
-def _split(row: Row) -> str:
+def _split(row: TextRow) -> str:
     if (typed := row.cells["split"]).lower() not in _SPLITS:
         raise InputError(f"{row.where}: the split {typed!r} is none of train, validation and test")
     return _SPLITS[typed.lower()]

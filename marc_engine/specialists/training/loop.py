@@ -1,4 +1,4 @@
-"""The paper's recipe (appendix F): Adam with warm-up, smoothed labels, and early stopping on accuracy."""
+"""The paper's training (appendix F): Adam with warm-up, smoothed labels, and early stopping on accuracy."""
 
 import math
 import time
@@ -14,7 +14,7 @@ from torch.nn.functional import cross_entropy
 from marc_engine.errors import ModelError
 from marc_engine.specialists.checkpoint import Card
 from marc_engine.specialists.eager import Eager
-from marc_engine.specialists.shapes import Recipe
+from marc_engine.specialists.shapes import TrainingConfig
 from marc_engine.specialists.training.examples import ROUND_REAL, ROUND_SIMULATED, Example, Simulator, batches
 from marc_engine.specialists.training.state import Epoch, State
 from marc_engine.specialists.vocabulary import BLANK
@@ -38,9 +38,9 @@ def best_epoch(history: Sequence[Epoch]) -> int:
 
 
 @dataclass(frozen=True)
-class Loop:
+class TrainingLoop:
     card: Card
-    recipe: Recipe
+    config: TrainingConfig
     seed: int
     train: Sequence[Example]
     validation: Sequence[Example]
@@ -51,21 +51,21 @@ class Loop:
     @property
     def warmup(self) -> int:
         """The paper's 4,000 steps, or a tenth of all the steps where that is less."""
-        recipe, real = self.recipe, len(self.train)
-        examples = recipe.epochs * real + recipe.pretraining * (ROUND_SIMULATED + min(real, ROUND_REAL))
-        return min(recipe.warmup, math.ceil(examples / recipe.batch / 10))
+        config, real = self.config, len(self.train)
+        examples = config.epochs * real + config.pretraining * (ROUND_SIMULATED + min(real, ROUND_REAL))
+        return min(config.warmup, math.ceil(examples / config.batch / 10))
 
     def run(self, state: State, after_epoch: Callable[[], None]) -> None:
         """An epoch's random draws depend on its number alone, so resuming changes nothing."""
-        recipe, history, simulator = self.recipe, state.history, Simulator(self.recipe.pretraining)
-        while (index := len(history)) < recipe.pretraining + recipe.epochs:
-            if history and index - 1 - best_epoch(history) >= recipe.patience:
-                self.say(f"stopping early: no gain in {recipe.patience} epochs")
+        config, history, simulator = self.config, state.history, Simulator(self.config.pretraining)
+        while (index := len(history)) < config.pretraining + config.epochs:
+            if history and index - 1 - best_epoch(history) >= config.patience:
+                self.say(f"stopping early: no gain in {config.patience} epochs")
                 return
-            rng, pretraining = np.random.default_rng([self.seed, index]), index < recipe.pretraining
+            rng, pretraining = np.random.default_rng([self.seed, index]), index < config.pretraining
             torch.manual_seed(rng.integers(2**63))
-            name = f"epoch {index + 1 - recipe.pretraining}/{recipe.epochs}"
-            name = f"pre-training {index + 1}/{recipe.pretraining}" if pretraining else name
+            name = f"epoch {index + 1 - config.pretraining}/{config.epochs}"
+            name = f"pre-training {index + 1}/{config.pretraining}" if pretraining else name
             losses = self._learn(
                 state, simulator.round(self.train, rng) if pretraining else self.train, rng, name
             )
@@ -85,15 +85,15 @@ class Loop:
     def _learn(
         self, state: State, examples: Sequence[Example], rng: np.random.Generator, name: str
     ) -> list[float]:
-        recipe, model = self.recipe, Eager(state.network, self.recipe.dropout).to(self.device).train()
+        config, model = self.config, Eager(state.network, self.config.dropout).to(self.device).train()
         done = state.history[-1].steps if state.history else 0
         averages, currents = (
             [each for each in network.state_dict().values() if each.is_floating_point()]
             for network in (state.average, state.network)
         )
         losses, spoke = [], time.monotonic()
-        for step, batch in enumerate(batches(self.card, examples, recipe.batch, self.device, rng), done + 1):
-            state.optimizer.param_groups[0]["lr"] = learning_rate(step, recipe.learning_rate, self.warmup)
+        for step, batch in enumerate(batches(self.card, examples, config.batch, self.device, rng), done + 1):
+            state.optimizer.param_groups[0]["lr"] = learning_rate(step, config.learning_rate, self.warmup)
             loss = self._loss(*self._predict(model, *batch))
             state.optimizer.zero_grad()
             loss.backward()
@@ -105,14 +105,14 @@ class Loop:
             if time.monotonic() > spoke + PROGRESS_SECONDS:
                 spoke = time.monotonic()
                 self.say(
-                    f"{name}: {len(losses) * recipe.batch:,} of {len(examples):,}, loss {fmean(losses):.3f}"
+                    f"{name}: {len(losses) * config.batch:,} of {len(examples):,}, loss {fmean(losses):.3f}"
                 )
         return losses
 
     @torch.no_grad()
     def _validate(self, state: State) -> tuple[float, float]:
         model, loss, right, count = Eager(state.average).to(self.device).eval(), 0.0, 0, 0
-        for batch in batches(self.card, self.validation, self.recipe.batch, self.device):
+        for batch in batches(self.card, self.validation, self.config.batch, self.device):
             logits, targets = self._predict(model, *batch)
             loss += self._loss(logits, targets).item() * len(targets)
             right, count = right + int((logits.argmax(1) == targets).sum()), count + len(targets)
@@ -126,4 +126,4 @@ class Loop:
         return logits[real].float(), reports[:, 1:][real]
 
     def _loss(self, logits: Tensor, targets: Tensor) -> Tensor:
-        return cross_entropy(logits, targets, label_smoothing=self.recipe.label_smoothing)
+        return cross_entropy(logits, targets, label_smoothing=self.config.label_smoothing)

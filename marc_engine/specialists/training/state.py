@@ -54,9 +54,8 @@ class State:
             f"{part}/{name}": each.contiguous() for part in parts for name, each in parts[part].items()
         }
         notes = {"format": FORMAT, "settings": self.settings, "history": list(map(asdict, self.history))}
-        for draft in folder.glob(
-            DRAFTS.format(RESUME, "*")
-        ):  # One that a kill left is as large as this file.
+        # A draft that a kill left is as large as this file.
+        for draft in folder.glob(DRAFTS.format(RESUME, "*")):
             draft.unlink()
         write_whole(folder / RESUME, save(tensors, {"training": json.dumps(notes)}))
 

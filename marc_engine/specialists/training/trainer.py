@@ -21,14 +21,14 @@ from marc_engine.specialists.findings import finder
 from marc_engine.specialists.interface import Placement
 from marc_engine.specialists.reader import Reader
 from marc_engine.specialists.registry import CARD, RESUME
-from marc_engine.specialists.scores import SCORER, Scores
-from marc_engine.specialists.shapes import ARCHITECTURES, ENCODERS, RECIPES, Recipe
+from marc_engine.specialists.scores import SCORER, HeldOutScores
+from marc_engine.specialists.shapes import ARCHITECTURES, ENCODERS, TRAINING_CONFIGS, TrainingConfig
 from marc_engine.specialists.text_encoder import TextEncoder
 from marc_engine.specialists.training import state as resuming
-from marc_engine.specialists.training.corpus import Corpus
 from marc_engine.specialists.training.curves import draw_curves
 from marc_engine.specialists.training.examples import Example
-from marc_engine.specialists.training.loop import Loop, best_epoch
+from marc_engine.specialists.training.loop import TrainingLoop, best_epoch
+from marc_engine.specialists.training.opened import OpenedDataset
 from marc_engine.specialists.vocabulary import MIN_COUNT, Vocabulary, report_tokens
 
 Say = Callable[[str], None]
@@ -36,8 +36,8 @@ SKIPPED = "skipped.txt"
 
 
 @dataclass(frozen=True)
-class Settings:
-    """None takes the recipe's value."""
+class TrainingOptions:
+    """The flags of `marc train`. None takes the value in the size's `TrainingConfig`."""
 
     size: str = "paper"
     encoder: str = "paper"
@@ -55,21 +55,21 @@ class Settings:
             if (value := getattr(self, name)) is not None and not least <= value < 2**32:
                 raise InputError(f"{name} must be at least {least} and under 2^32, not {value}")
 
-    def recipe(self, modality: str, has_signals: bool) -> Recipe:
-        recipe = RECIPES[modality, self.size]
-        epochs = self.epochs or recipe.epochs
+    def config(self, modality: str, has_signals: bool) -> TrainingConfig:
+        config = TRAINING_CONFIGS[modality, self.size]
+        epochs = self.epochs or config.epochs
         if self.pretrain and not has_signals:
             raise InputError("pre-training simulates ECG signals, and this data has none")
-        rounds = min(recipe.pretraining, epochs) * has_signals if self.pretrain is None else self.pretrain
-        return replace(recipe, epochs=epochs, pretraining=rounds)
+        rounds = min(config.pretraining, epochs) * has_signals if self.pretrain is None else self.pretrain
+        return replace(config, epochs=epochs, pretraining=rounds)
 
 
-def open_data(modality: str, data: str | PathLike[str], say: Say) -> Corpus:
-    return Corpus.open(modality, read_studies(modality, data), torch.get_num_threads(), say)
+def open_data(modality: str, data: str | PathLike[str], say: Say) -> OpenedDataset:
+    return OpenedDataset.open(modality, read_studies(modality, data), torch.get_num_threads(), say)
 
 
-def check_splits(corpus: Corpus, data: str | PathLike[str]) -> None:
-    if empty := [name for name in SPLITS if not corpus.split(name)[0]]:
+def check_splits(opened: OpenedDataset, data: str | PathLike[str]) -> None:
+    if empty := [name for name in SPLITS if not opened.split(name)[0]]:
         raise InputError(
             f"{data}: no usable study is left for {' or '.join(empty)}; each split needs a patient"
         )
@@ -79,7 +79,7 @@ def train(
     modality: str,
     data: str | PathLike[str],
     out: str | PathLike[str],
-    settings: Settings = Settings(),
+    settings: TrainingOptions = TrainingOptions(),
     placement: Placement = Placement(),  # noqa: B008
     scorer: str | None = SCORER,
     say: Say = lambda line: None,
@@ -89,71 +89,71 @@ def train(
     resolve(placement.device, placement.dtype)
     if placement.threads:
         torch.set_num_threads(placement.threads)
-    corpus = open_data(modality, data, say)
-    say(str(corpus.dataset))
-    check_splits(corpus, data)
-    recipe = settings.recipe(modality, any(each.kind == "signal" for each in corpus.prepared))
-    identity = {"modality": modality, **asdict(settings), "data": corpus.digest()}
-    identity |= {"epochs": recipe.epochs, "pretrain": recipe.pretraining}
+    opened = open_data(modality, data, say)
+    say(str(opened.dataset))
+    check_splits(opened, data)
+    config = settings.config(modality, any(each.kind == "signal" for each in opened.prepared))
+    identity = {"modality": modality, **asdict(settings), "data": opened.digest()}
+    identity |= {"epochs": config.epochs, "pretrain": config.pretraining}
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(folder / ".lock", blocking=False):
             if (folder / CARD).exists():
                 card = load_card(folder)
-                resuming.check_same(folder, card.training.get("settings", {}), identity)
+                resuming.check_same(folder, card.training["settings"], identity)
                 say(f"{folder} is already trained")
                 return card
             if (folder / WEIGHTS).exists() and not (folder / RESUME).exists():
                 raise InputError(f"{folder} holds another model's {WEIGHTS}: choose another --out")
-            return _train(corpus, folder, identity, recipe, placement, scorer, say)
+            return _train(opened, folder, identity, config, placement, scorer, say)
     except Timeout:
         raise InputError(f"another process is training in {folder}") from None
 
 
 def _train(
-    corpus: Corpus,
+    opened: OpenedDataset,
     folder: Path,
     identity: dict[str, Any],
-    recipe: Recipe,
+    config: TrainingConfig,
     placement: Placement,
     scorer: str | None,
     say: Say,
 ) -> Card:
     device, dtype = resolve(placement.device, placement.dtype)
-    reports = [study.report for study in corpus.split(TRAIN)[0]]
-    find = finder(identity["modality"], corpus.dataset.coded, reports)
-    taught, validation = (
-        [Example(each, report_tokens(study.report)) for study, each in zip(*corpus.split(name), strict=True)]
+    reports = [study.report for study in opened.split(TRAIN)[0]]
+    find = finder(identity["modality"], opened.dataset.coded, reports)
+    examples, validation = (
+        [Example(each, report_tokens(study.report)) for study, each in zip(*opened.split(name), strict=True)]
         for name in (TRAIN, VALIDATION)
     )
-    card = _untrained(identity, recipe, taught, corpus.dataset.synthetic, best_constant(reports, find))
-    if cut := sum(len(each.report) >= card.architecture.max_length for each in taught):
+    card = _untrained(identity, config, examples, opened.dataset.synthetic, best_constant(reports, find))
+    if cut := sum(len(each.report) >= card.architecture.max_length for each in examples):
         say(f"{cut:,} training reports are cut at {card.architecture.max_length} tokens")
 
     torch.manual_seed(identity["seed"])
     state = resuming.State(card.network().to(device), identity)
     state.resume(folder)
-    if corpus.dataset.skipped:
-        lines = (f"{each.reason}: {each.detail}\n" for each in corpus.dataset.skipped)
+    if opened.dataset.skipped:
+        lines = (f"{each.reason}: {each.detail}\n" for each in opened.dataset.skipped)
         write_whole(folder / SKIPPED, "".join(lines).encode(errors="backslashreplace"))
     resumed = f"; resuming after step {state.history[-1].steps:,}" if state.history else ""
     say(f"{state.network.parameter_count:,} parameters, {len(card.vocabulary):,} words{resumed}")
-    loop = Loop(
-        card, recipe, identity["seed"], taught, validation, torch.device(device), dtype == "bfloat16", say
+    loop = TrainingLoop(
+        card, config, identity["seed"], examples, validation, torch.device(device), dtype == "bfloat16", say
     )
     loop.run(state, lambda: state.save(folder))
     draw_curves(folder, state.history, best := best_epoch(state.history))
 
     reader = Reader(card, state.best, placement)
-    reader.card = card = replace(card, platt=_platt(reader, corpus, find, say))
-    studies, prepared = corpus.split(TEST)
+    reader.card = card = replace(card, platt=_platt(reader, opened, find, say))
+    studies, prepared = opened.split(TEST)
     scores = evaluate(studies, reader.findings(prepared), card.constant, find, _scorer(scorer, device, say))
-    record: dict[str, Any] = {
-        "settings": identity,
-        "recipe": asdict(recipe) | {"warmup": loop.warmup},
-        "data": str(corpus.dataset),
+    record = card.training | {
+        "recipe": asdict(config) | {"warmup": loop.warmup},
+        "data": str(opened.dataset),
+        "kept_epoch": best + 1,
+        "history": list(map(asdict, state.history)),
     }
-    record |= {"kept_epoch": best + 1, "history": list(map(asdict, state.history))}
     card = replace(card, scores=scores, training=record)
     save_checkpoint(folder, card, state.best)
     (folder / RESUME).unlink()
@@ -161,31 +161,37 @@ def _train(
 
 
 def _untrained(
-    identity: dict[str, Any], recipe: Recipe, taught: Sequence[Example], synthetic: bool, constant: str
+    identity: dict[str, Any],
+    config: TrainingConfig,
+    examples: Sequence[Example],
+    synthetic: bool,
+    constant: str,
 ) -> Card:
     """The vocabularies come from the training split alone."""
     modality = identity["modality"]
-    simulated = [report_tokens(each) for each in simulated_ecg.STATEMENTS if recipe.pretraining] * MIN_COUNT
+    simulated = [report_tokens(each) for each in simulated_ecg.STATEMENTS if config.pretraining] * MIN_COUNT
     return Card(
         modality=modality,
         architecture=replace(ARCHITECTURES[modality, identity["size"]], encoder=identity["encoder"]),
-        vocabulary=Vocabulary.of([*(each.report for each in taught), *simulated]),
-        source_vocabulary=Vocabulary.of(each.prepared.data for each in taught)
+        vocabulary=Vocabulary.of([*(each.report for each in examples), *simulated]),
+        source_vocabulary=Vocabulary.of(each.prepared.data for each in examples)
         if modality == "echo"
         else Vocabulary(()),
-        kinds=tuple(sorted({each.prepared.kind for each in taught})),
+        kinds=tuple(sorted({each.prepared.kind for each in examples})),
         synthetic=synthetic,
         constant=constant,
-        training={},
+        training={"settings": identity},
+        platt=None,
+        scores=None,
     )
 
 
-def _platt(reader: Reader, corpus: Corpus, find: Finder, say: Say) -> Platt | None:
+def _platt(reader: Reader, opened: OpenedDataset, find: Finder, say: Say) -> Platt | None:
     """Fitted on the validation split, so that the test split can check it."""
-    if corpus.dataset.synthetic:
+    if opened.dataset.synthetic:
         say("no Platt scaling: being right on synthetic reports says nothing of real ones")
         return None
-    studies, prepared = corpus.split(VALIDATION)
+    studies, prepared = opened.split(VALIDATION)
     findings = reader.findings(prepared)
     right = [find(each.text) == find(study.report) for study, each in zip(studies, findings, strict=True)]
     try:
@@ -214,17 +220,17 @@ def score(
     placement: Placement = Placement(),  # noqa: B008
     scorer: str | None = SCORER,
     say: Say = lambda line: None,
-) -> tuple[Card, Scores]:
+) -> tuple[Card, HeldOutScores]:
     """A checkpoint's scores on every study of other data, or on the test split of its own."""
     reader = Reader.load(Path(folder).expanduser(), placement)
-    card, corpus = reader.card, open_data(reader.modality, data, say)
-    studies, prepared = corpus.dataset.studies, corpus.prepared
-    if corpus.digest() == card.training.get("settings", {}).get("data"):
+    card, opened = reader.card, open_data(reader.modality, data, say)
+    studies, prepared = opened.dataset.studies, opened.prepared
+    if opened.digest() == card.training["settings"].get("data"):
         say("this is the data that it was trained on, so only the test split is scored")
-        studies, prepared = corpus.split(TEST)
+        studies, prepared = opened.split(TEST)
     if not studies:
         raise InputError(f"{data}: no usable study")
-    say(f"scoring {len(studies):,} studies; {len(corpus.dataset.skipped):,} are skipped")
-    find = finder(card.modality, corpus.dataset.coded, [study.report for study in studies])
+    say(f"scoring {len(studies):,} studies; {len(opened.dataset.skipped):,} are skipped")
+    find = finder(card.modality, opened.dataset.coded, [study.report for study in studies])
     encoder = _scorer(scorer, placement.device, say)
     return card, evaluate(studies, reader.findings(prepared), card.constant, find, encoder)

@@ -15,21 +15,23 @@ _CHUNK, _SHOWN = 1000, 5
 
 
 @dataclass(frozen=True)
-class Corpus:
+class OpenedDataset:
     dataset: Dataset
     prepared: list[Prepared]
     """For each of its studies."""
 
     @classmethod
-    def open(cls, modality: str, dataset: Dataset, threads: int, say: Callable[[str], None]) -> "Corpus":
+    def open(
+        cls, modality: str, dataset: Dataset, threads: int, say: Callable[[str], None]
+    ) -> "OpenedDataset":
         """A study whose files cannot be read joins the skipped ones."""
         studies, prepared, skipped = [], [], list(dataset.skipped)
         for start in range(0, len(dataset.studies), _CHUNK):
             if start and not dataset.synthetic:
                 say(f"opened {start:,} of {len(dataset.studies):,} studies")
             chunk = dataset.studies[start : start + _CHUNK]
-            opened = prepare_all(modality, (study.examination for study in chunk), threads)
-            for study, each in zip(chunk, opened, strict=True):
+            results = prepare_all(modality, (study.examination for study in chunk), threads)
+            for study, each in zip(chunk, results, strict=True):
                 if isinstance(each, Unread):
                     skipped.append(Skipped("unreadable", each.error))
                 else:
