@@ -19,7 +19,7 @@ from marc_engine.cli.app import app
 from marc_engine.llm import DEFAULT_MODEL
 from marc_engine.server.listening import server
 from marc_engine.specialists.datasets import synthetic_echo
-from marc_engine.specialists.shapes import RECIPES
+from marc_engine.specialists.shapes import TRAINING_CONFIGS
 from tests import tiny_models
 from tests.runs import tiny
 from tests.runs.standins import rows, save
@@ -152,5 +152,5 @@ def furnish(page, model, monkeypatch):
         Path("new").mkdir()
         save_wfdb(Path("new/1"), heartbeats())
         monkeypatch.setattr(synthetic_echo, "SIZE", 60)
-        for key, recipe in RECIPES.items():
-            monkeypatch.setitem(RECIPES, key, replace(recipe, epochs=2, pretraining=0))
+        for key, config in TRAINING_CONFIGS.items():
+            monkeypatch.setitem(TRAINING_CONFIGS, key, replace(config, epochs=2, pretraining=0))

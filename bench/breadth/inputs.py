@@ -127,7 +127,7 @@ class Inputs:
 
     def specialist(self, modality: str) -> Path:
         def make(path: Path) -> None:
-            settings = trainer.Settings("small", epochs=25, pretrain=0)
+            settings = trainer.TrainingOptions("small", epochs=25, pretrain=0)
             trainer.train(modality, self.studies(modality, 20), path, settings, scorer=None)
 
         return self._kept(f"{modality}-specialist", make)

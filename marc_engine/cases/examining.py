@@ -16,7 +16,7 @@ from marc_engine.errors import InputError, MarcError
 from marc_engine.specialists.inputs.files import dicom_patients, record_files
 from marc_engine.specialists.registry import CARD
 
-SpecialistSource = specialists.Specialist | str | PathLike[str]
+SpecialistSource = specialists.SpecialistModel | str | PathLike[str]
 
 
 @dataclass(frozen=True)
