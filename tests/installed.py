@@ -64,6 +64,11 @@ class TestBase:
         assert report["accuracy"] == sum(row["answer"] == row["gold"] for row in rows) / 2
         assert "</html>" in Path("report.html").read_text()
 
+    def test_workers(self):
+        printed(*MARC, "run", QUESTIONS, "--out", "run", "--limit", "2", "--workers", "2", *FAST)
+        rows = map(json.loads, printed(*MARC, "export", "run").splitlines())
+        assert [(row["id"], row["error"]) for row in rows] == [("example-1", None), ("example-2", None)]
+
     def test_case(self):
         case = CLONE / "examples" / "case.json"
         outcome = result_of(*MARC, "case", case, *MODEL, *EMBEDDER, "--step-tokens", "4")
@@ -79,7 +84,7 @@ class TestBase:
         [
             ("serve", [*MARC, "serve", "--port", "0", *MODEL]),
             ("remote", [*MARC, *ASK, "--model", "any", "--base-url", "http://127.0.0.1:9/v1"]),
-            ("ray", [*MARC, "run", QUESTIONS, "--out", "run", "--workers", "2", *FAST]),
+            ("ray", [*MARC, "run", QUESTIONS, "--out", "run", "--ray", "127.0.0.1:9", *FAST]),
             ("bench", [*BENCH, "--scores"]),
             ("specialists", calling("specialists.inputs.signals", "read_wfdb(Path('record.hea'))")),
         ],

@@ -2,17 +2,14 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from math import ceil
 from typing import Any
 
 from marc_engine.coroutines import together
 from marc_engine.runs.rows import VerdictRow
-from marc_engine.runs.worker import Worker, WorkerLostError
+from marc_engine.runs.worker import Start, Worker, WorkerLostError
 from marc_engine.runs.writer import Job
-
-Start = Callable[[], Awaitable[Worker]]
-"""Starts a worker, and again each time that it is lost."""
 
 ATTEMPTS = 3
 """A worker that is lost this often in a row, with no question finished in between, ends the sweep."""

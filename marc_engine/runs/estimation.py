@@ -10,9 +10,10 @@ from marc_engine.errors import InputError
 from marc_engine.llm.factory import Model
 from marc_engine.panel import Settings
 from marc_engine.runs.config import run_config
+from marc_engine.runs.engines import engines
 from marc_engine.runs.progress import Watcher
 from marc_engine.runs.selection import Selection
-from marc_engine.runs.sweeping import answer, engines
+from marc_engine.runs.sweeping import answer
 from marc_engine.runs.writer import Job, open_writer
 
 

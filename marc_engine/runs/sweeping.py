@@ -1,10 +1,8 @@
 """Answers a selection of questions into a run, or resumes doing so."""
 
-import gc
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -14,14 +12,14 @@ from marc_engine.coroutines import run_blocking
 from marc_engine.errors import InputError
 from marc_engine.llm.factory import Model
 from marc_engine.panel import Settings
-from marc_engine.runs.cluster import ray_workers
 from marc_engine.runs.config import run_config
-from marc_engine.runs.dispatch import Dispatcher, Start
+from marc_engine.runs.dispatch import Dispatcher
+from marc_engine.runs.engines import engines
 from marc_engine.runs.progress import Tally, Watcher
 from marc_engine.runs.reader import Result
 from marc_engine.runs.rows import VerdictRow
 from marc_engine.runs.selection import Selection
-from marc_engine.runs.worker import PanelWorker, Worker
+from marc_engine.runs.worker import Start
 from marc_engine.runs.writer import Job, Writer, open_writer
 
 
@@ -76,27 +74,6 @@ def sweep(
             with engines(replace(model, dtype=dtype, revision=revision), panel, workers, ray) as starts:
                 answer(writer, writer.jobs(), starts, watcher, is_enough, deadline)
         return writer.tally
-
-
-@contextmanager
-def engines(model: Model, settings: Settings, workers: int | None, ray: str | None) -> Iterator[list[Start]]:
-    if ray is not None or workers not in (None, 1):
-        if model.base_url:
-            raise InputError("--base-url needs no --workers or --ray: --batch-size sets the calls in flight")
-        with ray_workers(model, settings, workers, ray) as starts:
-            yield starts
-        return
-    worker = PanelWorker(model, settings)
-
-    async def start() -> Worker:
-        return worker
-
-    # The collector would walk every object of torch and transformers again and again, with the engine idle.
-    gc.freeze()
-    try:
-        yield [start]
-    finally:
-        gc.unfreeze()
 
 
 def answer(

@@ -1,10 +1,12 @@
-"""One engine that answers questions. The same class runs in the sweep's process and as a Ray actor."""
+"""One engine that answers questions, in the sweep's process or in another."""
 
+import gc
 import platform
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import asdict
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from marc_engine.errors import InputError, ModelError
+from marc_engine.errors import InputError, MarcError, ModelError
 from marc_engine.llm.factory import Model
 from marc_engine.panel import Panel, Settings
 from marc_engine.questions import Question
@@ -23,6 +25,10 @@ class Worker(Protocol):
         """A fault of this question alone is a row with an error; one of the model is raised."""
 
 
+Start = Callable[[], Awaitable[Worker]]
+"""Starts a worker, and again each time that it is lost."""
+
+
 class PanelWorker:
     def __init__(self, model: Model, settings: Settings) -> None:
         engine = model.load()
@@ -38,3 +44,62 @@ class PanelWorker:
             return pack(await self._panel.consult(question))
         except InputError as error:
             return VerdictRow(error=str(error))
+
+
+class Host:
+    """Holds a `PanelWorker` in another process. It returns errors, so that any transport carries them."""
+
+    async def call(self, method: str, *arguments: Any) -> Any:
+        try:
+            if method != "load":
+                return await getattr(self._worker, method)(*arguments)
+            self._worker: Worker = PanelWorker(*arguments)
+            gc.freeze()  # As for an engine in the sweep's own process.
+            return None
+        except MarcError as error:
+            return error
+        except Exception as error:
+            return ModelError(f"a worker failed: {error!r}")
+
+
+class HostedWorker:
+    """The sweep's side of a `Host`. `send` makes a `Host.call`, or gives a `WorkerLostError`."""
+
+    def __init__(self, send: Callable[..., Awaitable[Any]]) -> None:
+        self._send = send
+
+    async def load(self, model: Model, settings: Settings) -> Worker:
+        await self._call("load", model, settings)
+        return self
+
+    async def describe(self) -> dict[str, Any]:
+        return await self._call("describe")
+
+    async def answer(self, question: Question) -> VerdictRow:
+        return await self._call("answer", question)
+
+    async def _call(self, *arguments: object) -> Any:
+        if isinstance(result := await self._send(*arguments), MarcError):
+            raise result
+        return result
+
+
+class Shares(NamedTuple):
+    """The number of workers, and what each one reserves."""
+
+    workers: int
+    cpus: int
+    gpus: int
+
+
+def divide(cpus: Sequence[int], gpus: int, workers: int | None) -> Shares:
+    """From each node's cores and the GPUs to use. By default, a worker for each GPU, or else each node."""
+    if gpus:
+        if workers and workers > gpus:
+            raise InputError(f"--workers {workers} needs as many GPUs, and there are {gpus}")
+        return Shares(workers or gpus, 0, 1)
+    workers = workers or sum(map(bool, cpus))
+    if not 0 < workers <= sum(cpus):
+        raise InputError(f"--workers {workers} needs as many cores, and there are {sum(cpus)}")
+    fits = (share for share in range(max(cpus), 0, -1) if sum(each // share for each in cpus) >= workers)
+    return Shares(workers, next(fits), 0)

@@ -98,11 +98,12 @@ def kill_repeatedly(args, out, times, dice):
     return held
 
 
-def ray_workers(ancestor):
-    """The processes under `ancestor` that hold an engine."""
+def worker_processes(ancestor):
+    """The processes under `ancestor` that hold an engine: our own, or Ray's actors."""
     found = []
     for process in psutil.Process(ancestor).children(recursive=True):
         with suppress(psutil.Error):
-            if "".join(process.cmdline()).startswith("ray::_Actor"):
+            command = " ".join(process.cmdline())
+            if command.startswith("ray::Host") or "marc_engine.runs.processes" in command:
                 found.append(process)
     return found

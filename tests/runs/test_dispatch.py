@@ -5,10 +5,9 @@ import pytest
 
 from marc_engine.errors import InputError
 from marc_engine.questions import Question
-from marc_engine.runs.cluster import divide
 from marc_engine.runs.dispatch import ATTEMPTS, Dispatcher
 from marc_engine.runs.rows import VerdictRow
-from marc_engine.runs.worker import WorkerLostError
+from marc_engine.runs.worker import WorkerLostError, divide
 from marc_engine.runs.writer import Job
 
 
