@@ -1,5 +1,6 @@
 """Which tokens a reply format allows next, worked out once for each field."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -7,10 +8,8 @@ from functools import cached_property, lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from marc_engine.llm.formats import Choice, Number
+from marc_engine.llm.formats import Choice
 from marc_engine.llm.tokenizer import Tokenizer
-
-NUMBERS = (*(f"0.{i}" for i in range(10)), *(f"0.{i:02}" for i in range(100)), "1.0")
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +18,7 @@ class Constraint:
 
     mask: NDArray[np.int32] | None = None
     penalized: bool = True
-    """Off within a choice, where a repetition penalty would favour the options not yet mentioned."""
+    """Off within a choice or a number, where a repetition penalty would favour what is not yet mentioned."""
     watched: tuple[int, ...] = ()
     """Tokens whose log probabilities are wanted."""
 
@@ -55,11 +54,22 @@ class Constraints:
         return Constraint(self._mask([*self._where(bool), *self.end_tokens]))
 
     @cached_property
+    def number(self) -> tuple[list[int], Constraint, Constraint]:
+        """The space before a number if that is a token of its own, and the constraints on its start and rest.
+
+        Only the start is masked. A mask on the rest would turn "1 in 4" into 1.0.
+        """
+        space = self.label(" 0")[:-1]
+        starts = re.compile(r"[0-9]|\.$" if space else r" [0-9]| \.$").match
+        first = self._mask(self._where(lambda piece: bool(starts(piece))))
+        return space, Constraint(first, penalized=False), Constraint(self.text.mask, penalized=False)
+
+    @cached_property
     def _word_ends(self) -> NDArray[np.int32]:
         return self._mask([*self._where(lambda piece: not piece[0].isalnum()), *self.end_tokens])
 
     def after(self, node: Spelling, watch: bool) -> Constraint:
-        """Where one value is the start of another, as 0.9 is of 0.95, the model may also stop."""
+        """Where one value is the start of another, as A is of AB, the model may also stop."""
         if node.constraint is None:
             mask = self._mask(list(node.following))
             if node.value is not None:
@@ -69,12 +79,11 @@ class Constraints:
             )
         return node.constraint
 
-    def _spellings(self, part: Choice | Number) -> tuple[Spelling, int]:
+    def _spellings(self, part: Choice) -> tuple[Spelling, int]:
         """The trie, and its depth."""
-        values, leads = (part.options, (" ", "")) if isinstance(part, Choice) else (NUMBERS, (" ",))
         root, depth = Spelling(), 0
-        for lead in leads:
-            for value in values:
+        for lead in (" ", ""):
+            for value in part.options:
                 node, tokens = root, self.tokenizer.encode_continuation(lead + value)
                 for token in tokens:
                     node = node.following.setdefault(token, Spelling())

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from marc_engine.errors import InputError, ModelError
 from marc_engine.llm import DEFAULT_MODEL, memory
-from marc_engine.llm.config import read_config, read_end_tokens
+from marc_engine.llm.config import read_config
 from marc_engine.llm.device import CPU_SWITCHES, GPU_KERNELS, make_kernels, resolve
 from marc_engine.llm.frontend import Frontend
 from marc_engine.llm.generator import EngineInfo, Occupancy
@@ -91,7 +91,7 @@ class Engine(Frontend):
             source.download()
             config, weights = saved_weights(source, config)
         self.config = config
-        tokenizer, end_tokens = load_tokenizer(source), read_end_tokens(source)
+        tokenizer, end_tokens = load_tokenizer(source), source.end_tokens()
         self.stats = Stats()
         ahead = kernels in GPU_KERNELS or device != "cpu"
         scheduler = Scheduler(

@@ -47,7 +47,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class Number:
-    """A number from 0 to 1, with one or two decimals, kept as `name`."""
+    """A number from 0 to 1, kept as `name`. `85%` gives 0.85, and an unclear one such as `4` is left out."""
 
     name: str
 

@@ -1,12 +1,14 @@
 """Turning drawn tokens into a reply: plain text up to a stop, or the fields of a format."""
 
 import math
+import re
 from collections.abc import Callable, Collection, Generator, Sequence
 from typing import Literal
 
 from marc_engine.errors import InputError
 from marc_engine.llm.constraints import UNCONSTRAINED, Constraints
 from marc_engine.llm.formats import Choice, Field, Format, Number, Text, labels_and_fields
+from marc_engine.llm.numbers import may_go_on, read_probability
 from marc_engine.llm.sampling import Sampling
 
 # Each `yield` waits for a drawn token, and for the log probabilities of the tokens being watched.
@@ -14,6 +16,7 @@ Reading = Generator[None, tuple[int, Sequence[float]], None]
 
 SEAM = 4
 """Spare tokens for the end of a text field, which is encoded again together with the next label."""
+NUMBER_TOKENS = 16
 
 
 class Reply:
@@ -97,18 +100,24 @@ class FormattedReply(Reply):
         if not all(labels[1:-1]):
             raise InputError("a reply format needs a label between each two fields")
         self.limit += sum(len(constraints.label(label)) for label in labels)
-        self.limit += sum(
-            p.max_tokens + SEAM if isinstance(p, Text) else constraints.spellings(p)[1] for p in fields
-        )
+        self.limit += sum(map(self._most_tokens, fields))
         self._start(self._read(labels, fields))
+
+    def _most_tokens(self, part: Text | Choice | Number) -> int:
+        if isinstance(part, Choice):
+            return self._constraints.spellings(part)[1]
+        return (part.max_tokens if isinstance(part, Text) else NUMBER_TOKENS) + SEAM
 
     def _read(self, labels: Sequence[str], fields: Sequence[Text | Choice | Number]) -> Reading:
         self.tokens += self._constraints.label(labels[0])
         self.text = labels[0]
         for part, label in zip(fields, labels[1:], strict=True):
-            yield from (
-                self._read_text(part, label) if isinstance(part, Text) else self._read_value(part, label)
-            )
+            if isinstance(part, Text):
+                yield from self._read_text(part, label)
+            elif isinstance(part, Choice):
+                yield from self._read_choice(part, label)
+            else:
+                yield from self._read_number(part, label)
         self.finish_reason = "stop"
 
     def _read_text(self, part: Text, label: str) -> Reading:
@@ -131,26 +140,50 @@ class FormattedReply(Reply):
             cut = True
         value = kept if value is None else value
         self.fields[part.name] = Field(value.strip(), cut=cut)
-        self.text += value + label
+        self._close(kept, value, label)
 
-        # The token that ended the field is dropped. Its share of the value goes in with the label, and a
-        # start of the label that the model has already written is not written again.
+    def _read_number(self, part: Number, label: str) -> Reading:
+        """The model finishes what it began. A number that is unclear is left out of `fields`."""
+        constraints, decode = self._constraints, self._constraints.tokenizer.stream()
+        space, self.constraint, rest = constraints.number
+        self.tokens += space
+        kept = written = "".join(map(decode, space))
+        self.room = 1
+        for _ in range(NUMBER_TOKENS):
+            token = (yield)[0]
+            if token in constraints.end_tokens:
+                break
+            written = kept + decode(token)
+            if not may_go_on(written):
+                break
+            self.tokens.append(token)
+            kept, self.constraint = written, rest
+        else:  # Only further decimals change nothing.
+            written = kept if re.fullmatch(r" ?0\.\d+", kept) else ""
+        if number := read_probability(written):
+            self.fields[part.name] = Field(number)
+        self._close(kept, kept + "%" * written.startswith(f"{kept}%"), label)
+
+    def _close(self, kept: str, value: str, label: str) -> None:
+        """The token that ended the field is dropped. Its share of the value goes in with the label, and a
+        start of the label that the model has already written is not written again.
+        """
+        self.text += value + label
         owed = (value + label).removeprefix(kept) if (value + label).startswith(kept) else label
-        seam, plain = constraints.label(owed), constraints.label(label)
+        seam, plain = self._constraints.label(owed), self._constraints.label(label)
         self.tokens += seam if 0 < len(seam) <= len(plain) + SEAM else plain
 
-    def _read_value(self, part: Choice | Number, label: str) -> Reading:
+    def _read_choice(self, part: Choice, label: str) -> Reading:
         root = node = self._constraints.spellings(part)[0]
         probabilities = None
         while node.following:
-            watch = node is root and isinstance(part, Choice)
-            watch = watch and all(len(first.leads_to) == 1 for first in root.following.values())
+            watch = node is root and all(len(first.leads_to) == 1 for first in root.following.values())
             if len(node.following) == 1 and node.value is None and not watch:
                 (token,) = node.following
             else:
                 self.constraint, self.room = self._constraints.after(node, watch), 1
                 token, logprobs = yield
-            if watch and isinstance(part, Choice):
+            if watch:
                 probabilities = dict.fromkeys(part.options, 0.0)
                 for first, logprob in zip(root.following.values(), logprobs, strict=True):
                     probabilities[next(iter(first.leads_to))] += math.exp(logprob)

@@ -36,6 +36,7 @@ class Tokenizer:
         self.controls = {
             token.content: index for index, token in self._full.get_added_tokens_decoder().items()
         }
+        self.end_token: int | None = self._wrapper.eos_token_id
         names = sorted(self.controls, key=len, reverse=True)
         self._control = re.compile("|".join(map(re.escape, names)) or "(?!)")
         self._escape = uuid.uuid4().hex

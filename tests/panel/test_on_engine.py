@@ -129,7 +129,8 @@ def test_the_cheaper_modes_give_the_same_evidence_as_far_as_they_go(engine):
         assert brief.letters_before == whole.letters_before
 
 
-def test_rescoring_a_verdict_equals_asking_the_model_again(engine):
+def test_rescoring_a_verdict_equals_asking_the_model_again(engine, monkeypatch):
+    monkeypatch.setattr("marc_engine.llm.replies.read_probability", lambda _: "0.8")  # Noise states none.
     stored = Panel(engine, prompts=terse()).ask(CASE, OPTIONS)
     asked = [Panel(engine, prompts=terse(), formula=name).ask(CASE, OPTIONS) for name in FORMULAS]
     assert [rescore(stored, Scoring(name)) for name in FORMULAS] == asked

@@ -10,7 +10,7 @@ TEMPLATE = "{% for m in messages %}<s>{{ m.role }}\n{{ m.content }}</s>{% endfor
 
 def save_model(folder, texts, **settings):
     """One layer of width 16 with random weights, and a tokenizer that is trained on `texts`."""
-    from tokenizers import ByteLevelBPETokenizer
+    from tokenizers import ByteLevelBPETokenizer, Tokenizer
     from transformers import PreTrainedTokenizerFast
 
     words = ByteLevelBPETokenizer()
@@ -18,6 +18,11 @@ def save_model(folder, texts, **settings):
     words.train_from_iterator(
         [*texts, *[prompts] * 100], vocab_size=2048, special_tokens=["<s>", "</s>"], show_progress=False
     )
+    saved = json.loads(words.to_str())
+    for percent in range(1, 100):  # Noise states a confidence only if one token holds all of it.
+        for space in ("", "\u0120"):
+            saved["model"]["vocab"][f"{space}0.{percent:02};"] = len(saved["model"]["vocab"])
+    words = Tokenizer.from_str(json.dumps(saved))
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=words, eos_token="</s>", chat_template=TEMPLATE)
     tokenizer.save_pretrained(folder)
     shape = {

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from marc_engine.llm.formats import Choice, Field, Number, Text
+from marc_engine.llm.numbers import read_probability
 from marc_engine.llm.remote.choices import read_choice
 from marc_engine.llm.remote.form import GAP, Line
 from marc_engine.llm.remote.labels import Span, phrase, sections
@@ -11,15 +12,6 @@ from marc_engine.llm.remote.labels import Span, phrase, sections
 Probabilities = Callable[[Choice, int], dict[str, float] | None]
 """A choice's probabilities at an offset in the text."""
 
-_DECIMAL = r"\d{1,3}(?:[.,]\d{1,20})?|\.\d{1,20}"
-_NUMBER = re.compile(
-    r"(?:[\s*_$:~\u2248({\[<\"'`]|\\(?:boxed|approx|[(\[])"
-    r"|(?:about|around|approximately|roughly|very|high|moderate|medium|low)\b(?:,| -(?= ))?){0,16}"
-    rf"(?>(?P<value>{_DECIMAL})(?:(?P<percent> ?(?:\\?%|per ?cent))"
-    rf"|(?: ?/ ?| out of )(?P<scale>{_DECIMAL}))?)"
-    r"(?!\w|[.,]\d| ?(?:[-\u2013]|to|or|in) ?\.?\d)",
-    re.I,
-)
 _SETTLES = re.compile(r"\n|[.!?;](?=\s)|\b(?:because|since)\b")
 _BLANKED = "\0"
 
@@ -45,10 +37,11 @@ def read_fields(
             odds = probabilities(part, chosen.offset) if chosen.option and chosen.offset is not None else None
             fields[part.name] = Field(chosen.option, probabilities=odds) if chosen.option else None
         elif isinstance(part, Number):
-            fields[part.name] = next(filter(None, (_number(text, span) for span in reversed(after))), None)
+            numbers = (read_probability(text[start:end]) for start, end in reversed(after))
+            fields[part.name] = next((Field(each) for each in numbers if each), None)
         else:
             fields[part.name] = next(
-                filter(None, (_text(text, line, part, span, is_cut) for span in spans)), None
+                filter(None, (read_text(text, line, part, span, is_cut) for span in spans)), None
             )
     return {name: field for name, field in fields.items() if field}
 
@@ -72,19 +65,7 @@ def _after_start(text: str, start: str, span: Span) -> Span:
     return (match.end(), span[1]) if match else span
 
 
-def _number(text: str, span: Span) -> Field | None:
-    """A bare 85 can only be a percentage. A bare 4 could be out of 5 or of 10, and a range is no number."""
-    if not (match := _NUMBER.match(text, *span)):
-        return None
-    value = float(match["value"].replace(",", "."))
-    if match["scale"]:
-        scale = float(match["scale"].replace(",", "."))
-    else:
-        scale = 100 if match["percent"] or value > 10 else 1
-    return Field(str(round(value / scale, 12))) if scale and value <= scale else None
-
-
-def _text(text: str, line: Line, part: Text, span: Span, is_cut: bool) -> Field | None:
+def read_text(text: str, line: Line, part: Text, span: Span, is_cut: bool) -> Field | None:
     """A value that starts under its label, as a list does, runs to the end of its paragraph."""
     start, end = _after_start(text, line.start, span)
     section = text[start:end].replace("**", "").replace(_BLANKED, " ")

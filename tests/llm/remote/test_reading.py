@@ -108,7 +108,8 @@ def test_several_choices_of_words_each_keep_to_their_label():
             for each in ("85%", ".85", "0,85", "85", "8.5/10", r"$85\%$", "0.85.")
         ],
         *[(f"Confidence: {each}", None) for each in ("high", "4", "1.2", "120%", "0.8-0.9", "-0.5", "1e-3")],
-        *[(f"Confidence: {each}", None) for each in ("80-90%", "80% to 90%", "1/0", "1 in 4", "1000")],
+        *[(f"Confidence: {each}", None) for each in ("80-90%", "80% to 90%", "1/0", "1 in four", "1000")],
+        ("Confidence: 1 in 4", 0.25),
         ("**Probability that this answer is right:** about 0.9", 0.9),
         ("The probability that this answer is right is 1", 1),
         ("Answer: B, confidence level: High (0.7)", 0.7),
