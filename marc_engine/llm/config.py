@@ -14,7 +14,12 @@ from marc_engine.errors import ModelError, first_line
 from marc_engine.llm.source import Source
 from marc_kernels.ops import Heads
 
-ARCHITECTURES = {"llama": "LlamaForCausalLM", "qwen2": "Qwen2ForCausalLM", "qwen3": "Qwen3ForCausalLM"}
+ARCHITECTURES = {
+    "llama": "LlamaForCausalLM",
+    "qwen2": "Qwen2ForCausalLM",
+    "qwen3": "Qwen3ForCausalLM",
+    "smollm3": "SmolLM3ForCausalLM",
+}
 ROPE_TYPES = ("default", "llama3", "linear", "yarn")  # the others change with a sequence's length
 
 
@@ -34,6 +39,7 @@ class ModelConfig:
     saved_dtype: torch.dtype | None
     rope_frequencies: tuple[float, ...]
     rope_gain: float
+    rotated_layers: tuple[int, ...]
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """Every tensor that a checkpoint must hold, under transformers' names."""
@@ -104,6 +110,7 @@ def read_config(source: Source) -> ModelConfig:
         saved_dtype=config.dtype,
         rope_frequencies=tuple(frequencies.tolist()),
         rope_gain=gain,
+        rotated_layers=tuple(getattr(config, "no_rope_layers", [1] * config.num_hidden_layers)),
     )
 
 

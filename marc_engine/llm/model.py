@@ -85,7 +85,8 @@ class Transformer:
         for index, (layer, cache) in enumerate(zip(self.layers, self.cache, strict=True)):
             k.add_norm(delta if index else None, residual, layer.attention_norm, eps, normed, count)
             k.linear(normed, layer.qkv, qkv, count)
-            k.rope_store(qkv, self.rotary, layer.head_norm, rows, query, cache)
+            rotary = self.rotary if self.config.rotated_layers[index] else None
+            k.rope_store(qkv, rotary, layer.head_norm, rows, query, cache)
             k.attention(query, cache, plan, attended)
             k.linear(attended, layer.output, delta, count)
             k.add_norm(delta, residual, layer.mlp_norm, eps, normed, count)

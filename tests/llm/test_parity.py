@@ -81,6 +81,7 @@ def test_bfloat16_logits_are_no_further_from_float32_than_transformers_are(real_
     [
         ("qwen2", {"tie_word_embeddings": True}),
         ("qwen3", {"head_dim": 32}),
+        ("smollm3", {"num_hidden_layers": 4, "pad_token_id": None}),
         ("llama", {"rope_parameters": tiny_models.LLAMA3_ROPE}),
         ("llama", {"attention_bias": True, "num_key_value_heads": 4}),
     ],
