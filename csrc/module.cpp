@@ -112,7 +112,7 @@ void check_storage(const Matrix& weight, const Loops& loops) {
 
 Cache cache_of(Op& op, const Array& pages) {
   const int heads = dim(pages, 1), size = dim(pages, 3) / kPage;
-  require(size > 0 && size % 16 == 0 && size <= kMaxHeadSize, "the head size must be a multiple of 16, up to 256");
+  require(size > 0 && size % 16 == 0 && size <= kMaxHeadSize, "the head size must be a multiple of 16, up to 512");
   require(heads > 0 && heads <= kMostHeads, "the head count is wrong");
   if (pages.itemsize() == 4) return {op.use(pages, {kAny, heads, 2, kPage * size}, "cache"), Storage::f32, heads, size};
   return {op.use<bf16>(pages, {kAny, heads, 2, kPage * size}, "cache"), Storage::bf16, heads, size};
@@ -144,12 +144,14 @@ Op embed(Array tokens, RowArrays rows, Array weight, Array out) {
   return op;
 }
 
-Op add_norm(Optional delta, Array residual, Array scale, float eps, Array out, Array count) {
+Op add_norm(Optional delta, Optional delta_scale, Array residual, Optional scale, float eps, float residual_gain,
+            float delta_gain, Array out, Array count) {
   Op op{"add_norm"};
   const int rows = dim(residual, 0), width = dim(residual, 1);
   const Count live(op, count, rows);
-  AddNorm args{op.use_if_given(delta, {rows, width}, "delta"), op.use(scale, {width}, "scale"),
-               op.use(residual, {rows, width}, "residual"), op.use(out, {rows, width}, "out"), eps, width, 0};
+  AddNorm args{op.use_if_given(delta, {rows, width}, "delta"), op.use_if_given(delta_scale, {width}, "delta scale"),
+               op.use_if_given(scale, {width}, "scale"), op.use(residual, {rows, width}, "residual"),
+               op.use(out, {rows, width}, "out"), eps, residual_gain, delta_gain, width, 0};
   op.run = [=](Pool& pool, const Loops& loops) mutable {
     args.rows = live();
     loops.add_norm(pool, args);
@@ -157,12 +159,21 @@ Op add_norm(Optional delta, Array residual, Array scale, float eps, Array out, A
   return op;
 }
 
-Op linear(Array x, Array weight, Optional bias, Array out, Array count, bool gated, bool exact, bool relu) {
-  Op op{gated ? "gated_linear" : "linear"};
+Activation activation_of(const std::string& name) {
+  const std::map<std::string, Activation> known{
+      {"none", Activation::none}, {"relu", Activation::relu}, {"silu", Activation::silu}, {"gelu", Activation::gelu}};
+  require(known.count(name), "the activation is unknown");
+  return known.at(name);
+}
+
+Op linear(Array x, Array weight, Optional bias, Array out, Array count, const std::string& activation, bool exact) {
+  Op op{"linear"};
   const int rows = dim(x, 0), inputs = dim(x, 1), outputs = dim(out, 1);
   const Count live(op, count, rows);
   Linear args{op.use(x, {rows, inputs}, "x"), matrix_of(op, weight, bias, inputs), op.use(out, {rows, outputs}, "out"),
-              inputs, outputs, 0, gated, exact, relu};
+              inputs, outputs, 0, activation_of(activation), exact};
+  const bool gated = args.gated();
+  if (gated) op.name = "gated_linear";
   op.weight_bytes = weight.nbytes();
   require(args.weight.panels == ceil_div(outputs, gated ? kPanel / 2 : kPanel), "out does not match the weight");
   require(!(gated && bias), "a gated matmul takes no bias");
@@ -171,6 +182,17 @@ Op linear(Array x, Array weight, Optional bias, Array out, Array count, bool gat
     check_storage(args.weight, loops);
     args.rows = live();
     loops.linear(pool, args);
+  };
+  return op;
+}
+
+Op soft_cap(Array x, float cap, Array count) {
+  Op op{"soft_cap"};
+  const Count live(op, count, dim(x, 0));
+  SoftCap args{op.use(x, {kAny, kAny}, "x"), cap, dim(x, 1), 0};
+  op.run = [=](Pool& pool, const Loops& loops) mutable {
+    args.rows = live();
+    loops.soft_cap(pool, args);
   };
   return op;
 }
@@ -192,17 +214,27 @@ Op patches(Array x, int kernel, int stride, Array out, Array count) {
   return op;
 }
 
+HeadNorm head_norm_of(Op& op, const Optional& scale, int heads, int size) {
+  if (!scale) return {nullptr, size};
+  const int width = dim(*scale, 0) == size ? size : heads * size;
+  return {op.use(*scale, {width}, "a head norm"), width};
+}
+
 // With no query, no rotary table and no norms, this is `store_kv`.
-Op rope_store(Array qkv, Optional rotary, Optional query_norm, Optional key_norm, float eps, RowArrays rows,
-              Optional query, Array pages) {
+Op rope_store(Array qkv, Optional rotary, Optional query_gain, Optional query_norm, Optional key_norm,
+              Optional value_norm, float eps, RowArrays rows, Optional query, Array pages) {
   Op op{query ? "rope_store" : "store_kv"};
   const LiveRows live(op, rows);
   const Cache cache = cache_of(op, pages);
   const int capacity = live.count.capacity, heads = query ? heads_of(*query) : 0, size = cache.size;
+  const int rotated = rotary ? dim(*rotary, 1) : 0;
+  require(rotated % 2 == 0 && rotated <= size, "the rotary table does not fit a head");
   const int64_t positions = rotary ? dim(*rotary, 0) : 1 << 30, entries = pages.shape(0) * kPage;
   RopeStore args{op.use(qkv, {capacity, (heads + 2 * cache.heads) * size}, "qkv"),
-                 op.use_if_given(rotary, {kAny, size}, "rotary"),
-                 op.use_if_given(query_norm, {size}, "query norm"), op.use_if_given(key_norm, {size}, "key norm"),
+                 op.use_if_given(rotary, {kAny, rotated}, "rotary"),
+                 op.use_if_given(query_gain, {positions}, "query gain"), rotated,
+                 head_norm_of(op, query_norm, heads, size), head_norm_of(op, key_norm, cache.heads, size),
+                 head_norm_of(op, value_norm, cache.heads, size),
                  eps, {}, op.use_if_given(query, {capacity, heads, size}, "query"), heads, cache};
   op.run = [=](Pool& pool, const Loops& loops) mutable {
     args.rows = live();
@@ -215,13 +247,13 @@ Op rope_store(Array qkv, Optional rotary, Optional query_norm, Optional key_norm
   return op;
 }
 
-Op attention(Array query, Array pages, py::object plan, Array out, bool readahead) {
+Op attention(Array query, Array pages, py::object plan, float divisor, Array out, bool readahead) {
   Op op{"attention", {}, {plan}};
   const Cache cache = cache_of(op, pages);
   const int rows = dim(query, 0), heads = heads_of(query), page_count = dim(pages, 0);
   require(heads % cache.heads == 0, "query heads must be a multiple of KV heads");
   const Attention args{op.use(query, {rows, heads, cache.size}, "query"), heads, cache, &plan.cast<const Plan&>(),
-                       op.use(out, {rows, heads * cache.size}, "out")};
+                       divisor, op.use(out, {rows, heads * cache.size}, "out")};
   const auto check_plan = [=] {
     check_index(args.plan->rows.size(), rows + 1, "the plan's row count");
     check_index(int64_t(args.plan->last_page) + 1, page_count + 1, "a page");
@@ -388,7 +420,7 @@ PYBIND11_MODULE(_cpu, m) {
   py::class_<Op>(m, "Op");
   py::class_<Program>(m, "Program").def(py::init<std::vector<Op>>());
   py::class_<Plan>(m, "Plan")
-      .def(py::init())
+      .def(py::init<int>())
       .def("build", build_plan)
       .def_property_readonly("page_reads", [](const Plan& plan) { return plan.visits.size(); });
   py::class_<Machine>(m, "Machine")
@@ -401,4 +433,5 @@ PYBIND11_MODULE(_cpu, m) {
       .def("stream", &Machine::stream);
   m.def("embed", embed).def("add_norm", add_norm).def("linear", linear).def("rope_store", rope_store);
   m.def("attention", attention).def("gather", gather).def("patches", patches).def("sample", sample);
+  m.def("soft_cap", soft_cap);
 }

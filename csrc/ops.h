@@ -81,20 +81,29 @@ struct Embed {
 };
 
 struct AddNorm {
-  const float *delta, *scale;
+  const float *delta, *delta_scale, *scale;  // each may be null
   float *residual, *out;
-  float eps;
+  float eps, residual_gain, delta_gain;
   int width, rows;
 };
+
+// The last two are gated.
+enum class Activation { none, relu, silu, gelu };
 
 struct Linear {
   const float* x;
   Matrix weight;
   float* out;
   int inputs, outputs, rows;
-  bool gated;
+  Activation activation;
   bool exact;  // never round the inputs to bfloat16
-  bool relu;
+  bool gated() const { return activation >= Activation::silu; }
+};
+
+struct SoftCap {
+  float* x;
+  float cap;
+  int width, rows;
 };
 
 // Square images, [image][y][x][channel], padded with kernel / 2 zeros on each side.
@@ -104,8 +113,16 @@ struct Patches {
   int images, side, channels, kernel, stride;
 };
 
+// The scale of an RMS norm of `width` values: one head, or all of a row's heads. Null where there is no norm.
+struct HeadNorm {
+  const float* scale;
+  int width;
+};
+
 struct RopeStore {
-  const float *qkv, *rotary, *query_norm, *key_norm;
+  const float *qkv, *rotary, *query_gain;
+  int rotated;  // elements at the start of a head
+  HeadNorm query_norm, key_norm, value_norm;
   float eps;
   Rows rows;
   float* query;
@@ -118,6 +135,7 @@ struct Attention {
   int query_heads;
   Cache cache;
   const Plan* plan;
+  float divisor;  // of the scores
   float* out;
 };
 
@@ -141,12 +159,13 @@ struct Sample {
   float* normalizer;
 };
 
-constexpr int kMaxHeadSize = 256;
+constexpr int kMaxHeadSize = 512;
 
 struct Loops {
   void (*embed)(Pool&, const Embed&);
   void (*add_norm)(Pool&, const AddNorm&);
   void (*linear)(Pool&, const Linear&);
+  void (*soft_cap)(Pool&, const SoftCap&);
   void (*patches)(Pool&, const Patches&);
   void (*rope_store)(Pool&, const RopeStore&);
   void (*attention)(Pool&, const Attention&);

@@ -13,7 +13,7 @@ struct Plan {
   static constexpr int kGroupRows = 32;
 
   struct Row {
-    int index, position;
+    int index, first, position;  // it sees the tokens from `first` to `position`
     const int32_t* pages;  // valid only while the plan is being built
     int depth() const { return position / kPage + 1; }
   };
@@ -31,6 +31,9 @@ struct Plan {
   std::vector<Group> groups;
   int last_page = -1;
 
+  // Each row sees `window` tokens at most, its own among them. With 0 it sees all.
+  explicit Plan(int window = 0) : window_(window) {}
+
   // Makes about `min_groups` groups or more. Without `share`, sequences never read a page together.
   void build(const int32_t* table, int slots, int max_pages, const int32_t* slot, const int32_t* position, int count,
              int min_groups, bool share);
@@ -38,6 +41,9 @@ struct Plan {
  private:
   int end_of_group(int first, int size) const;
   void add_group(int first, int end, bool share);
+  void add_visits(const Row* row, int count, int* next, int i, int until, bool share);
+
+  int window_;
 };
 
 }  // namespace marc

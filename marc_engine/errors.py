@@ -21,6 +21,10 @@ class ModelError(MarcError):
     """A model that is missing, unsupported or too large, or that failed while running."""
 
 
+class UnsupportedModelError(ModelError):
+    """A model with an architecture or a config value that the native engine does not run."""
+
+
 def first_line(error: BaseException) -> str:
     """A library's error, cut down to fit in one of ours."""
     return str(error).strip().partition("\n")[0] or type(error).__name__

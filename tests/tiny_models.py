@@ -1,5 +1,7 @@
 """Small random-weight models, saved as transformers saves real ones."""
 
+from copy import deepcopy
+
 import torch
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -16,28 +18,39 @@ LLAMA3_ROPE = {
 }
 
 
-def save(folder, model_type="qwen2", *, dtype=torch.float32, shard="1GB", end_tokens=None, **settings):
-    """Saves a model with no tokenizer. Norms and biases are random too, so that none can be skipped."""
-    from transformers import AutoConfig, AutoModelForCausalLM
+SHAPE = {
+    "vocab_size": 300,
+    "hidden_size": 64,
+    "intermediate_size": 104,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 512,
+    "bos_token_id": None,
+    "eos_token_id": None,
+    "pad_token_id": None,
+}
 
-    shape = {
-        "vocab_size": 300,
-        "hidden_size": 64,
-        "intermediate_size": 104,
-        "num_hidden_layers": 2,
-        "num_attention_heads": 4,
-        "num_key_value_heads": 2,
-        "max_position_embeddings": 512,
-        "bos_token_id": None,
-        "eos_token_id": None,
-    }
+
+def randomized(auto_class, config):
+    """Norms, biases and gains are random too, so that none can be skipped."""
     torch.manual_seed(0)
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **shape | settings))
-    for name, parameter in model.named_parameters():
+    model = auto_class.from_config(config)
+    gains = [(name, each) for name, each in model.named_buffers() if name.endswith("layer_scalar")]
+    for name, parameter in [*model.named_parameters(), *gains]:
         if parameter.ndim == 2:
             parameter.data.normal_(0, 1.5 * parameter.shape[1] ** -0.5)
         else:
             parameter.data.normal_(0 if name.endswith("bias") else 1, 0.2)
+    return model
+
+
+def save(folder, model_type="qwen2", *, dtype=torch.float32, shard="1GB", end_tokens=None, **settings):
+    """Saves a model with no tokenizer."""
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    config = AutoConfig.for_model(model_type, **SHAPE | deepcopy(settings))
+    model = randomized(AutoModelForCausalLM, config)
     if end_tokens:
         model.generation_config.eos_token_id = end_tokens
     model.to(dtype).save_pretrained(folder, max_shard_size=shard)

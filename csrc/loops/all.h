@@ -24,7 +24,8 @@ namespace {
 #include "limits.h"
 }  // namespace
 
-const Loops loops = {embed, add_norm, linear, patches, rope_store, attention, sample, compact, spin_matmuls, stream};
+const Loops loops = {embed, add_norm, linear, soft_cap, patches, rope_store, attention, sample,
+                     compact, spin_matmuls, stream};
 }  // namespace marc::MARC_ISA
 
 #if defined(MARC_TARGET) && defined(__clang__)

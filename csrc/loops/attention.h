@@ -8,7 +8,7 @@ constexpr int kLead = 2;
 struct Softmax {
   Vec total;        // of the weights so far, by lane
   float reference;  // the score that has weight 1
-  int position;
+  int first, last;  // the positions that it sees
 };
 
 // The reference moves only when a score passes it by this much, which spares most pages a horizontal
@@ -29,13 +29,14 @@ NOINLINE Prefetch score(const typename P::Left* queries, const typename P::Right
   return next;
 }
 
-// Turns one query's scores for a page into weights.
+// Turns one query's scores for a page into weights. It sees the tokens from `hidden` to before `visible`.
 template <class T>
-INLINE void weigh(const float* raw, int visible, Softmax& softmax, float* sums, int size, T* weights) {
+INLINE void weigh(const float* raw, int hidden, int visible, Softmax& softmax, float* sums, int size, T* weights) {
   Vec scores[kPage / kLanes], top;
   UNROLL for (int v = 0; v < kPage / kLanes; ++v) {
     scores[v] = load(raw + v * kLanes);
     if (visible < kPage) scores[v] = lane_numbers() < splat(visible - v * kLanes) ? scores[v] : splat(-kInfinity);
+    if (hidden > 0) scores[v] = lane_numbers() < splat(hidden - v * kLanes) ? splat(-kInfinity) : scores[v];
     top = v ? larger(top, scores[v]) : scores[v];
   }
   if (any_at_least(top, splat(softmax.reference + kHeadroom))) {
@@ -91,8 +92,8 @@ INLINE void fold_page(const typename P::Left* queries, int count, const typename
       });
     for (int q = 0; q < rows; ++q) {
       Softmax& state = softmax[first + q];
-      const int visible = state.position - position + 1;
-      weigh(scores + q * kPage, visible, state, sums + (first + q) * size, size, weights + q * kPage);
+      const int hidden = state.first - position, visible = state.last - position + 1;
+      weigh(scores + q * kPage, hidden, visible, state, sums + (first + q) * size, size, weights + q * kPage);
     }
     for (int q = 0; q < rows; q += kSumRows)
       with_rows<kSumRows>(std::min(rows - q, kSumRows), [&](auto R) {
@@ -110,7 +111,7 @@ void attention_with(Pool& pool, const Attention& op) {
   const int size = op.cache.size, heads = op.cache.heads, siblings = op.query_heads / heads;
   const int most = Plan::kGroupRows * siblings;
   const size_t room = most * (sizeof(Softmax) + 8 * size);
-  const float scale = kLog2e / std::sqrt(float(size));
+  const float scale = kLog2e / op.divisor;
   char* scratch = pool.scratch(room * pool.size());
   const int tasks = int(plan.groups.size()) * heads;
   auto page_of = [&](int task, int v) {
@@ -131,7 +132,7 @@ void attention_with(Pool& pool, const Attention& op) {
     };
 
     for (int q = 0; q < count; ++q) {
-      softmax[q] = {Vec{}, -kInfinity, row_of(q).position};
+      softmax[q] = {Vec{}, -kInfinity, row_of(q).first, row_of(q).position};
       const float* query = op.query + offset_of(q);
       for (int i = 0; i < size; i += kLanes) {
         store(queries + q * size + i, load(query + i) * splat(scale));

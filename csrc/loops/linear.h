@@ -63,19 +63,26 @@ NOINLINE Prefetch linear_tile(const typename B::Inputs* a, const typename B::Wei
   return next;
 }
 
-INLINE Vec silu(Vec x) {
+// 1 + e^-x, the inverse of the logistic function's value.
+INLINE Vec one_plus_decay(Vec x) {
   const Vec exponent = x * splat(-kLog2e), limit = splat(100.f);
-  return x / (splat(1.f) + exp2(exponent > limit ? limit : exponent));
+  return splat(1.f) + exp2(exponent > limit ? limit : exponent);
 }
+
+INLINE Vec silu(Vec x) { return x / one_plus_decay(x); }
+
+// The tanh form, since (1 + tanh(u)) / 2 is the logistic function of 2u.
+INLINE Vec gelu(Vec x) { return x / one_plus_decay(splat(1.5957691216f) * (x + splat(0.044715f) * x * x * x)); }
 
 INLINE void finish_tile(const Linear& op, const float (*sums)[kPanel], int first_row, int rows, int first, int width) {
   for (int r = 0; r < rows; ++r) {
     float* out = op.out + int64_t(first_row + r) * op.outputs + first;
     for (int column = 0; column < width; column += kLanes) {
       Vec value = load(sums[r] + column);
-      if (op.gated) value = silu(value) * load(sums[r] + width + column);
+      if (op.activation == Activation::silu) value = silu(value) * load(sums[r] + width + column);
+      else if (op.activation == Activation::gelu) value = gelu(value) * load(sums[r] + width + column);
       else if (op.weight.bias) value += load(op.weight.bias + first + column);
-      if (op.relu) value = larger(Vec{}, value);
+      if (op.activation == Activation::relu) value = larger(Vec{}, value);
       store_some(out + column, value, op.outputs - first - column);
     }
   }
@@ -84,7 +91,7 @@ INLINE void finish_tile(const Linear& op, const float (*sums)[kPanel], int first
 template <class B>
 void linear_with(Pool& pool, const Linear& op) {
   using Inputs = typename B::Inputs;
-  const int blocks = op.weight.padded_inputs / kPanel, width = op.gated ? kPanel / 2 : kPanel;
+  const int blocks = op.weight.padded_inputs / kPanel, width = op.gated() ? kPanel / 2 : kPanel;
   const Tiling tiling(op.rows, B::kRows);
   const int slices = tiling.tiles == 1 ? 1 : ceil_div(blocks, kSliceBytes / sizeof(typename B::Weights));
   const size_t carried_bytes = slices > 1 ? sizeof(float[kPanel]) * op.rows * op.weight.panels : 0;

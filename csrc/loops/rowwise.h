@@ -55,38 +55,74 @@ void embed(Pool& pool, const Embed& op) {
   });
 }
 
-INLINE void rms_norm(const float* x, const float* scale, float eps, int width, float* out) {
+INLINE float inverse_rms(const float* x, int width, float eps) {
   Vec squares{};
   for (int i = 0; i < width; i += kLanes) {
     const Vec value = load_some(x + i, width - i);
     squares = madd(value, value, squares);
   }
-  const float inverse = 1 / std::sqrt(sum_of(squares) / width + eps);
-  for (int i = 0; i < width; ++i) out[i] = x[i] * inverse * scale[i];
+  return 1 / std::sqrt(sum_of(squares) / width + eps);
 }
 
 void add_norm(Pool& pool, const AddNorm& op) {
   for_rows(pool, op.rows, [&](int64_t row) {
     const int width = op.width;
-    float* residual = op.residual + row * width;
-    if (op.delta)
-      for (int i = 0; i < width; ++i) residual[i] += op.delta[row * width + i];
-    rms_norm(residual, op.scale, op.eps, width, op.out + row * width);
+    const float keep = op.residual_gain, gain = op.delta_gain;
+    float *residual = op.residual + row * width, *out = op.out + row * width;
+    if (const float* delta = op.delta ? op.delta + row * width : nullptr; delta && op.delta_scale) {
+      const float factor = gain * inverse_rms(delta, width, op.eps);
+      for (int i = 0; i < width; ++i) residual[i] = residual[i] * keep + delta[i] * factor * op.delta_scale[i];
+    } else if (delta) {
+      for (int i = 0; i < width; ++i) residual[i] = residual[i] * keep + delta[i] * gain;
+    } else if (keep != 1) {
+      for (int i = 0; i < width; ++i) residual[i] *= keep;
+    }
+    if (!op.scale) return void(std::copy_n(residual, width, out));
+    const float inverse = inverse_rms(residual, width, op.eps);
+    for (int i = 0; i < width; ++i) out[i] = residual[i] * inverse * op.scale[i];
   });
 }
 
-INLINE void rotate(const float* head, const float* norm, float eps, const float* rotary, int size,
-                   float* __restrict out) {
-  float normed[kMaxHeadSize];
-  if (norm) {
-    rms_norm(head, norm, eps, size, normed);
-    head = normed;
+// A row of logits is long, so each is a task. tanh(u) is 2 / (1 + e^-2u) - 1.
+void soft_cap(Pool& pool, const SoftCap& op) {
+  pool.run(op.rows, [&](int row, int) {
+    float* x = op.x + int64_t(row) * op.width;
+    for (int i = 0; i < op.width; i += kLanes) {
+      const Vec twice = load_some(x + i, op.width - i) * splat(2 / op.cap);
+      store_some(x + i, splat(2 * op.cap) / one_plus_decay(twice) - splat(op.cap), op.width - i);
+    }
+  });
+}
+
+// Hands out a row's query, key or value heads in order, each normed if there is a norm.
+class NormedHeads {
+ public:
+  NormedHeads(const float* heads, int size, HeadNorm norm, float eps)
+      : next_(heads), size_(size), norm_(norm), eps_(eps) {}
+
+  INLINE const float* next() {
+    const float* head = next_;
+    next_ += size_;
+    if (!norm_.scale) return head;
+    if (offset_ == 0) inverse_ = inverse_rms(head, norm_.width, eps_);
+    for (int i = 0; i < size_; ++i) normed_[i] = head[i] * inverse_ * norm_.scale[offset_ + i];
+    offset_ = (offset_ + size_) % norm_.width;
+    return normed_;
   }
-  if (!rotary) return void(std::copy_n(head, size, out));
-  for (int i = 0, half = size / 2; i < half; ++i) {
+
+ private:
+  const float* next_;
+  int size_, offset_ = 0;
+  HeadNorm norm_;
+  float eps_, inverse_ = 0, normed_[kMaxHeadSize];
+};
+
+INLINE void rotate(const float* head, const float* rotary, int rotated, int size, float* __restrict out) {
+  for (int i = 0, half = rotated / 2; i < half; ++i) {
     out[i] = head[i] * rotary[i] - head[half + i] * rotary[half + i];
     out[half + i] = head[half + i] * rotary[i] + head[i] * rotary[half + i];
   }
+  for (int i = rotated; i < size; ++i) out[i] = head[i];
 }
 
 template <class T>
@@ -99,18 +135,27 @@ void rope_store_as(Pool& pool, const RopeStore& op) {
   const int size = op.cache.size, heads = op.cache.heads;
   for_rows(pool, op.rows.count, [&](int64_t row) {
     const float* qkv = op.qkv + row * (op.query_heads + 2 * heads) * size;
-    const float* rotary = op.rotary ? op.rotary + int64_t(op.rows.position[row]) * size : nullptr;
-    for (int head = 0; head < op.query_heads; ++head)
-      rotate(qkv + head * size, op.query_norm, op.eps, rotary, size, op.query + (row * op.query_heads + head) * size);
+    const int64_t position = op.rows.position[row];
+    const float* rotary = op.rotary + position * op.rotated;
+    NormedHeads query_heads(qkv, size, op.query_norm, op.eps);
+    NormedHeads key_heads(qkv + op.query_heads * size, size, op.key_norm, op.eps);
+    NormedHeads value_heads(qkv + (op.query_heads + heads) * size, size, op.value_norm, op.eps);
+    for (int head = 0; head < op.query_heads; ++head) {
+      float* query = op.query + (row * op.query_heads + head) * size;
+      rotate(query_heads.next(), rotary, op.rotated, size, query);
+      if (op.query_gain)
+        for (int i = 0; i < size; ++i) query[i] *= op.query_gain[position];
+    }
 
     const int page = op.rows.kv_index[row] / kPage, token = op.rows.kv_index[row] % kPage;
     for (int head = 0; head < heads; ++head) {
       float rotated[kMaxHeadSize];
       T key[kMaxHeadSize], value[kMaxHeadSize];
-      rotate(qkv + (op.query_heads + head) * size, op.key_norm, op.eps, rotary, size, rotated);
+      rotate(key_heads.next(), rotary, op.rotated, size, rotated);
+      const float* normed = value_heads.next();
       for (int i = 0; i < size; i += kLanes) {
         store(key + i, load(rotated + i));
-        store(value + i, load(qkv + (op.query_heads + heads + head) * size + i));
+        store(value + i, load(normed + i));
       }
       T* keys = keys_of<T>(op.cache, page, head);
       T* values = keys + kPage * size + interleaved<T>(token, 0, size);

@@ -15,7 +15,18 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from marc_kernels import _cpu, packing
-from marc_kernels.ops import PAGE, HeadNorm, Heads, Kernels, Rows, SampledRows
+from marc_kernels.ops import (
+    PAGE,
+    PLAIN_SUM,
+    Activation,
+    HeadNorm,
+    Heads,
+    Join,
+    Kernels,
+    Rotary,
+    Rows,
+    SampledRows,
+)
 
 instruction_sets: Callable[[], list[str]] = _cpu.instruction_sets
 """What this CPU can run, fastest first."""
@@ -116,45 +127,59 @@ class CpuKernels(Kernels[Packed, CpuPlan]):
         self._do(_cpu.embed(_array(tokens), _row_arrays(rows), *_arrays(weight.panels, out)))
 
     def add_norm(
-        self, delta: Tensor | None, residual: Tensor, scale: Tensor, eps: float, out: Tensor, count: Tensor
+        self,
+        delta: Tensor | None,
+        residual: Tensor,
+        scale: Tensor | None,
+        eps: float,
+        out: Tensor,
+        count: Tensor,
+        join: Join = PLAIN_SUM,
     ) -> None:
-        self._do(_cpu.add_norm(*_arrays(delta, residual, scale), eps, *_arrays(out, count)))
+        arrays, gains = _arrays(delta, join.norm, residual, scale), (join.residual_gain, join.delta_gain)
+        self._do(_cpu.add_norm(*arrays, eps, *gains, *_arrays(out, count)))
 
     def linear(self, x: Tensor, weight: Packed, out: Tensor, count: Tensor) -> None:
-        self._matmul(x, weight, out, count, gated=False)
+        self._matmul(x, weight, out, count, "none")
 
-    def gated_linear(self, x: Tensor, weight: Packed, out: Tensor, count: Tensor) -> None:
-        self._matmul(x, weight, out, count, gated=True)
+    def gated_linear(
+        self, x: Tensor, weight: Packed, out: Tensor, count: Tensor, activation: Activation = "silu"
+    ) -> None:
+        self._matmul(x, weight, out, count, activation)
 
     def rectified_linear(self, x: Tensor, weight: Packed, out: Tensor, count: Tensor) -> None:
-        self._matmul(x, weight, out, count, gated=False, relu=True)
+        self._matmul(x, weight, out, count, "relu")
+
+    def soft_cap(self, x: Tensor, cap: float, count: Tensor) -> None:
+        self._do(_cpu.soft_cap(_array(x), cap, _array(count)))
 
     def patches(self, images: Tensor, kernel: int, stride: int, out: Tensor, count: Tensor) -> None:
         self._do(_cpu.patches(_array(images), kernel, stride, *_arrays(out, count)))
 
-    def _matmul(
-        self, x: Tensor, weight: Packed, out: Tensor, count: Tensor, gated: bool, relu: bool = False
-    ) -> None:
+    def _matmul(self, x: Tensor, weight: Packed, out: Tensor, count: Tensor, activation: str) -> None:
         arrays = _arrays(x, weight.panels, weight.bias, out, count)
-        self._do(_cpu.linear(*arrays, gated, self.dtype == torch.float32, relu))
+        self._do(_cpu.linear(*arrays, activation, self.dtype == torch.float32))
 
     def rope_store(
         self,
         qkv: Tensor,
-        rotary: Tensor | None,
+        rotary: Rotary | None,
         norm: HeadNorm | None,
         rows: Rows,
         query: Tensor,
         cache: Tensor,
     ) -> None:
-        norms = (*_arrays(norm.query, norm.key), norm.eps) if norm else (None, None, 0.0)
-        self._do(_cpu.rope_store(*_arrays(qkv, rotary), *norms, _row_arrays(rows), *_arrays(query, cache)))
+        angles = _arrays(rotary.table, rotary.query_gain) if rotary else (None, None)
+        norms = (*_arrays(norm.query, norm.key, norm.value), norm.eps) if norm else (None, None, None, 0.0)
+        self._do(_cpu.rope_store(_array(qkv), *angles, *norms, _row_arrays(rows), *_arrays(query, cache)))
 
     def store_kv(self, kv: Tensor, rows: Rows, cache: Tensor) -> None:
-        self._do(_cpu.rope_store(_array(kv), None, None, None, 0.0, _row_arrays(rows), None, _array(cache)))
+        self._do(_cpu.rope_store(_array(kv), *[None] * 5, 0.0, _row_arrays(rows), None, _array(cache)))
 
-    def empty_plan(self, heads: Heads, max_rows: int, slots: int, max_pages: int) -> CpuPlan:
-        return CpuPlan(_cpu.Plan(), heads.kv)
+    def empty_plan(
+        self, heads: Heads, max_rows: int, slots: int, max_pages: int, window: int | None = None
+    ) -> CpuPlan:
+        return CpuPlan(_cpu.Plan(window or 0), heads.kv)
 
     def plan_attention(
         self,
@@ -167,8 +192,11 @@ class CpuKernels(Kernels[Packed, CpuPlan]):
         min_groups = -(-3 * self.threads // plan.kv_heads)
         plan.native.build(page_table, slot, position, min_groups, self._shared_attention)
 
-    def attention(self, query: Tensor, cache: Tensor, plan: CpuPlan, out: Tensor) -> None:
-        self._do(_cpu.attention(*_arrays(query, cache), plan.native, _array(out), self._readahead))
+    def attention(
+        self, query: Tensor, cache: Tensor, plan: CpuPlan, out: Tensor, scale: float | None = None
+    ) -> None:
+        divisor = 1 / (scale or query.shape[2] ** -0.5)
+        self._do(_cpu.attention(*_arrays(query, cache), plan.native, divisor, _array(out), self._readahead))
 
     def gather(self, x: Tensor, index: Tensor, out: Tensor, count: Tensor) -> None:
         self._do(_cpu.gather(*_arrays(x, index, out, count)))

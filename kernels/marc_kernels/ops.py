@@ -10,9 +10,10 @@ int32, and tensors are contiguous.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Literal
 
 import numpy as np
 import torch
@@ -21,6 +22,11 @@ from torch import Tensor
 
 PAGE = 32
 """Tokens in a KV page."""
+
+HEAD_SIZES = range(16, 513, 16)
+
+Activation = Literal["silu", "gelu"]
+"""GELU is the tanh form."""
 
 
 @dataclass(frozen=True)
@@ -63,11 +69,35 @@ class Heads:
 
 @dataclass(frozen=True)
 class HeadNorm:
-    """An RMS norm of each query and key head, before RoPE."""
+    """The float32 scales of RMS norms before RoPE.
 
-    query: Tensor  # [head size], float32
-    key: Tensor  # [head size], float32
+    A scale as long as a head norms each head by itself. One as long as all the heads norms them together.
+    """
+
+    query: Tensor
+    key: Tensor
     eps: float
+    value: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Rotary:
+    """RoPE on the first `rotated` elements of a head. Element i pairs with i + rotated / 2."""
+
+    table: Tensor  # [positions, rotated], float32: cosines, then sines
+    query_gain: Tensor | None = None  # [positions], float32: a factor on the whole query
+
+
+@dataclass(frozen=True)
+class Join:
+    """How a branch's result joins the residual stream."""
+
+    norm: Tensor | None = None  # [width], float32: the scale of an RMS norm of the result
+    residual_gain: float = 1.0
+    delta_gain: float = 1.0
+
+
+PLAIN_SUM = Join()
 
 
 class Kernels[Weight, Plan](ABC):
@@ -77,7 +107,6 @@ class Kernels[Weight, Plan](ABC):
     device: torch.device
     dtype: torch.dtype
     activation_dtype: torch.dtype
-    head_sizes: Collection[int] = range(16, 257, 16)
     replays: bool
     """Whether `record` gives a real replay, or just the step."""
     spared_bytes: int = 0
@@ -110,17 +139,33 @@ class Kernels[Weight, Plan](ABC):
 
     @abstractmethod
     def add_norm(
-        self, delta: Tensor | None, residual: Tensor, scale: Tensor, eps: float, out: Tensor, count: Tensor
+        self,
+        delta: Tensor | None,
+        residual: Tensor,
+        scale: Tensor | None,
+        eps: float,
+        out: Tensor,
+        count: Tensor,
+        join: Join = PLAIN_SUM,
     ) -> None:
-        """residual += delta, then out = RMSNorm(residual) * scale. `residual` and `scale` are float32."""
+        """residual = residual_gain * residual + delta_gain * delta, then out = RMSNorm(residual) * scale.
+
+        With no `scale`, out = residual. `residual` and `scale` are float32.
+        """
 
     @abstractmethod
     def linear(self, x: Tensor, weight: Weight, out: Tensor, count: Tensor) -> None:
         """out = x @ weight.T + bias. `out` is an activation, or float32 for logits."""
 
     @abstractmethod
-    def gated_linear(self, x: Tensor, weight: Weight, out: Tensor, count: Tensor) -> None:
-        """out = silu(x @ gate.T) * (x @ up.T)."""
+    def gated_linear(
+        self, x: Tensor, weight: Weight, out: Tensor, count: Tensor, activation: Activation = "silu"
+    ) -> None:
+        """out = activation(x @ gate.T) * (x @ up.T)."""
+
+    @abstractmethod
+    def soft_cap(self, x: Tensor, cap: float, count: Tensor) -> None:
+        """x = cap * tanh(x / cap), in place. `x` is float32."""
 
     def rectified_linear(self, x: Tensor, weight: Weight, out: Tensor, count: Tensor) -> None:
         """out = relu(x @ weight.T + bias)."""
@@ -141,7 +186,7 @@ class Kernels[Weight, Plan](ABC):
     def rope_store(
         self,
         qkv: Tensor,
-        rotary: Tensor | None,
+        rotary: Rotary | None,
         norm: HeadNorm | None,
         rows: Rows,
         query: Tensor,
@@ -150,8 +195,7 @@ class Kernels[Weight, Plan](ABC):
         """Rotates queries into `query`, and writes rotated keys and values to each row's `kv_index`.
 
         qkv: [rows, (query heads + 2 * kv heads) * head size]. query: [rows, query heads, head size].
-        rotary: [positions, head size], float32, cosines then sines; element i pairs with i + size / 2.
-        Without it, nothing is rotated. cache: one layer of `empty_cache`.
+        cache: one layer of `empty_cache`. With no `rotary`, nothing is rotated.
         """
 
     @abstractmethod
@@ -159,8 +203,13 @@ class Kernels[Weight, Plan](ABC):
         """Writes keys and values, [rows, 2 * kv heads * head size], unchanged to each row's `kv_index`."""
 
     @abstractmethod
-    def empty_plan(self, heads: Heads, max_rows: int, slots: int, max_pages: int) -> Plan:
-        """Room for attention's work list, for sequences of up to `max_pages` pages."""
+    def empty_plan(
+        self, heads: Heads, max_rows: int, slots: int, max_pages: int, window: int | None = None
+    ) -> Plan:
+        """Room for attention's work list, for sequences of up to `max_pages` pages.
+
+        With a `window`, a row sees only that many tokens, its own among them, and earlier pages are not read.
+        """
 
     @abstractmethod
     def plan_attention(
@@ -175,9 +224,12 @@ class Kernels[Weight, Plan](ABC):
         """
 
     @abstractmethod
-    def attention(self, query: Tensor, cache: Tensor, plan: Plan, out: Tensor) -> None:
+    def attention(
+        self, query: Tensor, cache: Tensor, plan: Plan, out: Tensor, scale: float | None = None
+    ) -> None:
         """Each row attends to its sequence up to its own position, with float32 scores.
 
+        `scale` multiplies the scores, and is 1 / sqrt(head size) by default.
         out: [rows, query heads * head size].
         """
 

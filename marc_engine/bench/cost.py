@@ -1,8 +1,9 @@
 """The least that a trace can cost: its arithmetic and its memory traffic, at the machine's best rates."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os.path import commonprefix
 from typing import TYPE_CHECKING
 
@@ -15,15 +16,8 @@ if TYPE_CHECKING:
 
 
 def matmul_shapes(config: "ModelConfig") -> dict[str, tuple[int, int]]:
-    """The (outputs, inputs) of a layer's matrices, and of the output head."""
-    heads = config.heads
-    return {
-        "qkv": ((heads.query + 2 * heads.kv) * heads.size, config.width),
-        "output": (config.width, heads.query * heads.size),
-        "gate_up": (2 * config.mlp_width, config.width),
-        "down": (config.width, config.mlp_width),
-        "head": (config.vocabulary, config.width),
-    }
+    """The (outputs, inputs) of the first layer's matrices, and of the output head."""
+    return config.layers[0].matrices(config.width) | {"head": (config.vocabulary, config.width)}
 
 
 @dataclass(frozen=True)
@@ -35,19 +29,41 @@ class Prices:
     attended_flops: int
     step_bytes: int
     kv_bytes: int
+    windows: tuple[tuple[int, int, int], ...] = ()
+    """Each windowed layer's window, and its parts of `attended_flops` and `kv_bytes`."""
 
     @classmethod
     def of(cls, engine: "Engine") -> "Prices":
         config, info = engine.config, engine.info
-        sizes = {name: outputs * inputs for name, (outputs, inputs) in matmul_shapes(config).items()}
-        head = sizes.pop("head")
-        body = config.layers * sum(sizes.values())
+        head = config.vocabulary * config.width
+        body = sum(
+            math.prod(shape) for layer in config.layers for shape in layer.matrices(config.width).values()
+        )
+        attention = [layer.attention for layer in config.layers]
+        flops = [4 * each.heads.query * each.heads.size for each in attention]
+        keys = [each.heads.kv * each.heads.size for each in attention]
+        kv_bytes = info.kv_bytes // info.kv_tokens
         return cls(
             row_flops=2 * body,
             sampled_row_flops=2 * head,
-            attended_flops=4 * config.layers * config.heads.query * config.heads.size,
+            attended_flops=sum(flops),
             step_bytes=(body + head) * info.weight_bytes // config.parameters,
-            kv_bytes=info.kv_bytes // info.kv_tokens,
+            kv_bytes=kv_bytes,
+            windows=tuple(
+                (each.window, flops[index], kv_bytes * keys[index] // sum(keys))
+                for index, each in enumerate(attention)
+                if each.window
+            ),
+        )
+
+    def up_to(self, longest: int) -> "Prices":
+        """For contexts of up to `longest` tokens. A windowed layer sees at least window / longest of one."""
+        unseen = [(max(longest - window, 0), flops, read) for window, flops, read in self.windows]
+        return replace(
+            self,
+            attended_flops=self.attended_flops - sum(count * flops for count, flops, _ in unseen) // longest,
+            kv_bytes=self.kv_bytes - sum(count * read for count, _, read in unseen) // longest,
+            windows=(),
         )
 
     def flops(self, rows: int, sampled_rows: int, attended_tokens: int) -> int:

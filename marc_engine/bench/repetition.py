@@ -51,6 +51,7 @@ class Performance:
 
     @classmethod
     def of(cls, repetition: Repetition, prices: Prices, rates: Rates) -> "Performance":
+        prices = prices.up_to(max(len(call.prompt) + call.max_tokens for call in repetition.calls))
         stats, seconds, limit = (
             repetition.stats,
             repetition.played.seconds,

@@ -27,7 +27,7 @@ DRAFT_ROWS = 12
 
 
 class Engine(Frontend):
-    """A Llama, Qwen2 or Qwen3 model. Calls from any thread or event loop share one batch and one cache.
+    """A local language model. Calls from any thread or event loop share one batch and one cache.
 
     Args:
         model: A Hugging Face name or a folder.
@@ -72,11 +72,6 @@ class Engine(Frontend):
 
         source = locate(model, revision)
         config = read_config(source)
-        if config.heads.size not in self.kernels.head_sizes:
-            raise ModelError(
-                f"{source.name} has heads of size {config.heads.size}, "
-                f"which the {self.kernels.name} kernels do not run"
-            )
         weight_bytes = memory.weight_bytes(config, where, precision, int8=bool(quantize))
         token_bytes = config.kv_bytes_per_token(precision)
         kv_tokens = memory.pool_tokens(

@@ -13,6 +13,8 @@ from marc_kernels.ops import PAGE
 
 GB = 10**9
 WORKING_ROOM = {"cpu": GB // 2, "cuda": 2 * GB}  # for activations, logits, graphs and loading
+GPU_ROWS = 8192  # tokens in a step
+TOKENS_PER_SLOT = 512
 CPU_POOL_TOKENS = 131_072  # a CPU's batch is full long before this
 SMALLEST_POOL_TOKENS = 4096  # one question's longest call
 SMALLER_MODELS = {
@@ -68,7 +70,10 @@ def pool_tokens(
 ) -> int:
     """The KV pool's size. Refuses a model that does not fit, which needs only its config."""
     free, room = free_bytes(device), WORKING_ROOM[device.type]
-    room += (slots or 0) * 4 * (config.vocabulary + config.context)  # each slot's logits and tokens
+    if device.type == "cuda":
+        room = max(room, GB + GPU_ROWS * _row_bytes(config))
+    slot_bytes = 4 * (config.vocabulary + config.context)  # its logits and its tokens
+    room += (slots or 0) * slot_bytes
     least = (asked or SMALLEST_POOL_TOKENS) * token_bytes
     if weights + least + room > free:
         if asked and weights + SMALLEST_POOL_TOKENS * token_bytes + room <= free:
@@ -85,14 +90,28 @@ def pool_tokens(
         return asked
     left = (free - weights - room) // token_bytes
     share = left * 19 // 20 if device.type == "cuda" else min(left // 2, CPU_POOL_TOKENS)
+    if (
+        device.type == "cuda" and not slots
+    ):  # With a large vocabulary, the slots take more than that twentieth.
+        share = min(share, left * token_bytes // (token_bytes + slot_bytes // TOKENS_PER_SLOT))
     return max(share, SMALLEST_POOL_TOKENS)
+
+
+def _row_bytes(config: ModelConfig) -> int:
+    """A row's 16-bit activations on a GPU, with four partial results for each kind of attention."""
+    kinds = {(layer.attention.heads, layer.attention.window) for layer in config.layers}
+    widest = max(
+        shapes["qkv"][0] + shapes["down"][1] + 2 * shapes["output"][1]
+        for shapes in (layer.matrices(config.width) for layer in config.layers)
+    )
+    return 2 * (4 * config.width + widest + sum(4 * heads.query * heads.size for heads, _ in kinds))
 
 
 def capacity(
     config: ModelConfig, device: torch.device, tokens: int, slots: int | None, rows: int | None
 ) -> Capacity:
-    most_slots, usual_rows = (2048, 8192) if device.type == "cuda" else (256, 256)
+    most_slots, usual_rows = (2048, GPU_ROWS) if device.type == "cuda" else (256, 256)
     pages = -(-tokens // PAGE)
-    slots = slots or min(max(tokens // 512, 16), most_slots)
+    slots = slots or min(max(tokens // TOKENS_PER_SLOT, 16), most_slots)
     rows = rows or max(usual_rows, slots)
     return Capacity(pages, min(slots, rows), rows, min(config.context, pages * PAGE))

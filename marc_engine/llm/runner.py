@@ -16,7 +16,7 @@ from marc_engine.llm.model import Transformer
 from marc_engine.llm.replay import Draws, Replayer
 from marc_engine.llm.request import Request
 from marc_engine.llm.scheduler import Span, Step
-from marc_kernels.ops import PAGE, Rows, SampledRows, Setting
+from marc_kernels.ops import Rows, SampledRows, Setting
 from marc_kernels.transfer import download, upload
 
 
@@ -45,12 +45,11 @@ class Runner:
         rows, slots = capacity.rows, capacity.slots
         self._draws = Draws(self.kernels, slots, capacity.context, model.config.vocabulary)
         self._replayer = Replayer(self.kernels, self._run, rows, slots)
-        self._plan = self.kernels.empty_plan(model.config.heads, rows, slots, -(-capacity.context // PAGE))
         self._slot_settings = np.zeros((slots, len(Setting)), np.float32)
 
     def launch(self, step: Step, page_table: NDArray[np.int32]) -> Launch:
         for source, target in step.copies:
-            self.kernels.copy_page(self.model.cache, source, target)
+            self.model.copy_page(source, target)
         slots, uniforms, askers = [], [], {}
         positions: list[int] = []
         sampled_index: list[int] = []
@@ -74,7 +73,7 @@ class Runner:
         slot, position = np.array(slots, np.int32), np.array(positions, np.int32)
         settings = self._slot_settings[slot[sampled_index]]
         settings[:, Setting.UNIFORM] = uniforms
-        self.kernels.plan_attention(self._plan, page_table, slot, position)
+        self.model.plan_attention(page_table, slot, position)
         recorded = len(self._replayer.recordings)
         run = self._replayer.load(page_table, slot, position, sampled_index, settings)
 
@@ -106,7 +105,7 @@ class Runner:
         )
 
     def _run(self, rows: Rows, sampled: SampledRows) -> None:
-        self._draws.sample(self.model.forward(self._draws.tokens, rows, self._plan, sampled), rows, sampled)
+        self._draws.sample(self.model.forward(self._draws.tokens, rows, sampled), rows, sampled)
 
     def _fetch(
         self, sampled: int, askers: dict[int, Request], given: dict[int, int]

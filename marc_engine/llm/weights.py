@@ -9,13 +9,14 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from marc_engine.errors import ModelError, first_line
-from marc_engine.llm.config import ModelConfig
+from marc_engine.errors import ModelError, UnsupportedModelError, first_line
+from marc_engine.llm.config import EMBEDDING, HEAD, ModelConfig
 from marc_engine.llm.source import Source
 
 Weights = Callable[[str], Tensor]
 
-EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
+TEXT_MODEL = {"language_model.": "", "model.language_model.": "model."}
+"""Where a multimodal checkpoint keeps its text model, and the same place in a checkpoint of text alone."""
 FLOATS = ("BF16", "F16", "F32", "F64")
 
 
@@ -37,7 +38,7 @@ def saved_weights(source: Source, config: ModelConfig) -> tuple[ModelConfig, Wei
                 f"the weights of {source.name} do not fit its config: {name} is {found}, not {shape}"
             )
         if saved[name].dtype not in FLOATS:
-            raise ModelError(
+            raise UnsupportedModelError(
                 f"{source.name} has quantized weights ({saved[name].dtype}), which is unsupported"
             )
 
@@ -50,6 +51,14 @@ def saved_weights(source: Source, config: ModelConfig) -> tuple[ModelConfig, Wei
     return config, read
 
 
+def text_name(key: str) -> str:
+    """A tensor's name as `ModelConfig.shapes` has it."""
+    for prefix, plain in TEXT_MODEL.items():
+        if key.startswith(prefix):
+            return plain + key.removeprefix(prefix)
+    return key
+
+
 def _saved(source: Source) -> dict[str, _Saved]:
     saved = {}
     try:
@@ -57,7 +66,7 @@ def _saved(source: Source) -> dict[str, _Saved]:
             with safe_open(path, "pt") as file:
                 for key in file.offset_keys():
                     tensor = file.get_slice(key)
-                    saved[key] = _Saved(path, key, tuple(tensor.get_shape()), tensor.get_dtype())
+                    saved[text_name(key)] = _Saved(path, key, tuple(tensor.get_shape()), tensor.get_dtype())
     except (OSError, SafetensorError, ValueError, KeyError) as error:
         raise ModelError(
             f"cannot read the safetensors weights of {source.name}: {first_line(error)}"
@@ -71,7 +80,7 @@ def seeded_weights(config: ModelConfig) -> Weights:
     noise = (torch.randn(4_194_301, generator=generator) * 0.02).bfloat16()  # a prime, so no row repeats
 
     def make(name: str) -> Tensor:
-        if name.endswith("norm.weight"):
+        if len(shapes[name]) == 1 and not name.endswith("bias"):
             return torch.ones(shapes[name])
         count = torch.Size(shapes[name]).numel()
         shifted = noise.roll(int(torch.randint(len(noise), (), generator=generator)))

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from marc_engine.specialists.network import EPSILON, Block, Network
-from marc_kernels.ops import Kernels, Rows
+from marc_kernels.ops import Kernels, Rotary, Rows
 
 
 class Workspace:
@@ -57,7 +57,7 @@ class Attended:
 
     pages: Tensor
     plan: Any
-    rotary: Tensor | None
+    rotary: Rotary | None
 
 
 @dataclass(frozen=True)

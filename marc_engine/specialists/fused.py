@@ -20,7 +20,7 @@ from marc_engine.specialists.inputs.images import SIDE
 from marc_engine.specialists.network import Network, Session, rotary
 from marc_engine.specialists.shapes import GRID
 from marc_engine.specialists.vocabulary import END, START
-from marc_kernels.ops import PAGE, Heads, Kernels, Rows, SampledRows, Setting
+from marc_kernels.ops import PAGE, Heads, Kernels, Rotary, Rows, SampledRows, Setting
 from marc_kernels.transfer import download, upload
 
 ENCODED_ROWS = {"cpu": 256, "cuda": 8192}
@@ -44,7 +44,7 @@ def _attended(space: Workspace, layers: int, slots: int, length: int, rows: int,
     """Room for `slots` sequences, each with its own run of pages."""
     k, shape = space.kernels, space.shape
     heads = Heads(shape.heads, shape.heads, shape.head_size)
-    angles = rotary(shape).to(k.device) if rotates else None
+    angles = Rotary(rotary(shape).to(k.device)) if rotates else None
     plan = k.empty_plan(heads, rows, slots, _pages(length))
     return Attended(k.empty_cache(layers, slots * _pages(length), heads), plan, angles)
 

@@ -13,6 +13,8 @@ from marc_engine.bench.workload import TraceCall, panel_trace
 from marc_engine.llm.config import read_config
 from marc_engine.llm.source import locate
 from tests import tiny_models
+from tests.llm.engines import engine_of
+from tests.llm.families import small
 
 
 def simulate(calls):
@@ -68,6 +70,15 @@ def test_prices_match_torchs_count_of_a_forward_pass(subject):
     assert priced == pytest.approx(counter.get_total_flops(), abs=1000)  # torch counts RoPE's angles too
 
 
+def test_a_windowed_layer_is_priced_at_no_more_than_it_attends_to(tmp_path):
+    prices = Prices.of(engine_of(small.save(tmp_path, "olmo3")))  # one of its two layers has a window
+    seen = sum(length + min(length, small.WINDOW) for length in range(1, 97))
+    priced = prices.up_to(96).flops(0, 0, attended_tokens=sum(range(1, 97)))
+    assert 0.8 < priced / (seen * 4 * 64) <= 1
+    assert prices.up_to(96).kv_bytes == prices.kv_bytes * (96 + small.WINDOW) / (2 * 96)
+    assert prices.up_to(small.WINDOW).attended_flops == prices.attended_flops
+
+
 def test_the_shipped_shapes_are_those_of_qwen_7b():
     config = read_config(locate(QWEN_7B_SHAPES))
     kv_bytes = config.kv_bytes_per_token(torch.bfloat16)
@@ -79,7 +90,7 @@ def test_the_shipped_shapes_are_those_of_qwen_7b():
 
 def test_kernels_that_cannot_time_themselves_get_torchs_rates(monkeypatch):
     monkeypatch.setattr("marc_engine.bench.machine.best_seconds", lambda work: work() * 0 + 10)
-    model = SimpleNamespace(cache=torch.ones(2, 500))
+    model = SimpleNamespace(caches=[torch.ones(2, 500)])
     kernels = SimpleNamespace(device=torch.device("cpu"), dtype=torch.float32)
     engine = SimpleNamespace(kernels=kernels, loop=SimpleNamespace(runner=SimpleNamespace(model=model)))
     assert measure_rates(engine) == Rates(flops=2 * 256**3, bytes=4000)

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from marc_kernels.ops import PAGE, Rows, SampledRows
+from marc_kernels.ops import PAGE, Rotary, Rows, SampledRows
 from tests.kernels import reference
 
 PADDING = 3
@@ -40,14 +40,17 @@ def make_sampled(kernels, rows, settings):
 class Forest:
     """Sequences in a paged cache. Each is (parent, pages shared with it, length), parents first."""
 
-    def __init__(self, kernels, heads, sequences, norm=None, spread=1.0):
+    def __init__(
+        self, kernels, heads, sequences, norm=None, spread=1.0, window=None, scale=None, rotated=None
+    ):
+        self.window, self.scale, self.query_gain = window, scale, None
         self.kernels, self.heads, self.norm = kernels, heads, norm
         width = (heads.query + 2 * heads.kv) * heads.size
         longest = max(length for _, _, length in sequences)
         free = np.random.default_rng(0).permutation(sum(n // PAGE + 1 for _, _, n in sequences)).tolist()
         self.cache = kernels.empty_cache(1, len(free), heads)[0].normal_()  # stale values
         self.table = np.zeros((len(sequences), longest // PAGE + 2), np.int32)
-        angles = torch.arange(longest)[:, None] * torch.rand(heads.size // 2)
+        angles = torch.arange(longest)[:, None] * torch.rand((rotated or heads.size) // 2)
         self.rotary = torch.cat([angles.cos(), angles.sin()], dim=1)
         self.qkv = []
         for slot, (parent, shared, length) in enumerate(sequences):
@@ -56,7 +59,7 @@ class Forest:
             self.qkv[slot][: shared * PAGE] = self.qkv[parent][: shared * PAGE]
             for page in range(shared, -(-length // PAGE)):
                 self.table[slot, page] = free.pop()
-        self.plan = kernels.empty_plan(heads, sum(map(len, self.qkv)) + PADDING, *self.table.shape)
+        self.plan = kernels.empty_plan(heads, sum(map(len, self.qkv)) + PADDING, *self.table.shape, window)
 
     def step(self, spans):
         """Stores and attends with the rows of each (slot, start, end). Returns queries and outputs."""
@@ -69,8 +72,11 @@ class Forest:
         query = poisoned(kernels, len(slot), heads.query, heads.size)
         out = poisoned(kernels, len(slot), heads.query * heads.size)
         kernels.plan_attention(self.plan, self.table, slot, position)
-        kernels.rope_store(qkv, self.rotary.to(kernels.device), self.norm, rows, query, self.cache)
-        kernels.attention(query, self.cache, self.plan, out)
+        gain = None if self.query_gain is None else self.query_gain.to(kernels.device)
+        kernels.rope_store(
+            qkv, Rotary(self.rotary.to(kernels.device), gain), self.norm, rows, query, self.cache
+        )
+        kernels.attention(query, self.cache, self.plan, out, self.scale)
         return query[: len(slot)].cpu(), out[: len(slot)].cpu()
 
     def expected(self, spans):
@@ -79,9 +85,13 @@ class Forest:
             qkv = self.qkv[slot][:end].unflatten(1, (-1, heads.size))
             query, key, value = qkv.split([heads.query, heads.kv, heads.kv], dim=1)
             if self.norm:
-                query = reference.rms_norm(query, self.norm.query.cpu(), self.norm.eps)
-                key = reference.rms_norm(key, self.norm.key.cpu(), self.norm.eps)
+                query = reference.head_norm(query, self.norm.query.cpu(), self.norm.eps)
+                key = reference.head_norm(key, self.norm.key.cpu(), self.norm.eps)
+            if self.norm and self.norm.value is not None:
+                value = reference.head_norm(value, self.norm.value.cpu(), self.norm.eps)
             query, key = (reference.rope(x, self.rotary[:end]) for x in (query, key))
+            if self.query_gain is not None:
+                query = query * self.query_gain[:end, None, None]
             queries.append(query[start:])
-            outputs.append(reference.attention(query, key, value)[start:])
+            outputs.append(reference.attention(query, key, value, self.scale, self.window)[start:])
         return torch.cat(queries), torch.cat(outputs)

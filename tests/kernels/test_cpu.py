@@ -118,9 +118,10 @@ def test_an_input_that_is_not_finite_spoils_its_own_row_wherever_it_stands(cpu_k
 
 
 @pytest.mark.parametrize("heads", [Heads(9, 3, 64), Heads(1, 1, 80)])
-def test_attention_is_the_same_in_prefill_in_decode_and_beside_other_rows(cpu_kernels, heads):
+@pytest.mark.parametrize("window", [None, 37])
+def test_attention_is_the_same_in_prefill_in_decode_and_beside_other_rows(cpu_kernels, heads, window):
     torch.manual_seed(0)
-    forest = Forest(cpu_kernels, heads, [(0, 0, 90), (0, 2, 75), (0, 1, 50)], spread=2)
+    forest = Forest(cpu_kernels, heads, [(0, 0, 90), (0, 2, 75), (0, 1, 50)], spread=2, window=window)
     together = forest.step([(0, 0, 90), (1, 64, 75), (2, 32, 50)])[1]
     alone = [forest.step([(0, p, p + 1)])[1] for p in range(90)]
     alone += [forest.step([span])[1] for span in [(1, 64, 66), (1, 66, 75), (2, 32, 50)]]
@@ -134,6 +135,15 @@ def test_a_shared_page_is_read_once_for_the_rows_under_it(shared, reads):
     plan = kernels.empty_plan(Heads(4, 4, 16), 8, *table.shape)
     kernels.plan_attention(plan, table, np.arange(8, dtype=np.int32), np.full(8, 10 * PAGE, np.int32))
     assert plan.native.page_reads == reads
+
+
+def test_rows_whose_windows_start_on_different_pages_still_read_a_shared_page_once():
+    kernels = CpuKernels(torch.float32, threads=1)
+    table = np.array([[*range(10), 10 + slot] for slot in range(8)], np.int32)
+    plan = kernels.empty_plan(Heads(4, 4, 16), 8, *table.shape, window=3 * PAGE + 16)
+    position = 10 * PAGE + np.array([31, 0] * 4, np.int32)  # they see pages from 7 on, and from 6 on
+    kernels.plan_attention(plan, table, np.arange(8, dtype=np.int32), position)
+    assert plan.native.page_reads == 4 + 3 + 8
 
 
 def test_wrong_shapes_types_and_indices_are_refused():

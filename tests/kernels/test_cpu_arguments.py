@@ -25,7 +25,7 @@ def ints(*shape, value=0):
 
 
 def plan():
-    made = _cpu.Plan()
+    made = _cpu.Plan(5)
     made.build(ints(SLOTS, 2, value=1), ints(ROWS), np.arange(ROWS, dtype=np.int32), 2, True)
     return made
 
@@ -54,13 +54,15 @@ def calls(machine, kinds):
     for kind in kinds:
         yield _cpu.embed, [tokens, rows(), weights(machine, kind), x]
         matmul = [x, weights(machine, kind), floats(64), floats(ROWS, VOCABULARY), count]
-        yield _cpu.linear, [*matmul, False, False, False]
-    yield _cpu.add_norm, [x, x.copy(), floats(WIDTH), 1e-6, x.copy(), count]
+        yield _cpu.linear, [*matmul, "none", False]
+    yield _cpu.add_norm, [x, floats(WIDTH), x.copy(), floats(WIDTH), 1e-6, 1, 1, x.copy(), count]
+    yield _cpu.soft_cap, [x.copy(), 30, count]
     yield _cpu.patches, [floats(2, 5, 5, 3), 3, 2, floats(18, 27), ints(1, value=2)]
     qkv, rotary = floats(ROWS, (HEADS + 2) * SIZE), floats(CONTEXT, SIZE)
-    yield _cpu.rope_store, [qkv, rotary, floats(SIZE), floats(SIZE), 1e-6, rows(), query, pages]
-    yield _cpu.rope_store, [floats(ROWS, 2 * SIZE), None, None, None, 0.0, rows(), None, pages]
-    yield _cpu.attention, [query, pages, plan(), floats(ROWS, HEADS * SIZE), True]
+    norms = [floats(HEADS * SIZE), floats(SIZE), floats(SIZE)]
+    yield _cpu.rope_store, [qkv, rotary, floats(CONTEXT), *norms, 1e-6, rows(), query, pages]
+    yield _cpu.rope_store, [floats(ROWS, 2 * SIZE), *[None] * 5, 0.0, rows(), None, pages]
+    yield _cpu.attention, [query, pages, plan(), 4, floats(ROWS, HEADS * SIZE), True]
     yield _cpu.gather, [x, ints(4, value=25), floats(4, WIDTH), ints(1, value=4)]
     sampled = [ints(1, value=4), ints(4, value=25), floats(4, len(Setting)) * 2, ints(SLOTS, 2, value=-1)]
     yield _cpu.sample, [floats(4, VOCABULARY), rows(), *sampled, tokens, ints(4), floats(4)]
@@ -139,10 +141,10 @@ def test_an_array_of_any_size_and_values_is_refused_or_kept_within(machine_and_c
 
 
 def test_a_plan_of_any_tables_is_refused_or_read_within_the_cache(machine_and_calls):
-    machine, made = machine_and_calls[0], _cpu.Plan()
+    machine, made = machine_and_calls[0], _cpu.Plan(5)
     out = guarded(floats(ROWS, HEADS * SIZE))
     program = _cpu.Program(
-        [_cpu.attention(floats(ROWS, HEADS, SIZE), floats(2, 1, 2, PAGE * SIZE), made, out, True)]
+        [_cpu.attention(floats(ROWS, HEADS, SIZE), floats(2, 1, 2, PAGE * SIZE), made, 4, out, True)]
     )
     tables, outcomes = [ints(SLOTS, 2, value=1), ints(ROWS), ints(ROWS, value=35)], set()
     for changed, _ in replacing(tables, other_sizes_and_values):
@@ -164,7 +166,7 @@ def test_a_thread_count_out_of_range_is_refused(threads):
 
 def test_compact_weights_are_refused_by_a_set_that_cannot_read_them():
     weight, machine = np.zeros((2, 2, _cpu.COMPACT_BLOCK), np.uint8), _cpu.Machine("portable", 1)
-    matmul = _cpu.linear(floats(1, 64), weight, None, floats(1, 64), ints(1, value=1), False, False, False)
+    matmul = _cpu.linear(floats(1, 64), weight, None, floats(1, 64), ints(1, value=1), "none", False)
     for op in (matmul, _cpu.embed(ints(SLOTS, CONTEXT), rows(), weight, floats(ROWS, WIDTH))):
         with pytest.raises(ValueError, match="no compact weights"):
             machine.run(_cpu.Program([op]))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from marc_kernels.ops import PAGE, HeadNorm, Heads
+from marc_kernels.ops import PAGE, HeadNorm, Heads, Join
 from tests.kernels import reference
 from tests.kernels.steps import Forest, ints, make_rows, make_sampled, padded, poisoned, rounded
 
@@ -35,12 +35,15 @@ def test_linear(kernels, rows, inputs, outputs, stored):
 
 
 @pytest.mark.parametrize(("rows", "inputs", "outputs", "size"), [(1, 64, 48, 0.125), (14, 37, 104, 8)])
-def test_gated_linear(kernels, rows, inputs, outputs, size):
+@pytest.mark.parametrize("activation", ["silu", "gelu"])
+def test_gated_linear(kernels, rows, inputs, outputs, size, activation):
     x = rounded(kernels, rows, inputs)
     gate, up = rounded(kernels, outputs, inputs) * size, rounded(kernels, outputs, inputs)
     out = poisoned(kernels, rows, outputs)
-    kernels.gated_linear(padded(kernels, x), kernels.pack_gated(gate, up), out, ints(kernels, [rows]))
-    assert_rows_match(kernels, out, reference.gated_linear(x, gate, up))
+    kernels.gated_linear(
+        padded(kernels, x), kernels.pack_gated(gate, up), out, ints(kernels, [rows]), activation
+    )
+    assert_rows_match(kernels, out, reference.gated_linear(x, gate, up, activation))
 
 
 def test_embed(kernels):
@@ -64,6 +67,29 @@ def test_add_norm(kernels, rows, width, add):
     assert_rows_match(kernels, out, reference.rms_norm(after, scale, 0.1))
 
 
+@pytest.mark.parametrize(("add", "norm_before", "norm_after"), [(0, 0, 1), (1, 0, 1), (1, 1, 1), (1, 1, 0)])
+def test_a_branch_joins_with_its_own_norm_and_gains(kernels, add, norm_before, norm_after):
+    before, delta, (first, second) = torch.randn(11, 50), rounded(kernels, 11, 50), torch.randn(2, 50)
+    residual, out = padded(kernels, before, torch.float32), poisoned(kernels, 11, 50)
+    join = Join(first.to(kernels.device) if norm_before else None, residual_gain=3, delta_gain=0.25)
+    scale = second.to(kernels.device) if norm_after else None
+    kernels.add_norm(
+        padded(kernels, delta) if add else None, residual, scale, 0.1, out, ints(kernels, [11]), join
+    )
+    after = 3 * before + 0.25 * add * (reference.rms_norm(delta, first, 0.1) if norm_before else delta)
+    torch.testing.assert_close(residual.cpu(), torch.cat([after.float(), torch.ones(3, 50)]))
+    assert_rows_match(kernels, out, reference.rms_norm(after, second, 0.1) if norm_after else after)
+
+
+def test_soft_cap(kernels):
+    x = torch.randn(3, 2101) * torch.tensor([[0.1], [30], [1e5]])
+    x[0, 5] = torch.nan
+    given = padded(kernels, x, torch.float32)
+    kernels.soft_cap(given, 30.0, ints(kernels, [3]))
+    expected = torch.cat([30 * (x.double() / 30).tanh(), torch.ones(3, 2101)]).float()
+    torch.testing.assert_close(given.cpu(), expected, rtol=0, atol=2e-5, equal_nan=True)
+
+
 def test_gather(kernels):
     x, out = rounded(kernels, 9, 50), poisoned(kernels, 3, 50)
     kernels.gather(padded(kernels, x), ints(kernels, [8, 0, 3, 0, 0, 0]), out, ints(kernels, [3]))
@@ -78,7 +104,36 @@ NESTED = [(0, 0, 3 * PAGE + 5), (0, 1, 2 * PAGE), (0, 3, 4 * PAGE + 1), (2, 4, 5
 )
 def test_rope_and_attention_over_nested_prefixes(kernels, heads, normed):
     scales = (torch.rand(2, heads.size) + 0.5).to(kernels.device)
-    forest = Forest(kernels, heads, NESTED, HeadNorm(*scales, 1e-3) if normed else None)
+    assert_nested_steps_match(Forest(kernels, heads, NESTED, HeadNorm(*scales, 1e-3) if normed else None))
+
+
+@pytest.mark.parametrize("window", [1, PAGE, 45])
+def test_attention_within_a_window(kernels, window):
+    assert_nested_steps_match(Forest(kernels, Heads(2, 1, 16), NESTED, window=window))
+
+
+def test_heads_of_512_with_normed_values_and_a_scale_of_their_own(kernels):
+    query, key, value = (torch.rand(3, 512) + 0.5).to(kernels.device)
+    norm = HeadNorm(query, key, 1e-3, value)
+    assert_nested_steps_match(Forest(kernels, Heads(2, 1, 512), NESTED, norm, window=70, scale=0.03))
+
+
+def test_heads_of_96_normed_together_and_partly_rotated_with_a_gain_by_position(kernels):
+    query, key = (torch.rand(9 * 96) + 0.5).to(kernels.device).split([6 * 96, 3 * 96])
+    forest = Forest(kernels, Heads(6, 3, 96), NESTED, HeadNorm(query, key, 1e-3), rotated=72)
+    forest.query_gain = torch.rand(len(forest.rotary)) + 0.5
+    assert_nested_steps_match(forest)
+
+
+def test_pages_before_the_window_are_not_read(kernels):
+    forest = Forest(kernels, Heads(2, 1, 16), [(0, 0, 4 * PAGE + 9), (0, 3, 4 * PAGE)], window=PAGE + 9)
+    forest.step([(0, 0, 4 * PAGE + 8), (1, 3 * PAGE, 4 * PAGE - 1)])
+    forest.cache[forest.table[0, :2].tolist()] = torch.nan
+    spans = [(0, 4 * PAGE + 8, 4 * PAGE + 9), (1, 4 * PAGE - 1, 4 * PAGE)]
+    assert_rows_match(kernels, forest.step(spans)[1], forest.expected(spans)[1])
+
+
+def assert_nested_steps_match(forest):
     steps = [
         [(0, 0, 41), (1, PAGE, PAGE + 3), (4, 0, 1)],  # a child in the same step as its parent
         [
@@ -91,7 +146,7 @@ def test_rope_and_attention_over_nested_prefixes(kernels, heads, normed):
     ]
     for spans in steps:
         for got, expected in zip(forest.step(spans), forest.expected(spans), strict=True):
-            assert_rows_match(kernels, got, expected)
+            assert_rows_match(forest.kernels, got, expected)
 
 
 def test_attention_of_many_sequences_under_one_long_prefix(kernels):

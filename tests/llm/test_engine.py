@@ -43,10 +43,6 @@ def refusal(kind, make):
         ({"architectures": ["Qwen2ForSequenceClassification"]}, "architecture Qwen2ForSequence"),
         ({"quantization_config": {"quant_method": "awq"}}, "quantized weights"),
         ({"hidden_act": "gelu"}, "activation gelu"),
-        (
-            {"use_sliding_window": True, "sliding_window": 8, "layer_types": ["sliding_attention"] * 2},
-            "sliding",
-        ),
         ({"rope_parameters": LINEAR_ROPE | {"rope_type": "dynamic"}}, "dynamic RoPE"),
         ({"rope_parameters": LINEAR_ROPE | {"partial_rotary_factor": 0.5}}, "part of a head"),
         ({"is_causal": False}, "later tokens"),

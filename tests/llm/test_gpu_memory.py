@@ -1,6 +1,7 @@
 """What the engine would allocate on a card, added up on the meta device, where tensors take no memory."""
 
 import gc
+import json
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from marc_engine.llm.config import read_config
 from marc_engine.llm.model import Transformer
 from marc_engine.llm.runner import Runner
 from marc_engine.llm.source import locate
+from tests.llm.families.published import PUBLISHED
 
 pytestmark = pytest.mark.triton
 
@@ -29,10 +31,35 @@ def meta_bytes():
     [(18e9, 82, None), (23e9, 82, None), (23e9, 82, 2048), (33e9, 170, None), (84e9, 132, None)],
 )
 def test_weights_pool_and_buffers_fit_the_free_memory_and_fill_it(monkeypatch, free, processors, slots):
+    assert_fits(monkeypatch, QWEN_7B_SHAPES, free, processors, slots)
+
+
+TINY_GEMMA = {
+    "model_type": "gemma3_text",
+    "hidden_size": 640,
+    "intermediate_size": 2048,
+    "num_hidden_layers": 18,
+}
+
+
+@pytest.mark.parametrize(
+    ("config", "free"),
+    [
+        (PUBLISHED["gemma-3-12b-it"], 33e9),
+        (PUBLISHED["gemma-4-31B-it"], 84e9),
+        (TINY_GEMMA | {"num_attention_heads": 4, "num_key_value_heads": 1}, 23e9),
+    ],
+)
+def test_so_do_those_of_models_with_wide_heads_or_a_large_vocabulary(monkeypatch, tmp_path, config, free):
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert_fits(monkeypatch, tmp_path, free, 132, None)
+
+
+def assert_fits(monkeypatch, folder, free, processors, slots):
     from marc_kernels.gpu import TritonKernels
     from marc_kernels.gpu.sampling import Sampler
 
-    config, card, meta = read_config(locate(QWEN_7B_SHAPES)), torch.device("cuda"), torch.device("meta")
+    config, card, meta = read_config(locate(folder)), torch.device("cuda"), torch.device("meta")
     monkeypatch.setattr(memory, "free_bytes", lambda _: int(free))
     weights = memory.weight_bytes(config, card, torch.float16, int8=False)
     token_bytes = config.kv_bytes_per_token(torch.float16)
@@ -41,7 +68,11 @@ def test_weights_pool_and_buffers_fit_the_free_memory_and_fill_it(monkeypatch, f
 
     before, shapes, kernels = meta_bytes(), config.shapes(), TritonKernels(meta, torch.float16)
     kernels.processors = processors
-    model = Transformer(kernels, config, lambda name: torch.empty(shapes[name], device=meta), capacity)
+
+    def read(name):
+        return torch.ones(shapes[name], device=meta if len(shapes[name]) > 1 else "cpu")
+
+    model = Transformer(kernels, config, read, capacity)
     held = Runner(model, capacity), Sampler(config.vocabulary, 2 * processors, meta)
     used = meta_bytes() - before
     del held

@@ -4,8 +4,7 @@ import sys
 
 import pytest
 
-from marc_engine.errors import InputError, ModelError
-from tests import tiny_models
+from marc_engine.errors import InputError
 from tests.llm.engines import engine_of
 
 pytestmark = pytest.mark.triton
@@ -30,10 +29,3 @@ def test_flash_attn_must_be_installed_and_needs_16_bits(bare_model, monkeypatch)
         engine_of(bare_model, kernels="flash_attn", dtype="float16")
     with pytest.raises(InputError, match="not float32"):
         engine_of(bare_model, kernels="flash_attn")
-
-
-def test_a_head_size_that_has_no_kernel(tmp_path):
-    folder = tiny_models.save(tmp_path, head_dim=48)
-    (folder / "model.safetensors").unlink()
-    with pytest.raises(ModelError, match="heads of size 48"):
-        engine_of(folder, kernels="triton")

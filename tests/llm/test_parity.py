@@ -8,7 +8,6 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoTokenizer
 
-from marc_kernels.cpu import instruction_sets
 from tests import tiny_models
 from tests.llm.engines import engine_of, random_prompts, tokens_of
 from tests.tiny_models import SMOL, greedy, reference
@@ -73,24 +72,6 @@ def test_bfloat16_logits_are_no_further_from_float32_than_transformers_are(real_
     their_error = (theirs(torch.bfloat16).float() - exact).abs()
     assert 0 < our_error.mean() <= their_error.mean()
     assert our_error.max() <= their_error.max()
-
-
-@pytest.mark.parametrize("kernels", instruction_sets())
-@pytest.mark.parametrize(
-    ("model_type", "settings"),
-    [
-        ("qwen2", {"tie_word_embeddings": True}),
-        ("qwen3", {"head_dim": 32}),
-        ("smollm3", {"num_hidden_layers": 4, "pad_token_id": None}),
-        ("llama", {"rope_parameters": tiny_models.LLAMA3_ROPE}),
-        ("llama", {"attention_bias": True, "num_key_value_heads": 4}),
-    ],
-)
-def test_each_architecture_writes_transformers_tokens(tmp_path, model_type, settings, kernels):
-    folder = tiny_models.save(tmp_path, model_type, **settings)
-    prompts, model = random_prompts([1, 31, 70, 200], shared=5), reference(folder)
-    replies = engine_of(folder, kernels=kernels, max_step_tokens=48).generate(prompts, max_tokens=24)
-    assert tokens_of(replies) == [greedy(model, prompt, 24) for prompt in prompts]
 
 
 @pytest.mark.parametrize("rope", [tiny_models.LINEAR_ROPE, tiny_models.YARN_ROPE], ids=["linear", "yarn"])

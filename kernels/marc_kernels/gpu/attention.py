@@ -15,11 +15,18 @@ from marc_kernels.gpu.planner import NARROW, WIDE, Integers, Planner, ceil_div
 from marc_kernels.ops import PAGE, Heads
 from marc_kernels.transfer import upload
 
-MERGED_HEADS = 32
-"""The most heads that one program merges."""
+MERGED_VALUES = 32 * 128
+"""The most elements of heads that one program merges."""
+KEY_TILE_BYTES = 16 << 10
+"""A page whose keys take more is multiplied half at a time, for the sake of shared memory."""
 STAGES = {2: 5, 4: 1}
 """Pipeline depth by bytes a value. Looking up a page takes half the stages, so under 5 no page is fetched
 while another is multiplied. Float32 has no room for two pages in a small card's shared memory."""
+
+
+def wide_lanes(size: int) -> int:
+    """Larger heads get fewer lanes, so that a tile's sums still fit its registers."""
+    return max(min(WIDE * 128 // triton.next_power_of_2(size), WIDE), NARROW)
 
 
 class PagedAttention:
@@ -48,22 +55,26 @@ class PagedAttention:
         upload(work.rows, self._rows)
         upload(work.pages, self._pages)
 
-    def attend(self, query: Tensor, cache: Tensor, out: Tensor) -> None:
-        heads, group = self.heads, self.planner.group
-        for lanes, bounds in (WIDE, self._bounds[:2]), (NARROW, self._bounds[1:]):
+    def attend(self, query: Tensor, cache: Tensor, out: Tensor, scale: float) -> None:
+        heads, group, wide = self.heads, self.planner.group, self.planner.wide
+        padded = triton.next_power_of_2(heads.size)
+        tokens = PAGE if PAGE * padded * cache.itemsize <= KEY_TILE_BYTES else PAGE // 2
+        # Where the two tiles are one size, the planner makes every item narrow.
+        for lanes, bounds in {wide: self._bounds[:2], NARROW: self._bounds[1:]}.items():
             # A recording fixes the grid. This is about a usual step's items; programs loop over any more.
             programs = 2 * ceil_div(len(query) * group, lanes) + self.planner.enough_items
             _attend[(programs * heads.kv,)](
                 query, cache, out, self._means, self._log_weights,
                 bounds, self._items, self._rows, self._pages,
-                SCALE=math.log2(math.e) / math.sqrt(heads.size),
-                KV_HEADS=heads.kv, GROUP=group, SIZE=heads.size, PAGE=PAGE, LANES=lanes,
-                num_warps=4, num_stages=STAGES[cache.itemsize],
+                SCALE=math.log2(math.e) * scale, WINDOW=self.planner.window or 0,
+                KV_HEADS=heads.kv, GROUP=group, SIZE=heads.size, PADDED=padded,
+                PAGE=PAGE, TOKENS=tokens, LANES=lanes,
+                num_warps=4 if padded <= 256 else 8, num_stages=STAGES[cache.itemsize],
             )  # fmt: skip
-        block = min(triton.next_power_of_2(heads.query), MERGED_HEADS)
+        block = min(triton.next_power_of_2(heads.query), MERGED_VALUES // max(padded, 128))
         _merge[(len(query), ceil_div(heads.query, block))](
             self._means, self._log_weights, out, self._rows, self._count,
-            HEADS=heads.query, SIZE=heads.size, BLOCK=block,
+            HEADS=heads.query, SIZE=heads.size, PADDED=padded, BLOCK=block,
         )  # fmt: skip
 
 
@@ -71,13 +82,13 @@ class PagedAttention:
 def _attend(
     query: tl.tensor, cache: tl.tensor, out: tl.tensor, means: tl.tensor, log_weights: tl.tensor,
     bounds: tl.tensor, items: tl.tensor, rows: tl.tensor, pages: tl.tensor,
-    SCALE: tl.constexpr, KV_HEADS: tl.constexpr, GROUP: tl.constexpr, SIZE: tl.constexpr, PAGE: tl.constexpr,
-    LANES: tl.constexpr,
+    SCALE: tl.constexpr, WINDOW: tl.constexpr, KV_HEADS: tl.constexpr, GROUP: tl.constexpr,
+    SIZE: tl.constexpr, PADDED: tl.constexpr, PAGE: tl.constexpr, TOKENS: tl.constexpr, LANES: tl.constexpr,
 ) -> None:  # fmt: skip
     """Online softmax in base 2. A row in one piece goes straight to `out`, any other to `means`."""
     kv_head = tl.program_id(0) % KV_HEADS
     first_item = tl.load(bounds) + tl.program_id(0) // KV_HEADS
-    offset, element = tl.arange(0, PAGE), tl.arange(0, SIZE)[None, :]
+    offset, element = tl.arange(0, TOKENS), tl.arange(0, PADDED)[None, :]
     for index in range(first_item, tl.load(bounds + 1), tl.num_programs(0) // KV_HEADS):
         item = items + index * 6
         lane = tl.load(item) + tl.arange(0, LANES)
@@ -88,22 +99,29 @@ def _attend(
         entry = rows + lane // GROUP * 4
         head = kv_head * GROUP + lane % GROUP
         vector = tl.load(entry, live, 0).to(tl.int64) * (KV_HEADS * GROUP) + head
-        last = tl.minimum(tl.load(entry + 1, live, 0), end - 1)
-        q = tl.load(query + vector[:, None] * SIZE + element, live[:, None], 0.0)
+        position = tl.load(entry + 1, live, 0)
+        last = tl.minimum(position, end - 1)
+        q = tl.load(query + vector[:, None] * SIZE + element, _within(live[:, None], SIZE, PADDED), 0.0)
 
         # A finite start keeps a lane that sees none of these tokens free of inf - inf.
         peak = tl.full([LANES], -1e30, tl.float32)
         weight = tl.full([LANES], 0, tl.float32)
-        total = tl.full([LANES, SIZE], 0, tl.float32)
-        for start in range(tl.load(item + 3), end, PAGE):
+        total = tl.full([LANES, PADDED], 0, tl.float32)
+        for start in range(tl.load(item + 3), end, TOKENS):
             token = start + offset
             page = tl.load(own_pages + start // PAGE).to(tl.int64)
             key = cache + (page * KV_HEADS + kv_head) * (2 * PAGE * SIZE) + (offset[:, None] * SIZE + element)
-            k = tl.load(key, token[:, None] < end, 0.0)
-            v = tl.load(key + PAGE * SIZE, token[:, None] < end, 0.0)
+            if TOKENS < PAGE:
+                key += start % PAGE * SIZE
+            stored = _within(token[:, None] < end, SIZE, PADDED)
+            k = tl.load(key, stored, 0.0)
+            v = tl.load(key + PAGE * SIZE, stored, 0.0)
 
+            visible = token[None, :] <= last[:, None]
+            if WINDOW:
+                visible &= token[None, :] > position[:, None] - WINDOW
             score = tl.dot(q, tl.trans(k), input_precision="ieee") * SCALE
-            score = tl.where(token[None, :] <= last[:, None], score, -float("inf"))
+            score = tl.where(visible, score, -float("inf"))
             new_peak = tl.maximum(peak, tl.max(score, 1))
             decay = tl.exp2(peak - new_peak)
             p = tl.exp2(score - new_peak[:, None])
@@ -116,29 +134,40 @@ def _attend(
         whole = tl.load(entry + 3, live, 0) == 1
         mean = (total * (1 / weight)[:, None]).to(out.dtype.element_ty)
         # Two stores, since a choice between pointers would hide their alignment from the compiler.
-        tl.store(out + vector[:, None] * SIZE + element, mean, (live & whole)[:, None])
-        tl.store(means + piece[:, None] * SIZE + element, mean, (live & ~whole)[:, None])
+        tl.store(out + vector[:, None] * SIZE + element, mean, _within((live & whole)[:, None], SIZE, PADDED))
+        tl.store(
+            means + piece[:, None] * SIZE + element, mean, _within((live & ~whole)[:, None], SIZE, PADDED)
+        )
         tl.store(log_weights + piece, peak + tl.log2(weight), live)
+
+
+@triton.jit
+def _within(mask: tl.tensor, SIZE: tl.constexpr, PADDED: tl.constexpr) -> tl.tensor:
+    """A column's mask, narrowed to a head's own elements where its size is no power of two."""
+    if SIZE < PADDED:
+        mask = mask & (tl.arange(0, PADDED)[None, :] < SIZE)
+    return mask
 
 
 @triton.jit
 def _merge(
     means: tl.tensor, log_weights: tl.tensor, out: tl.tensor, rows: tl.tensor, count: tl.tensor,
-    HEADS: tl.constexpr, SIZE: tl.constexpr, BLOCK: tl.constexpr,
+    HEADS: tl.constexpr, SIZE: tl.constexpr, PADDED: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     entry = rows + tl.program_id(0) * 4
     pieces = tl.load(entry + 3, tl.program_id(0) < tl.load(count), 0)
     if pieces > 1:
         head = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)[:, None]
-        element = tl.arange(0, SIZE)[None, :]
+        element = tl.arange(0, PADDED)[None, :]
+        inside = _within(head < HEADS, SIZE, PADDED)
         first = tl.load(entry + 2).to(tl.int64)
         peak = tl.full([BLOCK, 1], -1e30, tl.float32)
         weight = tl.full([BLOCK, 1], 0, tl.float32)
-        total = tl.full([BLOCK, SIZE], 0, tl.float32)
+        total = tl.full([BLOCK, PADDED], 0, tl.float32)
         for piece in range(pieces):
             vector = (first + piece) * HEADS + head
             log_weight = tl.load(log_weights + vector, head < HEADS, 0.0)
-            mean = tl.load(means + vector * SIZE + element, head < HEADS, 0.0)
+            mean = tl.load(means + vector * SIZE + element, inside, 0.0)
             new_peak = tl.maximum(peak, log_weight)
             decay = tl.exp2(peak - new_peak)
             share = tl.exp2(log_weight - new_peak)
@@ -146,4 +175,4 @@ def _merge(
             total = total * decay + mean.to(tl.float32) * share
             peak = new_peak
         target = out + (tl.load(entry).to(tl.int64) * HEADS + head) * SIZE + element
-        tl.store(target, (total / weight).to(out.dtype.element_ty), head < HEADS)
+        tl.store(target, (total / weight).to(out.dtype.element_ty), inside)

@@ -10,14 +10,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from marc_kernels.gpu import rowwise
-from marc_kernels.gpu.attention import PagedAttention
-from marc_kernels.gpu.flash import FlashPrefill, load_flash_attn
+from marc_kernels.gpu.attention import PagedAttention, wide_lanes
+from marc_kernels.gpu.flash import FLASH_HEAD_SIZES, FlashPrefill, load_flash_attn
 from marc_kernels.gpu.graphs import Recorder
 from marc_kernels.gpu.planner import Planner, ceil_div
 from marc_kernels.gpu.sampling import Sampler
-from marc_kernels.ops import HeadNorm, Heads, Kernels, Rows, SampledRows
+from marc_kernels.ops import PLAIN_SUM, Activation, HeadNorm, Heads, Join, Kernels, Rotary, Rows, SampledRows
 
-HEAD_SIZES = (16, 32, 64, 128)
 BUCKETS = ((8, 8), (32, 16), (256, 32), (512, 64), (3072, 128), (2**31, 512))
 """Up to each count, the multiple that it is padded to."""
 GATED_ROWS = 2048
@@ -41,8 +40,6 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
 
     Working memory is allocated once and never moves, because recordings hold its address.
     """
-
-    head_sizes = HEAD_SIZES
 
     def __init__(
         self,
@@ -93,9 +90,16 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
         rowwise.embed(tokens, rows, weight.weight, out)
 
     def add_norm(
-        self, delta: Tensor | None, residual: Tensor, scale: Tensor, eps: float, out: Tensor, count: Tensor
+        self,
+        delta: Tensor | None,
+        residual: Tensor,
+        scale: Tensor | None,
+        eps: float,
+        out: Tensor,
+        count: Tensor,
+        join: Join = PLAIN_SUM,
     ) -> None:
-        rowwise.add_norm(delta, residual, scale, eps, out, count)
+        rowwise.add_norm(delta, residual, scale, eps, out, count, join)
 
     def linear(self, x: Tensor, weight: Matrix, out: Tensor, count: Tensor) -> None:
         matrix = weight.weight.T
@@ -111,19 +115,24 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
         if weight.bias is not None:
             out += weight.bias
 
-    def gated_linear(self, x: Tensor, weight: Matrix, out: Tensor, count: Tensor) -> None:
+    def gated_linear(
+        self, x: Tensor, weight: Matrix, out: Tensor, count: Tensor, activation: Activation = "silu"
+    ) -> None:
         gate_up = self._gate_up[len(weight.weight)]
         # Nearly equal parts, since a short last one would read all the weights for a few rows.
         part = self.padded(ceil_div(len(x), ceil_div(len(x), GATED_ROWS)), GATED_ROWS)
         for start in range(0, len(x), part):
             some = x[start : start + part]
             self.linear(some, weight, gate_up[: len(some)], count)
-            rowwise.gate(gate_up, out[start : start + part], count, start)
+            rowwise.gate(gate_up, out[start : start + part], count, start, activation)
+
+    def soft_cap(self, x: Tensor, cap: float, count: Tensor) -> None:
+        rowwise.soft_cap(x, cap, count)
 
     def rope_store(
         self,
         qkv: Tensor,
-        rotary: Tensor | None,
+        rotary: Rotary | None,
         norm: HeadNorm | None,
         rows: Rows,
         query: Tensor,
@@ -134,13 +143,20 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
     def store_kv(self, kv: Tensor, rows: Rows, cache: Tensor) -> None:
         rowwise.rope_store(kv, None, None, rows, None, cache)
 
-    def empty_plan(self, heads: Heads, max_rows: int, slots: int, max_pages: int) -> AttentionPlan:
-        if heads.size not in HEAD_SIZES:
-            raise ValueError(f"the Triton kernels take head sizes {HEAD_SIZES}, not {heads.size}")
+    def empty_plan(
+        self, heads: Heads, max_rows: int, slots: int, max_pages: int, window: int | None = None
+    ) -> AttentionPlan:
         enough_items = ceil_div(4 * self.processors, heads.kv)
-        planner = Planner(heads.query // heads.kv, max_rows, enough_items, self._shared_attention)
+        planner = Planner(
+            heads.query // heads.kv,
+            max_rows,
+            enough_items,
+            self._shared_attention,
+            window,
+            wide_lanes(heads.size),
+        )
         paged = PagedAttention(planner, heads, slots * max_pages, self.device, self.dtype)
-        if self._flash_attn is None:
+        if self._flash_attn is None or window or heads.size not in FLASH_HEAD_SIZES:
             return AttentionPlan(paged, None)
         return AttentionPlan(paged, FlashPrefill(self._flash_attn, heads, max_rows, self.device, self.dtype))
 
@@ -154,10 +170,13 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
         paged_rows = plan.flash.plan(page_table, slot, position) if plan.flash else np.arange(len(slot))
         plan.paged.plan(page_table, slot, position, paged_rows)
 
-    def attention(self, query: Tensor, cache: Tensor, plan: AttentionPlan, out: Tensor) -> None:
-        plan.paged.attend(query, cache, out)
+    def attention(
+        self, query: Tensor, cache: Tensor, plan: AttentionPlan, out: Tensor, scale: float | None = None
+    ) -> None:
+        scale = scale or query.shape[2] ** -0.5
+        plan.paged.attend(query, cache, out, scale)
         if plan.flash:
-            plan.flash.attend(query, cache, out)
+            plan.flash.attend(query, cache, out, scale)
 
     def gather(self, x: Tensor, index: Tensor, out: Tensor, count: Tensor) -> None:
         rowwise.gather(x, index, count, out)

@@ -18,6 +18,7 @@ from marc_kernels.transfer import upload
 
 MAX_SEQUENCES = 16
 """The most that a step hands to flash-attn. Any others stay with the paged kernel."""
+FLASH_HEAD_SIZES = (16, 32, 64, 128, 256)
 
 
 def load_flash_attn() -> Callable[..., Tensor]:
@@ -54,14 +55,16 @@ class FlashPrefill:
         upload(np.stack([index, kv_index], axis=1), self._places)
         return np.flatnonzero(~taken)
 
-    def attend(self, query: Tensor, cache: Tensor, out: Tensor) -> None:
+    def attend(self, query: Tensor, cache: Tensor, out: Tensor, scale: float) -> None:
         rows, heads, size = self._q.shape
         count = self._edges[-1:]
         _unpage[(len(query), heads)](
             query, cache, self._q, self._k, self._v, self._places, count,
             HEADS=heads, KV_HEADS=self._k.shape[1], SIZE=size, PAGE=PAGE, num_warps=1,
         )  # fmt: skip
-        result = self._varlen(self._q, self._k, self._v, self._edges, self._edges, rows, rows, causal=True)
+        result = self._varlen(
+            self._q, self._k, self._v, self._edges, self._edges, rows, rows, softmax_scale=scale, causal=True
+        )
         width = heads * size
         _scatter[(len(query),)](
             result, out, self._places, count, WIDTH=width, BLOCK=triton.next_power_of_2(width)

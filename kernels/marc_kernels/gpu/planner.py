@@ -19,7 +19,7 @@ Integers = NDArray[np.signedinteger]
 NARROW = 16
 """Lanes in the tile of a node that has no more than that: the least that a tensor core multiplies."""
 WIDE = 64
-"""Lanes in the tiles of every other node."""
+"""Lanes in the tiles of every other node, for heads of up to 128."""
 MAX_DEPTH = 8
 """Shared nodes above one sequence. Below them, each sequence reads for itself."""
 PIECES_PER_ROW = 4
@@ -53,14 +53,16 @@ class Planner:
     enough_items: int
     """Items that fill the device. Contexts are split until no item exceeds that share of the work."""
     shared: bool = True
+    window: int | None = None
+    wide: int = WIDE
 
     @property
     def max_pieces(self) -> int:
-        return PIECES_PER_ROW * self.max_rows + ceil_div(self.enough_items * WIDE, self.group)
+        return PIECES_PER_ROW * self.max_rows + ceil_div(self.enough_items * self.wide, self.group)
 
     @property
     def max_items(self) -> int:
-        return self.max_pieces * ceil_div(self.group, WIDE)
+        return self.max_pieces * ceil_div(self.group, self.wide)
 
     def plan(self, page_table: Integers, slot: Integers, position: Integers) -> WorkList:
         if not len(slot):
@@ -71,7 +73,7 @@ class Planner:
         table = page_table[slot[first_row], : page_count.max()]
 
         # A sequence that fills tiles by itself gains nothing from company.
-        sociable = self.shared & (length * self.group < WIDE)
+        sociable = self.shared & (length * self.group < self.wide)
         order, common = _sort_by_prefix(table, np.where(sociable, position[first_row] // PAGE, 0))
         length = length[order]
         sequence, offset = _expand(length)
@@ -115,7 +117,12 @@ class Planner:
         """Cuts nodes into tiles of lanes and runs of pages. Also returns each sequence's count of pieces."""
         first, size, start, stop = map(np.concatenate, zip(*levels, strict=True))
         lane = np.append(0, length.cumsum()) * self.group
-        tiles = ceil_div(lane[first + size] - lane[first], WIDE)
+        if self.window:  # A node starts at the first page that any of its rows sees.
+            first_page = np.maximum(position - self.window + 1, 0) // PAGE
+            by_sequence = first_page[length.cumsum() - length]
+            earliest = np.concatenate([np.minimum.reduceat(by_sequence, level.first) for level in levels])
+            start = earliest.clip(start, stop)
+        tiles = ceil_div(lane[first + size] - lane[first], self.wide)
         pages = stop - start
         longest = max(MIN_SPLIT_PAGES, ceil_div(tiles @ pages, self.enough_items))
         splits = np.minimum(ceil_div(pages, longest), MAX_SPLITS)
@@ -126,12 +133,15 @@ class Planner:
 
         node, index = _expand(tiles * splits)
         split, tile = np.divmod(index, tiles[node])
-        first_lane = lane[first[node]] + tile * WIDE
-        end_lane = np.minimum(first_lane + WIDE, lane[(first + size)[node]])
+        first_lane = lane[first[node]] + tile * self.wide
+        end_lane = np.minimum(first_lane + self.wide, lane[(first + size)[node]])
         first_token, end_token = (
             (start[node] + edge * pages[node] // splits[node]) * PAGE for edge in (split, split + 1)
         )
         end_token = np.minimum(end_token, position[(end_lane - 1) // self.group] + 1)
+        if self.window:  # Within one sequence, a tile starts where its own first row does.
+            own = np.where(size[node] == 1, first_page[first_lane // self.group], 0)
+            first_token = np.maximum(first_token, own * PAGE)
         columns = first_lane, end_lane, page_offset[first[node]], first_token, end_token, before[node] + split
         return np.stack(columns, axis=1), by_level.sum(axis=0)
 

@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from marc_kernels.ops import PAGE, HeadNorm, Rows
+from marc_kernels.ops import PAGE, Activation, HeadNorm, Join, Rotary, Rows
 
 BLOCK = 2048
 """Columns to a program, where columns are independent."""
@@ -21,31 +21,47 @@ def gather(x: Tensor, index: Tensor, count: Tensor, out: Tensor) -> None:
     _gather[_grid(out)](x, index, count, out, WIDTH=out.shape[1], BLOCK=BLOCK)
 
 
-def gate(gate_up: Tensor, out: Tensor, count: Tensor, first_row: int) -> None:
-    """out = silu(left half of gate_up) * right half. Both start at the step's row `first_row`."""
-    _gate[_grid(out)](gate_up, out, count, first_row, WIDTH=out.shape[1], BLOCK=BLOCK)
+def gate(gate_up: Tensor, out: Tensor, count: Tensor, first_row: int, activation: Activation) -> None:
+    """out = activation(left half of gate_up) * right half. Both start at the step's row `first_row`."""
+    _gate[_grid(out)](
+        gate_up, out, count, first_row, GELU=activation == "gelu", WIDTH=out.shape[1], BLOCK=BLOCK
+    )
+
+
+def soft_cap(x: Tensor, cap: float, count: Tensor) -> None:
+    _soft_cap[_grid(x)](x, count, CAP=cap, WIDTH=x.shape[1], BLOCK=BLOCK)
 
 
 def add_norm(
-    delta: Tensor | None, residual: Tensor, scale: Tensor, eps: float, out: Tensor, count: Tensor
+    delta: Tensor | None,
+    residual: Tensor,
+    scale: Tensor | None,
+    eps: float,
+    out: Tensor,
+    count: Tensor,
+    join: Join,
 ) -> None:
     rows, width = out.shape
     block = triton.next_power_of_2(width)
     _add_norm[(rows,)](
-        delta, residual, scale, out, count, eps,
+        delta, join.norm, residual, scale, out, count, eps, float(join.residual_gain), float(join.delta_gain),
         WIDTH=width, BLOCK=block, num_warps=min(max(block // 512, 1), 16),
     )  # fmt: skip
 
 
 def rope_store(
-    qkv: Tensor, rotary: Tensor | None, norm: HeadNorm | None, rows: Rows, query: Tensor | None, cache: Tensor
+    qkv: Tensor, rotary: Rotary | None, norm: HeadNorm | None, rows: Rows, query: Tensor | None, cache: Tensor
 ) -> None:
     heads, kv_heads, size = 0 if query is None else query.shape[1], cache.shape[1], cache.shape[3] // PAGE
-    scales = (norm.query, norm.key, norm.eps) if norm else (None, None, 0.0)
+    angles = (rotary.table, rotary.query_gain) if rotary else (None, None)
+    scales = (norm.query, norm.key, norm.value) if norm else (None, None, None)
+    query_norm, key_norm, value_norm = (0 if scale is None else len(scale) for scale in scales)
     _rope_store[(len(qkv),)](
-        qkv, rotary, rows.position, rows.kv_index, rows.count, query, cache, *scales,
-        HEADS=heads, KV_HEADS=kv_heads, SIZE=size, PAGE=PAGE,
+        qkv, *angles, rows.position, rows.kv_index, rows.count, query, cache,
+        *scales, norm.eps if norm else 0.0, QUERY_NORM=query_norm, KEY_NORM=key_norm, VALUE_NORM=value_norm,
+        HEADS=heads, KV_HEADS=kv_heads, SIZE=size, ROTATED=rotary.table.shape[1] if rotary else 0, PAGE=PAGE,
         HEAD_BLOCK=triton.next_power_of_2(heads), KV_BLOCK=triton.next_power_of_2(kv_heads),
+        PAIRS=triton.next_power_of_2(size // 2), num_warps=4 if heads * size <= 8192 else 8,
     )  # fmt: skip
 
 
@@ -80,7 +96,7 @@ def _gather(
 @triton.jit
 def _gate(
     gate_up: tl.tensor, out: tl.tensor, count: tl.tensor, first_row: tl.tensor,
-    WIDTH: tl.constexpr, BLOCK: tl.constexpr,
+    GELU: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     row = tl.program_id(0).to(tl.int64)
     if first_row + row < tl.load(count):
@@ -88,74 +104,112 @@ def _gate(
         left = gate_up + row * (2 * WIDTH) + column
         gate = tl.load(left, column < WIDTH, 0.0).to(tl.float32)
         up = tl.load(left + WIDTH, column < WIDTH, 0.0).to(tl.float32)
-        result = gate / (1 + tl.exp(-gate)) * up
+        # In GELU's tanh form, (1 + tanh(u)) / 2 is the logistic function of 2u.
+        logit = 1.5957691216 * (gate + 0.044715 * gate * gate * gate) if GELU else gate
+        result = gate / _one_plus_decay(logit) * up
         tl.store(out + row * WIDTH + column, result.to(out.dtype.element_ty), column < WIDTH)
 
 
 @triton.jit
+def _one_plus_decay(x: tl.tensor) -> tl.tensor:
+    """1 + e^-x, kept finite. A NaN stays one."""
+    return 1 + tl.exp(tl.where(x < -80, 80.0, -x))
+
+
+@triton.jit
+def _soft_cap(
+    x: tl.tensor, count: tl.tensor, CAP: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr
+) -> None:
+    row = tl.program_id(0).to(tl.int64)
+    if row < tl.load(count):
+        column = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+        twice = tl.load(x + row * WIDTH + column, column < WIDTH, 0.0) * (2 / CAP)
+        tl.store(x + row * WIDTH + column, 2 * CAP / _one_plus_decay(twice) - CAP, column < WIDTH)
+
+
+@triton.jit
 def _add_norm(
-    delta: tl.tensor | None, residual: tl.tensor, scale: tl.tensor, out: tl.tensor, count: tl.tensor,
-    eps: tl.tensor, WIDTH: tl.constexpr, BLOCK: tl.constexpr,
+    delta: tl.tensor | None, delta_scale: tl.tensor | None, residual: tl.tensor, scale: tl.tensor | None,
+    out: tl.tensor, count: tl.tensor, eps: tl.tensor, residual_gain: tl.tensor, delta_gain: tl.tensor,
+    WIDTH: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     row = tl.program_id(0).to(tl.int64)
     if row < tl.load(count):
         column = tl.arange(0, BLOCK)
         inside = column < WIDTH
         at = row * WIDTH + column
-        x = tl.load(residual + at, inside, 0.0)
+        x = tl.load(residual + at, inside, 0.0) * residual_gain
         if delta is not None:
-            x += tl.load(delta + at, inside, 0.0).to(tl.float32)
-            tl.debug_barrier()  # Several warps can hold one element, and all must have read the old value.
-            tl.store(residual + at, x, inside)
-        normed = x * tl.rsqrt(tl.sum(x * x) / WIDTH + eps) * tl.load(scale + column, inside, 0.0)
-        tl.store(out + at, normed.to(out.dtype.element_ty), inside)
+            added = tl.load(delta + at, inside, 0.0).to(tl.float32)
+            if delta_scale is not None:
+                added *= tl.rsqrt(tl.sum(added * added) / WIDTH + eps)
+                added *= tl.load(delta_scale + column, inside, 0.0)
+            x += added * delta_gain
+        tl.debug_barrier()  # Several warps can hold one element, and all must have read the old value.
+        tl.store(residual + at, x, inside)
+        if scale is not None:
+            x = x * tl.rsqrt(tl.sum(x * x) / WIDTH + eps) * tl.load(scale + column, inside, 0.0)
+        tl.store(out + at, x.to(out.dtype.element_ty), inside)
 
 
 @triton.jit
 def _rope_store(
-    qkv: tl.tensor, rotary: tl.tensor | None, position: tl.tensor, kv_index: tl.tensor, count: tl.tensor,
-    query: tl.tensor | None, cache: tl.tensor,
-    query_scale: tl.tensor | None, key_scale: tl.tensor | None, eps: tl.tensor,
-    HEADS: tl.constexpr, KV_HEADS: tl.constexpr, SIZE: tl.constexpr, PAGE: tl.constexpr,
-    HEAD_BLOCK: tl.constexpr, KV_BLOCK: tl.constexpr,
+    qkv: tl.tensor, rotary: tl.tensor | None, query_gain: tl.tensor | None,
+    position: tl.tensor, kv_index: tl.tensor, count: tl.tensor, query: tl.tensor | None, cache: tl.tensor,
+    query_scale: tl.tensor | None, key_scale: tl.tensor | None, value_scale: tl.tensor | None, eps: tl.tensor,
+    QUERY_NORM: tl.constexpr, KEY_NORM: tl.constexpr, VALUE_NORM: tl.constexpr,
+    HEADS: tl.constexpr, KV_HEADS: tl.constexpr, SIZE: tl.constexpr, ROTATED: tl.constexpr,
+    PAGE: tl.constexpr, HEAD_BLOCK: tl.constexpr, KV_BLOCK: tl.constexpr, PAIRS: tl.constexpr,
 ) -> None:  # fmt: skip
     row = tl.program_id(0).to(tl.int64)
     if row < tl.load(count):
         source = qkv + row * ((HEADS + 2 * KV_HEADS) * SIZE)
         at = tl.load(position + row)
         if query is not None:
-            head = tl.arange(0, HEAD_BLOCK)[:, None]
-            target = query + (row * HEADS + head) * SIZE
-            _rotate(source + head * SIZE, target, head < HEADS, rotary, at, query_scale, eps, SIZE)
-
-        kv_head = tl.arange(0, KV_BLOCK)[:, None]
-        inside = kv_head < KV_HEADS
+            _move_heads(
+                source, query + row * (HEADS * SIZE), query_scale, eps, rotary, query_gain, at,
+                HEADS, HEAD_BLOCK, SIZE, PAIRS, SIZE, QUERY_NORM, ROTATED,
+            )  # fmt: skip
         place = tl.load(kv_index + row).to(tl.int64)
-        key = cache + ((place // PAGE * KV_HEADS + kv_head) * (2 * PAGE) + place % PAGE) * SIZE
-        _rotate(source + (HEADS + kv_head) * SIZE, key, inside, rotary, at, key_scale, eps, SIZE)
-
-        element = tl.arange(0, SIZE)[None, :]
-        value = tl.load(source + (HEADS + KV_HEADS + kv_head) * SIZE + element, inside)
-        tl.store(key + PAGE * SIZE + element, value, inside)
+        key = cache + (place // PAGE * (KV_HEADS * 2 * PAGE) + place % PAGE) * SIZE
+        _move_heads(
+            source + HEADS * SIZE, key, key_scale, eps, rotary, None, at,
+            KV_HEADS, KV_BLOCK, SIZE, PAIRS, 2 * PAGE * SIZE, KEY_NORM, ROTATED,
+        )  # fmt: skip
+        _move_heads(
+            source + (HEADS + KV_HEADS) * SIZE, key + PAGE * SIZE, value_scale, eps, None, None, at,
+            KV_HEADS, KV_BLOCK, SIZE, PAIRS, 2 * PAGE * SIZE, VALUE_NORM, 0,
+        )  # fmt: skip
 
 
 @triton.jit
-def _rotate(
-    source: tl.tensor, target: tl.tensor, inside: tl.tensor, rotary: tl.tensor | None, position: tl.tensor,
-    scale: tl.tensor | None, eps: tl.tensor, SIZE: tl.constexpr,
+def _move_heads(
+    source: tl.tensor, target: tl.tensor, scale: tl.tensor | None, eps: tl.tensor,
+    rotary: tl.tensor | None, gain: tl.tensor | None, position: tl.tensor,
+    HEADS: tl.constexpr, BLOCK: tl.constexpr, SIZE: tl.constexpr, PAIRS: tl.constexpr, STRIDE: tl.constexpr,
+    NORM: tl.constexpr, ROTATED: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Norms, where there is a scale, and rotates a column of heads from `source` into `target`."""
-    low = tl.arange(0, SIZE // 2)[None, :]
-    high = low + SIZE // 2
-    x = tl.load(source + low, inside, 0.0).to(tl.float32)
-    y = tl.load(source + high, inside, 0.0).to(tl.float32)
+    """Copies heads to places STRIDE apart. On the way, norms each NORM values and rotates a head's start."""
+    head, pair = tl.arange(0, BLOCK)[:, None], tl.arange(0, PAIRS)[None, :]
+    inside = (head < HEADS) & (pair < SIZE // 2)
+    low, high = pair, pair + SIZE // 2
+    if ROTATED % SIZE:  # The elements after the rotated ones pair among themselves, at an angle of 0.
+        low = tl.where(pair < ROTATED // 2, pair, pair + ROTATED // 2)
+        high = tl.where(pair < ROTATED // 2, pair + ROTATED // 2, high)
+    x = tl.load(source + head * SIZE + low, inside, 0.0).to(tl.float32)
+    y = tl.load(source + head * SIZE + high, inside, 0.0).to(tl.float32)
     if scale is not None:
-        factor = tl.rsqrt(tl.sum(x * x + y * y, 1) / SIZE + eps)[:, None]
-        x *= factor * tl.load(scale + low)
-        y *= factor * tl.load(scale + high)
+        squares = tl.sum(x * x + y * y, 1)[:, None]
+        if NORM > SIZE:
+            squares = tl.sum(squares)
+        factor = tl.rsqrt(squares / NORM + eps)
+        x *= factor * tl.load(scale + head * (SIZE * (NORM > SIZE)) + low, inside, 0.0)
+        y *= factor * tl.load(scale + head * (SIZE * (NORM > SIZE)) + high, inside, 0.0)
     if rotary is not None:
-        cos = tl.load(rotary + position * SIZE + low)
-        sin = tl.load(rotary + position * SIZE + high)
+        cos = tl.load(rotary + position * ROTATED + pair, pair < ROTATED // 2, 1.0)
+        sin = tl.load(rotary + position * ROTATED + ROTATED // 2 + pair, pair < ROTATED // 2, 0.0)
         x, y = x * cos - y * sin, y * cos + x * sin
-    tl.store(target + low, x.to(target.dtype.element_ty), inside)
-    tl.store(target + high, y.to(target.dtype.element_ty), inside)
+    if gain is not None:
+        x, y = x * tl.load(gain + position), y * tl.load(gain + position)
+    tl.store(target + head * STRIDE + low, x.to(target.dtype.element_ty), inside)
+    tl.store(target + head * STRIDE + high, y.to(target.dtype.element_ty), inside)

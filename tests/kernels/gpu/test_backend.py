@@ -87,14 +87,16 @@ def test_pages_past_the_range_of_32_bit_offsets(kernels):
     assert_attention_matches(forest, [(0, 0, 3 * PAGE)])
 
 
-def plain_varlen(q, k, v, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k, causal):
+def plain_varlen(q, k, v, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k, softmax_scale, causal):
     """flash-attn's `flash_attn_varlen_func`, from the reference. Rows of no sequence are undefined."""
     assert causal and cu_seqlens_q.dtype == torch.int32 and torch.equal(cu_seqlens_q, cu_seqlens_k)
     out = torch.full_like(q, torch.nan)
     for start, end in pairwise(cu_seqlens_q.tolist()):
         assert 0 <= end - start <= min(max_seqlen_q, max_seqlen_k)
         if end > start:
-            out[start:end].flatten(1)[:] = reference.attention(*(x[start:end].cpu() for x in (q, k, v)))
+            out[start:end].flatten(1)[:] = reference.attention(
+                *(x[start:end].cpu() for x in (q, k, v)), softmax_scale
+            )
     return out
 
 
@@ -107,7 +109,7 @@ def test_flash_attn_takes_new_sequences_and_leaves_the_rest(library, monkeypatch
     monkeypatch.setattr("marc_kernels.gpu.flash.MAX_SEQUENCES", 2)
     torch.manual_seed(0)
     sequences = [(0, 0, PAGE + 3), (0, 1, PAGE + 4), (0, 0, 3), (0, 0, 2), (0, 0, 2)]
-    forest = Forest(TritonKernels(DEVICE, DTYPE, flash_attn=True), HEADS, sequences)
+    forest = Forest(TritonKernels(DEVICE, DTYPE, flash_attn=True), HEADS, sequences, scale=0.05)
     assert_attention_matches(forest, [(1, PAGE, PAGE + 3), (0, 0, PAGE + 2), (2, 0, 2), (3, 0, 2)])
     assert_attention_matches(forest, [(4, 0, 1)])  # nothing for the paged kernel
     assert_attention_matches(forest, [(0, PAGE + 2, PAGE + 3), (2, 2, 3)])  # nothing for flash-attn

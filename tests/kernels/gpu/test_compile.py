@@ -7,15 +7,34 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from marc_kernels.ops import PAGE, HeadNorm, Heads, Rows, SampledRows, Setting
+from marc_kernels.ops import PAGE, HeadNorm, Heads, Join, Rotary, Rows, SampledRows, Setting
 from tests.kernels.gpu.compiling import SHARED_MEMORY, compile_launches
 
 pytestmark = pytest.mark.triton
 
 QWEN_7B = Heads(28, 4, 128)
-KERNELS = {"_embed", "_add_norm", "_rope_store", "_attend", "_merge", "_gate", "_gather", "_sample"}
+KERNELS = {
+    "_embed",
+    "_add_norm",
+    "_rope_store",
+    "_attend",
+    "_merge",
+    "_gate",
+    "_soft_cap",
+    "_gather",
+    "_sample",
+}
 FLASH_KERNELS = {"_unpage", "_scatter"}
 ROWS = 16
+OTHER_HEADS = {
+    Heads(4, 4, 16): None,
+    Heads(71, 1, 32): None,
+    Heads(9, 3, 64): None,
+    Heads(32, 32, 96): 2047,  # Phi-3 mini
+    Heads(8, 4, 256): 1024,  # MedGemma 4B
+    Heads(32, 4, 512): None,  # Gemma 4 31B's global layers
+}
+"""With their windows."""
 
 
 def backend(dtype, **options):
@@ -29,10 +48,10 @@ def tensor(dtype, *shape):
     return torch.empty(shape, dtype=dtype, device="meta")
 
 
-def launch_attention(kernels, heads):
+def launch_attention(kernels, heads, window=None):
     query, out = (tensor(kernels.dtype, ROWS, heads.query, heads.size) for _ in range(2))
     cache = kernels.empty_cache(1, 4, heads)[0]
-    kernels.attention(query, cache, kernels.empty_plan(heads, ROWS, ROWS, 4), out.flatten(1))
+    kernels.attention(query, cache, kernels.empty_plan(heads, ROWS, ROWS, 4, window), out.flatten(1))
 
 
 def launch_step(dtype):
@@ -50,28 +69,39 @@ def launch_step(dtype):
     kernels.embed(tokens, rows, kernels.pack(tensor(dtype, vocabulary, width)), residual)
     for delta in None, x:
         kernels.add_norm(delta, residual, scale, 1e-6, x, count)
+    kernels.add_norm(x, residual, scale, 1e-6, x, count, Join(scale, 0.5, 0.5))
+    kernels.add_norm(x, residual, None, 1e-6, x, count, Join(scale))
     qkv, query = tensor(dtype, ROWS, 36 * 128), tensor(dtype, ROWS, 28, 128)
     cache = kernels.empty_cache(1, 4, QWEN_7B)[0]
     for norm in None, HeadNorm(scale[:128], scale[:128], 1e-6):
-        kernels.rope_store(qkv, tensor(torch.float32, 64, 128), norm, rows, query, cache)
+        kernels.rope_store(qkv, Rotary(tensor(torch.float32, 64, 128)), norm, rows, query, cache)
+    for heads, normed, rotated in (Heads(32, 4, 512), 512, 512), (Heads(32, 32, 96), 32 * 96, 72):
+        angles = Rotary(tensor(torch.float32, 64, rotated), scale[:64])
+        norm = HeadNorm(scale[:normed], scale[:normed], 1e-6, scale[: heads.size])
+        rotated_query, pages = (
+            tensor(dtype, ROWS, heads.query, heads.size),
+            kernels.empty_cache(1, 4, heads)[0],
+        )
+        kernels.rope_store(qkv, angles, norm, rows, rotated_query, pages)
     kernels.store_kv(tensor(dtype, ROWS, 8 * 128), rows, cache)
     launch_attention(kernels, QWEN_7B)
     gated = kernels.pack_gated(tensor(dtype, inner, width), tensor(dtype, inner, width))
-    kernels.gated_linear(x, gated, tensor(dtype, ROWS, inner), count)
+    for activation in "silu", "gelu":
+        kernels.gated_linear(x, gated, tensor(dtype, ROWS, inner), count, activation)
     kernels.gather(x, index, x, count)
     logits, masks = tensor(torch.float32, ROWS, vocabulary), tensor(torch.int32, ROWS, vocabulary // 32)
+    kernels.soft_cap(logits, 30.0, count)
     kernels.sample(logits, rows, sampled, masks, tokens, index, tensor(torch.float32, ROWS))
 
 
 def launch_everything(arch):
-    from marc_kernels.gpu.backend import HEAD_SIZES
-
     launch_step(torch.bfloat16)
-    for size, (query, kv) in zip(HEAD_SIZES[:-1], [(4, 4), (71, 1), (9, 3)], strict=True):
-        launch_attention(backend(torch.bfloat16), Heads(query, kv, size))
+    for heads, window in OTHER_HEADS.items():
+        launch_attention(backend(torch.bfloat16), heads, window)
     if arch == 120:  # no card has less shared memory
-        for dtype in torch.float16, torch.float32:
-            launch_attention(backend(dtype), QWEN_7B)
+        launch_attention(backend(torch.float16), QWEN_7B)
+        for heads in QWEN_7B, *list(OTHER_HEADS)[-2:]:
+            launch_attention(backend(torch.float32), heads)
 
 
 @pytest.fixture(scope="module", params=SHARED_MEMORY)
@@ -90,13 +120,11 @@ def test_every_kernel_and_tile_compiles_and_fits_the_card(compiled, arch):
 
 
 def test_attention_in_bfloat16_compiles_to_fast_code(compiled):
-    from marc_kernels.gpu.backend import HEAD_SIZES
-
     attention = [kernel for kernel in compiled if kernel.name == "_attend" and "bf16" in kernel.ttgir]
-    assert len(attention) == 2 * len(HEAD_SIZES)
+    assert len(attention) == 2 * len([QWEN_7B, *OTHER_HEADS]) - 1, "heads of 512 have one tile, the rest two"
     for kernel in attention:
         assert "mma" in kernel.ptx, "the matmuls must run on tensor cores"
-        buffers = re.search(rf"memdesc<[2-9]x{PAGE}x(\d+)", kernel.ttgir)
+        buffers = re.search(rf"memdesc<[2-9]x(?:{PAGE}|{PAGE // 2})x(\d+)", kernel.ttgir)
         assert buffers, "the next page must be fetched ahead"
         if int(buffers[1]) > 16:  # a page of the smallest heads has only 8 bytes for each thread
             assert "cp.async.cg" in kernel.ptx, "keys and values must be fetched 16 bytes at a time"

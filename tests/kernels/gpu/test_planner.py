@@ -41,11 +41,13 @@ def plan(sequences, group, enough_items, **options):
 def test_each_lane_reads_its_own_context_exactly_once_within_the_room(seed):
     rng = random.Random(seed)
     sequences, group = random_step(rng), rng.choice([1, 3, 7, 7, 71 if seed < 20 else 2])
-    planner, rows, work = plan(sequences, group, rng.choice([1, 8, 132]), shared=rng.random() < 0.9)
+    window, wide = rng.choice([None, None, 5, 100]), rng.choice([WIDE, WIDE, 32, NARROW])
+    options = {"shared": rng.random() < 0.9, "window": window, "wide": wide}
+    planner, rows, work = plan(sequences, group, rng.choice([1, 8, 132]), **options)
 
     runs = [{} for _ in range(len(rows) * group)]
     for index, (first_lane, end_lane, offset, start, end, piece) in enumerate(work.items.tolist()):
-        assert 0 < end_lane - first_lane <= (WIDE if index < work.bounds[1] else NARROW)
+        assert 0 < end_lane - first_lane <= (wide if index < work.bounds[1] else NARROW)
         assert start % PAGE == 0
         pages = work.pages[offset + start // PAGE : offset - (-end // PAGE)].tolist()
         for lane in range(first_lane, end_lane):
@@ -59,10 +61,10 @@ def test_each_lane_reads_its_own_context_exactly_once_within_the_room(seed):
         used += pieces
         for lane in runs[index * group : (index + 1) * group]:
             assert sorted(lane) == list(range(pieces))
-            seen = 0
+            seen = first = max(position + 1 - window, 0) if window else 0
             for start, end, pages in (lane[piece] for piece in range(pieces)):
-                if start <= position:
-                    assert start == seen
+                if start <= position and end > max(first, start):
+                    assert max(start, first) == seen
                     assert pages == sequences[rows[row][0]][0][start // PAGE :][: len(pages)]
                     seen = end
             assert seen > position
@@ -83,6 +85,11 @@ def test_a_shared_page_is_read_once_for_each_tile_of_lanes_under_it():
     assert shared == dict.fromkeys(apart, 1)
     assert (apart[0], apart[10], apart[100]) == (32, 4, 1)
     assert reads(plan(sequences, 7, 8)[2]) == {**shared, 0: 4, 1: 4}
+
+
+def test_each_tile_of_a_prompt_reads_only_the_pages_in_its_rows_windows():
+    work = plan([(list(range(40)), 8 * PAGE, 40 * PAGE)], 2, enough_items=1, window=2 * PAGE + 1)[2]
+    assert reads(work) == {6: 1, 7: 2, **dict.fromkeys(range(8, 38), 3), 38: 2, 39: 1}
 
 
 def test_a_long_context_is_split_to_fill_the_device():

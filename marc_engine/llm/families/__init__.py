@@ -1,0 +1,26 @@
+"""The model families that run natively. Each is a description, which `llm/model.py` follows."""
+
+from marc_engine.llm.families import gemma, llama, mistral, olmo, phi, qwen
+
+FAMILIES = {
+    "gemma3_text": gemma.GEMMA3,
+    "gemma4_text": gemma.GEMMA4,
+    "gemma4_unified_text": gemma.GEMMA4_UNIFIED,
+    "llama": llama.LLAMA,
+    "ministral3": mistral.MINISTRAL3,
+    "mistral": mistral.MISTRAL,
+    "olmo3": olmo.OLMO3,
+    "phi3": phi.PHI3,
+    "qwen2": qwen.QWEN2,
+    "qwen3": qwen.QWEN3,
+    "smollm3": llama.SMOLLM3,
+}
+"""By `model_type`."""
+
+MULTIMODAL = {
+    "gemma3": "Gemma3ForConditionalGeneration",
+    "gemma4": "Gemma4ForConditionalGeneration",
+    "gemma4_unified": "Gemma4UnifiedForConditionalGeneration",
+    "mistral3": "Mistral3ForConditionalGeneration",
+}
+"""The architectures whose `text_config` may be of a family. Only their text model is loaded."""
