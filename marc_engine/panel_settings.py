@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 Mode = Literal["full", "vote", "fast", "auto"]
 MODES: tuple[Mode, ...] = get_args(Mode)
-RULES = ("pooled", "paper")
+RULES = ("majority", "pooled", "paper")
 VERIFYING = ("full", "auto")
 DEFAULT_UNSURE = 0.3
 
@@ -45,10 +45,17 @@ class ScoringSettings:
         choices=("multiplicative", "weighted", "pure"),
     )
     threshold: float | None = _setting(
-        None, "0..1", "Defer a verdict with less confidence.", float, fitted_for=False
+        None,
+        "0..1",
+        "Defer a verdict with less confidence. With none and no calibrator, all are deferred.",
+        float,
+        fitted_for=False,
     )
     rule: str = _setting(
-        RULES[0], "NAME", "pooled, or paper to make the paper's C4 the result.", choices=RULES
+        None,
+        "NAME",
+        "majority (the default); pooled, where first impressions can outvote reasoning; or paper, for C4.",
+        choices=RULES,
     )
     calibrator: Calibrator | None = _setting(None, "FILE", "A file from marc calibrate.", fitted_for=False)
 

@@ -6,7 +6,7 @@ files as they are opened, and adds a file of the new version to tests/stored/.
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -45,18 +45,28 @@ class FittedFormat[T]:
     kind: str
     version: int
     parse: Callable[[Mapping[str, Any]], T]
+    added: Mapping[str, int] = field(default_factory=dict)
+    """The fields that later versions brought, with their versions. An older file has None there."""
 
     def to_json(self, fitted: Any) -> dict[str, Any]:
-        return {"kind": self.kind, "format": self.version, **json.loads(json.dumps(asdict(fitted)))}
+        data = json.loads(json.dumps(asdict(fitted)))
+        version = min(
+            [self.version, *(since - 1 for name, since in self.added.items() if data[name] is None)]
+        )
+        kept = {name: value for name, value in data.items() if self.added.get(name, 1) <= version}
+        return {"kind": self.kind, "format": version, **kept}
 
     def from_json(self, data: object, name: str) -> T:
         if not isinstance(data, Mapping) or data.get("kind") != self.kind:
             raise InputError(f"{name} is no {self.noun}: `marc calibrate` writes one")
         try:
-            refuse_newer(name, validated(_Versioned, data).format, self.version)
+            version = validated(_Versioned, data).format
+            refuse_newer(name, version, self.version)
             fitted = self.parse(data)
-            if missing := vars(fitted).keys() - data.keys():  # A default must not stand in for a lost field.
-                raise ValueError(f"it lacks {min(missing)!r}")
+            for key, value in vars(fitted).items():  # A default must not stand in for a lost field.
+                is_lost = value is None if key in self.added else key not in data
+                if is_lost and self.added.get(key, 1) <= version:
+                    raise ValueError(f"it lacks {key!r}")
             return fitted
         except InputError:
             raise

@@ -61,7 +61,7 @@ def main() -> None:
     rows = []
     for accuracy in (0.3, 0.6, 0.9):
         for n_options in (2, 4, 10):
-            ours, paper = (simulated(accuracy, n_options, rule) for rule in ("pooled", "paper"))
+            ours, paper = (simulated(accuracy, n_options, rule) for rule in ("majority", "paper"))
             figures = values(ours, ("mean_confidence", *SHOWN)) + values(paper, ["brier_skill"])
             rows.append([f"{accuracy:.0%}", str(n_options), *figures])
     show(["Specialists", "Options", "Mean confidence", *HEAD, "Eq. 4's Brier skill"], rows)

@@ -57,9 +57,9 @@ class Stored:
                 self.panels[results[id].question] = verdict.specialists
 
     def replay(self, panels: Panels, size: int | None = None, **settings: Any) -> ScoredMode:
-        """With `size`, only that many of the specialists."""
+        """With `size`, only that many of the specialists. The study is of the pooled rule."""
         prompts = self.recipe["prompts"] | {"specialists": self.recipe["prompts"]["specialists"][:size]}
-        checked = Settings(prompts=prompts, seed=self.recipe["seed"], **settings)
+        checked = Settings(prompts=prompts, seed=self.recipe["seed"], **{"rule": "pooled"} | settings)
         replay = Replay(_tokenizer(self.recipe["model"]), checked)
         verdicts = [replay.ask(question, specialists) for question, specialists in panels.items()]
         decisions = [Decision(each.answer, each.confidence) for each in verdicts]
@@ -130,16 +130,15 @@ def guessing(fast_run: Path, full_run: Path) -> None:
         "C3": full.replay(full.panels, mode="vote", rule="paper"),
     }
     show(
-        ["", "Questions", "Accuracy", "Mean confidence", "Highest", "Deferred"],
+        ["", "Questions", "Accuracy", "Mean confidence", "Highest"],
         (
             [
                 name,
                 card.n,
                 *values(card, ["accuracy", "mean_confidence"]),
                 f"{card.confidence.max():.3f}",
-                sum(each.deferred for each in verdicts),
             ]
-            for name, (card, _, verdicts) in rows.items()
+            for name, (card, _, _) in rows.items()
         ),
     )
 

@@ -20,30 +20,35 @@ def ask(
     options: Annotated[
         list[str] | None, Option("--option", "-o", metavar="TEXT", help="An option. Give two or more.")
     ] = None,
+    subject: Annotated[
+        str | None, Option(metavar="NAME", help="The question's subject, for a calibrator fitted on some.")
+    ] = None,
     as_json: opt.Json = False,
     *,
     source: Model,
     settings: Settings,
 ) -> None:
     """Put one multiple-choice question before the panel."""
-    from marc_engine.panel import Panel, notice, verdict_to_json
+    from marc_engine.panel import Panel, explain, notice, verdict_to_json
     from marc_engine.questions import Question
 
-    checked = Question.of(question, options or [])
+    checked = Question.of(question, options or [], subject)
     if settings.calibrator:
         settings.calibrator.require_model(source.identity())
     verdict = Panel(source.load(), **vars(settings)).ask(checked)
     if as_json:
         print(json.dumps(verdict_to_json(verdict)))
+        for sentence in explain(verdict):
+            say(f"Deferred: {sentence}")
         say(notice(verdict.calibrated))
     else:
-        _show(verdict, settings.threshold)
+        _show(verdict)
 
 
-def _show(verdict: Verdict, threshold: float | None) -> None:
+def _show(verdict: Verdict) -> None:
     from rich.table import Table
 
-    from marc_engine.panel import notice
+    from marc_engine.panel import basis, explain, first_impression, notice
 
     console = plain_console()
     if verdict.answer is None:
@@ -56,25 +61,29 @@ def _show(verdict: Verdict, threshold: float | None) -> None:
         console.print(f"Confidence: {_number(verdict.confidence)} ({why})")
     if verdict.answer_set is not None:
         console.print(f"Not ruled out: {', '.join(verdict.answer_set)}")
+    if sentence := basis(verdict):
+        console.print(sentence, soft_wrap=True)
     if verdict.deferred:
-        rule = "no threshold meets the risk" if threshold is None else f"the threshold is {threshold:.3g}"
-        why = "" if verdict.confidence is None else f" ({rule})"
-        console.print(f"Deferred: a person should decide{why}.", style="yellow")
+        console.print("Deferred: a person should decide.", style="yellow")
+        console.print(*(f"  {each}" for each in explain(verdict)), sep="\n", soft_wrap=True)
+    else:
+        console.print(f"Not deferred: the threshold is {verdict.threshold:.3g}.")
 
     panel = verdict.specialists
     columns = {
         "Specialist": [plain(each.specialty) for each in panel],
+        "First impression": [first_impression(each) or "-" for each in panel],
         "Answer": [each.answer or "-" for each in panel],
     }
-    if verdict.mode == "fast":
-        columns["Probability"] = [
-            _number((each.letters_before or {}).get(each.answer or "")) for each in panel
-        ]
-    else:
+    if verdict.mode != "fast":
         columns["Stated"] = [_number(each.confidence) for each in panel]
         if any(each.contradicted is not None for each in panel):
             columns["Contradicted"] = [_number(each.contradicted) for each in panel]
         if verdict.mode == "full":
+            columns["Checks held"] = [
+                f"{sum(bool(check.consistent) for check in each.checks)} of {len(each.checks)}"
+                for each in panel
+            ]
             columns["S-score"] = [_number(each.s_score) for each in panel]
         columns["Explanation"] = [plain(each.explanation or "-") for each in panel]
     table = Table(*columns, box=None, pad_edge=False)

@@ -85,6 +85,12 @@ def _findings(found: CalibrationResult) -> Iterator[str]:
     apart = f", and {found.held_out:,} others set its guarantees" if found.held_out else ""
     unused = f" {found.unused:,} questions are not used." if found.unused else ""
     yield f"The calibrator is fitted on {found.fitted_on:,} labels{apart}.{unused}"
+    if fitted.scope:
+        counts, subjects = " or ".join(map(str, fitted.scope.option_counts)), fitted.scope.subjects
+        on = f", on {', '.join(subjects)}" if subjects else ""
+        yield plain(f"It holds for questions with {counts} options{on}. Others are deferred.")
+    if found.forced:
+        yield f"Ties and failed verifications, {found.forced:,} of these, are deferred at any threshold."
     if found.curated:
         yield "The questions are curated, so it suits only questions that were chosen as they were."
     if fitted.risk is None:

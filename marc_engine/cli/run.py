@@ -43,7 +43,7 @@ def run(
 
     from marc_engine import runs
     from marc_engine.cli.progress import Display, duration, rate, summary
-    from marc_engine.panel import notice
+    from marc_engine.panel.explanations import SENTENCES, notice
 
     selection = runs.Selection(
         files, opt.column_map(columns), label_base, subjects or (), sample, sample_seed, limit
@@ -76,6 +76,8 @@ def run(
         say(f"Interrupted. {RESUME}")
         raise
     print(plain(f"{out}: {summary(tally)}."), notice(settings.calibrator is not None), sep="\n", flush=True)
+    if tally.deferred and tally.deferred == tally.finished and settings.threshold is None:
+        say(f"Every question is deferred. {SENTENCES['risk' if settings.calibrator else 'uncalibrated']}")
     if tally.pending:
         say(f"Stopped at --max-hours. {RESUME}")
     if tally.failed_now or (tally.finished_now and tally.broken_rows):

@@ -60,7 +60,7 @@ def risk_threshold(
         apart = np.random.default_rng(0).permutation(len(values)) < size
         pilot, values, hits = (values[apart], hits[apart]), values[~apart], hits[~apart]
     else:
-        values, hits = labelled(confidence, correct, needed)
+        values, hits = labelled(confidence, correct, needed, both=False)
     pilot_values, pilot_hits = map(on_host, checked(*pilot))
     thresholds, (first, second) = _plan(pilot_values, pilot_hits, risk, len(values))
     answered, wrong = _at_least(values, thresholds), _at_least(values[~hits], thresholds)

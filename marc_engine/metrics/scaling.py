@@ -69,13 +69,13 @@ class Isotonic:
 
 
 def labelled(
-    confidence: ArrayLike, correct: ArrayLike, least: int
+    confidence: ArrayLike, correct: ArrayLike, least: int, *, both: bool = True
 ) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-    """The two columns, if they hold `least` rows and both outcomes."""
+    """The two columns, if they hold `least` rows, and with `both`, right and wrong ones."""
     values, hits = map(on_host, checked(confidence, correct))
     if len(hits) < least:
         raise InputError(f"too few labels: there are {len(hits):,}, and this needs at least {least:,}")
-    if hits.all() or not hits.any():
+    if both and (hits.all() or not hits.any()):
         outcome = "right" if hits.any() else "wrong"
         raise InputError(f"all {len(hits):,} answers are {outcome}, and this needs both right and wrong ones")
     return values, hits == 1

@@ -1,7 +1,7 @@
 """What `marc calibrate` fitted, what it was fitted for, and its JSON file."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -9,15 +9,40 @@ from marc_engine.compatibility import differences
 from marc_engine.digests import digest
 from marc_engine.errors import InputError
 from marc_engine.llm.identity import IDENTITY
+from marc_engine.panel.verdict import Asked
 from marc_engine.panel_settings import FITTED_FOR
+from marc_engine.questions.question import first_letters
 from marc_engine.stored import FittedFormat, Share, validated
 
 if TYPE_CHECKING:
     from marc_engine.panel.methods import Scaling
 
-FORMAT = 1
+FORMAT = 2
+KIND = "choice"
+HASH_DIGITS = 16
 
 type CalibratorSource = str | PathLike[str] | Mapping[str, Any] | Calibrator
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The questions that a calibrator was fitted on. It says nothing of any other sort."""
+
+    kinds: tuple[str, ...]
+    option_counts: tuple[int, ...]
+    """Of distinct options."""
+    subjects: tuple[str, ...] | None
+    """In lower case. None where the questions were not selected by subject."""
+    questions: tuple[str, ...] = field(repr=False)
+    """The first `HASH_DIGITS` of each one's hash, by which a report leaves them out."""
+
+    def covers(self, question: Asked) -> bool:
+        on_subject = self.subjects is None or (question.subject or "").casefold() in self.subjects
+        return on_subject and KIND in self.kinds and option_count(question) in self.option_counts
+
+
+def option_count(question: Asked) -> int:
+    return len(set(first_letters(question.options).values()))
 
 
 @dataclass(frozen=True)
@@ -27,7 +52,7 @@ class Calibrator[S: Scaling]:
     made_for: dict[str, Any]
     """`fitted_for` of the run that it was fitted on."""
     labels: str
-    """A digest of the labelled questions, by which a report knows not to score it on them."""
+    """One digest of all of its run's labelled questions."""
     method: str
     scaling: S
     probability: Share | None = None
@@ -38,6 +63,14 @@ class Calibrator[S: Scaling]:
     coverage: Share | None = None
     cutoff: Share | None = None
     """An option that scores at least this is in the answer set."""
+    scope: Scope | None = None
+    """None in format 1, which does not record it."""
+
+    def covers(self, question: Asked) -> bool:
+        return self.scope is None or self.scope.covers(question)
+
+    def has_prompts(self, settings: Mapping[str, Any]) -> bool:
+        return self.made_for.get("prompts") == fitted_for(settings)["prompts"]
 
     def require_model(self, identity: Mapping[str, Any]) -> None:
         if differences(self.made_for, {name: identity.get(name) for name in IDENTITY}):
@@ -50,7 +83,16 @@ class Calibrator[S: Scaling]:
     def require_settings(self, settings: Mapping[str, Any]) -> None:
         """`settings` are as `Settings.to_json` gives them."""
         if found := differences(self.made_for, fitted_for(settings, FITTED_FOR)):
-            raise InputError(f"the calibrator was fitted for {found[0]}: use the settings of its run")
+            raise InputError(f"the calibrator was fitted for {found[0]}: {self._advice()}")
+
+    def _advice(self) -> str:
+        if self.scope is not None:
+            return "use the settings of its run"
+        return (
+            "it is from release 0.1, whose default rule and prompts were others. Give it to a new "
+            "`marc run`, with the flags of its own run and no --rule, or fit another with "
+            "`marc calibrate RUN`"
+        )
 
     def to_json(self) -> dict[str, Any]:
         return _FILE.to_json(self)
@@ -81,4 +123,4 @@ def _calibrator(data: Mapping[str, Any]) -> Calibrator:
     return validated(Calibrator[method], data)  # type: ignore[valid-type]
 
 
-_FILE = FittedFormat("calibrator", "marc-calibrator", FORMAT, _calibrator)
+_FILE = FittedFormat("calibrator", "marc-calibrator", FORMAT, _calibrator, added={"scope": 2})

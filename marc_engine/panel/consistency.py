@@ -39,6 +39,10 @@ def inconsistency(checks: Sequence[Check]) -> float | None:
     return counted.count(False) / len(counted) if counted else None
 
 
+def checked(checks: Sequence[Check]) -> float | None:
+    return sum(check.consistent is not None for check in checks) / len(checks) if checks else None
+
+
 def contradicted(checks: Sequence[Check]) -> float | None:
     """Of the checks that a corpus answered, the share on which it contradicts the explanation."""
     answered = [check.contradiction >= LIKELY for check in checks if check.contradiction is not None]

@@ -1,5 +1,6 @@
-"""From votes to one answer and its confidence: by our pooled rule, or by section 3.4 of the paper."""
+"""From votes to one answer and its confidence: by majority, by pooling, or by section 3.4 of the paper."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from math import fsum
 from numbers import Real
@@ -27,14 +28,14 @@ def fuse(
 ) -> Decision:
     """The panel's answer and confidence, from each specialist's letter and its score from 0 to 1.
 
-    A specialist that lacks either casts no vote, but still counts in the size of the panel. A tie goes
-    to the answer of the earliest specialist. With no vote at all, both results are None.
+    A specialist that lacks either lends no support, but still counts in the size of the panel. A tie goes
+    to the higher scores, and then to the earliest specialist. With no support, both results are None.
 
     Args:
         answers: Each specialist's letter, or None.
         scores: Each one's score, or None.
         n_options: How many options the question has.
-        rule: `pooled`, or `paper` for section 3.4 of the paper.
+        rule: `majority`; `pooled`, where the highest sum of scores wins; or `paper`, for Eq. 3 and 4.
 
     >>> fuse(["B", "B", "A", None], [0.75, 0.85, 0.9, 0.8], n_options=4)
     Decision(answer='B', confidence=0.35)
@@ -52,6 +53,8 @@ def fuse(
         if score is not None and not (issubclass(type(score), Real) and 0 <= score <= 1):
             raise InputError(f"a score must be None or from 0 to 1, not {score!r}")
         ballots.append(vote(answer, score))
+    if rule == "majority":
+        return majority(answers, ballots, letters) if any(ballots) else Decision()
     return pooled(ballots, n_options) if rule == "pooled" else weighted_vote(ballots)
 
 
@@ -64,13 +67,36 @@ def vote(answer: str | None, score: float | None) -> Ballot:
     return {} if answer is None or score is None else {answer: float(score)}
 
 
-def pooled(ballots: Sequence[Ballot], n_options: int) -> Decision:
-    """The letter with the most support, and its share of the ballots.
+def majority(answers: Sequence[str | None], ballots: Sequence[Ballot], letters: Iterable[str]) -> Decision:
+    """The answer that most specialists gave, and its share of the ballots, which also break a tie.
 
-    A split counts for no less than chance, unless the same scores would be less even if they all agreed.
+    Where the missing answers could have made another option win, the confidence is the lower of the two
+    shares. So no missing answer or ballot can raise it.
     """
-    support = {letter: aggregate_score(scores) for letter, scores in _by_letter(ballots).items()}
+    counts, support = Counter(filter(None, answers)), supports(ballots)
+    if not counts:
+        return Decision()
+    winner = max(counts, key=lambda letter: (counts[letter], support.get(letter, 0)))
     if not support:
+        return Decision(winner)
+    missing = len(answers) - counts.total()
+    rivals = (letter for letter in letters if counts[letter] + missing > counts[winner])
+    least = min(support.get(letter, 0) for letter in (winner, *rivals))
+    return Decision(winner, settle(_share(least, len(ballots))))
+
+
+def best_supported(ballots: Sequence[Ballot]) -> Decision:
+    """The letter with the most support, and its share of the ballots."""
+    return majority(list(supports(ballots)), ballots, ())
+
+
+def supports(ballots: Sequence[Ballot]) -> dict[str, float]:
+    return {letter: aggregate_score(scores) for letter, scores in _by_letter(ballots).items()}
+
+
+def pooled(ballots: Sequence[Ballot], n_options: int) -> Decision:
+    """`best_supported`, but no less than chance, unless the scores would be less even if they all agreed."""
+    if not (support := supports(ballots)):
         return Decision()
     winner = max(support, key=support.__getitem__)
     floor = min(1 / n_options, _share(fsum(support.values()), len(ballots)))

@@ -20,6 +20,7 @@ PENALTY = 2.0
 
 Labelled = tuple[Signals, tuple[str, ...]]
 """A question, and its accepted answers."""
+Outcomes = tuple[list[Any], list[Any]]
 Calibrated = tuple[Decision, dict[str, float]]
 """The calibrated decision, and each distinct option's score for an answer set."""
 
@@ -36,13 +37,13 @@ class Scaling(Protocol):
     def apply(self, signals: Signals) -> Calibrated: ...
 
 
-def outcomes(decisions: Sequence[Decision], examples: Sequence[Labelled]) -> tuple[list[Any], list[Any]]:
+def outcomes(decisions: Sequence[Decision], examples: Sequence[Labelled]) -> Outcomes:
     """Each decision's confidence, and whether it is right."""
     correct = [is_right(one.answer, accepted) for one, (_, accepted) in zip(decisions, examples, strict=True)]
     return [each.confidence for each in decisions], correct
 
 
-def uncalibrated(examples: Sequence[Labelled]) -> tuple[list[Any], list[Any]]:
+def uncalibrated(examples: Sequence[Labelled]) -> Outcomes:
     return outcomes([signals.decision for signals, _ in examples], examples)
 
 

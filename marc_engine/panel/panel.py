@@ -84,7 +84,7 @@ class Panel:
 
         if settings.mode in ("fast", "auto"):  # Our shortcut: the letters alone may decide.
             impressions = await together(*map(first_impression, agents))
-            if settings.unsure is None or is_sure(impressions, question, settings.unsure):
+            if settings.unsure is None or is_sure(impressions, question, settings):
                 return conclude(impressions, question, "fast", settings)
         specialists = await together(*map(evidence, agents))
         mode: Mode = "vote" if settings.mode == "vote" else "full"
@@ -103,7 +103,10 @@ class Panel:
         ]
 
 
-def is_sure(impressions: Sequence[Specialist], question: Question, unsure: float) -> bool:
+def is_sure(impressions: Sequence[Specialist], question: Question, settings: Settings) -> bool:
     """By the uncalibrated confidence, so that a calibrator does not change what evidence is gathered."""
-    confidence = conclude(impressions, question, "fast", Scoring()).confidence
-    return confidence is not None and confidence >= unsure and beats_chance(confidence, question.options)
+    rule = "pooled" if settings.rule == "paper" else settings.rule
+    verdict = conclude(impressions, question, "fast", Scoring(threshold=settings.unsure, rule=rule))
+    if verdict.confidence is None or not beats_chance(verdict.confidence, question.options):
+        return False
+    return not verdict.deferred if rule == "majority" else "threshold" not in verdict.reasons

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 from marc_engine.llm.formats import Choice, Field, Format, Number, Text
 from marc_engine.llm.generator import Message
@@ -12,6 +12,10 @@ from marc_engine.llm.sampling import Sampling
 
 VERSION = 1
 ANSWER, CONFIDENCE, EXPLANATION = "answer", "confidence", "explanation"
+FIRST_LABELS = {
+    "Probability that this answer is right, from 0.0 to 1.0:": "Probability that this answer is right:"
+}
+"""The default labels that release 0.1 worded otherwise. Its runs and calibrators hold to their own."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +100,13 @@ class Prompts:
     independent: Call
     reference: Call
     evidence: Call
+
+    def as_first_released(self) -> Self:
+        """What the same layout or prompts file gave in release 0.1."""
+        reply = tuple(
+            replace(line, label=FIRST_LABELS.get(line.label, line.label)) for line in self.diagnosis.reply
+        )
+        return replace(self, diagnosis=replace(self.diagnosis, reply=reply))
 
     def to_json(self) -> dict[str, Any]:
         """Everything, in the shape of a prompts file; `load_prompts` reads it back."""

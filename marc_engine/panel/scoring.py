@@ -1,18 +1,25 @@
 """From evidence to a verdict, with no model call."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Protocol
 
 from marc_engine.errors import InputError
 from marc_engine.panel.calibrator import load_calibrator
-from marc_engine.panel.consistency import compare, contradicted, inconsistency
-from marc_engine.panel.fusion import check_choice, likeliest, pooled, settle, weighted_vote
-from marc_engine.panel.signals import Same, Signals, ballots, first_impressions, votes
-from marc_engine.panel.verdict import Configs, Decision, Mode, Specialist, Verdict
-from marc_engine.panel_settings import SETTINGS, ScoringSettings, documented
+from marc_engine.panel.consistency import checked, compare, contradicted, inconsistency
+from marc_engine.panel.deferral import forced
+from marc_engine.panel.fusion import (
+    best_supported,
+    check_choice,
+    likeliest,
+    majority,
+    pooled,
+    settle,
+    weighted_vote,
+)
+from marc_engine.panel.signals import Same, Signals, all_ballots, ballots, first_impressions, votes
+from marc_engine.panel.verdict import Asked, Configs, Decision, Mode, Specialist, Verdict
+from marc_engine.panel_settings import RULES, SETTINGS, ScoringSettings, documented
 from marc_engine.questions.question import first_letters
 
 ALPHA = 0.65
@@ -23,15 +30,8 @@ FORMULAS: dict[str, Callable[[float | None, float], float | None]] = {
 }
 """Eq. 5-7: the S-score from the stated confidence and the inconsistency."""
 
-DEFAULT_THRESHOLD = 0.5
-"""A starting point that guarantees no error rate, because the confidence is uncalibrated."""
-
-
-class Asked(Protocol):
-    """What scoring reads of a question. A `Question` has it, and so does its `Verdict`."""
-
-    @property
-    def options(self) -> tuple[str, ...]: ...
+CALIBRATED_THRESHOLD = 0.5
+"""Beside a calibrator that guarantees no risk, an answer passes if it is likelier right than wrong."""
 
 
 @documented
@@ -40,25 +40,38 @@ class Scoring(ScoringSettings):
     """How evidence becomes a verdict. A calibrator that guarantees a risk sets the threshold."""
 
     def __post_init__(self) -> None:
+        calibrator = None if self.calibrator is None else load_calibrator(self.calibrator)
+        threshold = None if self.threshold is None else fraction("threshold", self.threshold)
+        if calibrator and calibrator.risk is not None:
+            if threshold not in (None, calibrator.threshold):
+                raise InputError(
+                    "the calibrator has a threshold that keeps its guaranteed risk: give no other"
+                )
+            threshold = calibrator.threshold
+        elif calibrator and threshold is None:
+            threshold = CALIBRATED_THRESHOLD
+        rule = calibrator.made_for.get("rule") if calibrator and self.rule is None else self.rule
+        vars(self).update(calibrator=calibrator, threshold=threshold, rule=RULES[0] if rule is None else rule)
         for name, value in vars(self).items():
             check_choice(name, value, SETTINGS[name].choices)
-        if self.calibrator is not None:
-            object.__setattr__(self, "calibrator", load_calibrator(self.calibrator))
-        threshold = DEFAULT_THRESHOLD if self.threshold is None else fraction("threshold", self.threshold)
-        if self.calibrator is None or self.calibrator.risk is None:
-            object.__setattr__(self, "threshold", threshold)
-        elif self.threshold in (None, self.calibrator.threshold):
-            object.__setattr__(self, "threshold", self.calibrator.threshold)
-        else:
-            raise InputError("the calibrator has a threshold that keeps its guaranteed risk: give no other")
 
-    def defers(self, confidence: float | None, options: Sequence[str]) -> bool:
-        """A coin toss between two options just reaches the default threshold, and must not pass it."""
-        if confidence is None or self.threshold is None:
-            return True
-        if confidence == self.threshold and not (self.calibrator and self.calibrator.risk):
-            return not beats_chance(confidence, options)
-        return confidence < self.threshold
+    def decide(self, verdict: Verdict) -> Verdict:
+        """The verdict, deferred or passed. Its confidence is this scoring's already."""
+        calibrator, threshold, confidence = self.calibrator, self.threshold, verdict.confidence
+        has_risk = calibrator is not None and calibrator.risk is not None
+        decision, same = Decision(verdict.answer, confidence), first_letters(verdict.options)
+        reasons = forced(decision, verdict.specialists, same, verdict.mode)
+        if calibrator and has_risk and calibrator.scope is None:  # Its guarantee was tested on those too.
+            reasons = [each for each in reasons if each != "unverified"]
+        if calibrator and not verdict.calibrated:
+            reasons, threshold = [*reasons, "uncalibrated", "out_of_scope"], None
+        elif threshold is None:
+            reasons.append("risk" if calibrator else "uncalibrated")
+        elif confidence is not None:
+            is_guess = not has_risk and not beats_chance(confidence, verdict.options)
+            if confidence < threshold or (confidence == threshold and is_guess):
+                reasons.append("threshold")
+        return replace(verdict, deferred=bool(reasons), reasons=tuple(reasons), threshold=threshold)
 
 
 def beats_chance(confidence: float, options: Sequence[str]) -> bool:
@@ -94,7 +107,12 @@ def verified(specialist: Specialist, formula: str) -> Specialist:
     """With its checks' answers compared, and the S-score that follows."""
     checks = compare(specialist.checks)
     share, against = inconsistency(checks), contradicted(checks)
-    return scored(replace(specialist, checks=checks, inconsistency=share, contradicted=against), formula)
+    return scored(
+        replace(
+            specialist, checks=checks, inconsistency=share, contradicted=against, checked=checked(checks)
+        ),
+        formula,
+    )
 
 
 def scored(specialist: Specialist, formula: str) -> Specialist:
@@ -106,37 +124,47 @@ def scored(specialist: Specialist, formula: str) -> Specialist:
 
 def conclude(panel: Sequence[Specialist], question: Asked, mode: Mode, scoring: Scoring) -> Verdict:
     """The verdict from the specialists' numbers alone. In `full` mode they are `verified` already."""
-    options, calibrator = question.options, scoring.calibrator
-    same = first_letters(options)
+    same, calibrator = first_letters(question.options), scoring.calibrator
     configs = _configs(panel, same, mode)
-    if scoring.rule == "pooled":
-        decision = pooled(ballots(panel, same), len(set(same.values())))
-    else:
-        impressions = [each for each in first_impressions(panel, same) if each]
-        decision = configs.c4 or configs.c3 or likeliest(impressions, same)
-    if mode != "fast" and not any(each.answer for each in panel):
-        decision = Decision()  # Letter probabilities do not stand in for a panel that reasoned to no answer.
-    elif decision.answer is None and scoring.rule == "pooled":
-        decision = _show_of_hands(panel, same)
-
-    answer_set = None
-    if calibrator is not None:
-        decision, scores = calibrator.scaling.apply(Signals(decision, panel, same))
+    decision, answer_set = _fused(panel, same, mode, scoring.rule, configs), None
+    if calibrator and not calibrator.covers(question):
+        calibrator = None
+    if calibrator:
+        decision, scores = calibrator.scaling.apply(Signals(decision, panel, same, mode))
         if calibrator.cutoff is not None:
             cutoff = 0 if decision.confidence is None else calibrator.cutoff
             ranked = sorted(scores, key=lambda letter: -scores[letter])
             answer_set = tuple(each for each in ranked if scores[each] >= cutoff or each == decision.answer)
-    return Verdict(
+    undecided = Verdict(
         answer=decision.answer,
         confidence=decision.confidence,
-        deferred=scoring.defers(decision.confidence, options),
+        deferred=True,
         specialists=tuple(panel),
         configs=configs,
         mode=mode,
-        options=options,
+        options=question.options,
         calibrated=calibrator is not None,
         answer_set=answer_set,
+        subject=question.subject,
     )
+    return scoring.decide(undecided)
+
+
+def _fused(panel: Sequence[Specialist], same: Same, mode: Mode, rule: str, configs: Configs) -> Decision:
+    answers = [each.answer and same[each.answer] for each in panel]
+    if mode != "fast" and not any(answers):
+        return Decision()  # Letter probabilities do not stand in for a panel that reasoned to no answer.
+    if rule == "paper":
+        return configs.c4 or configs.c3 or likeliest(list(filter(None, first_impressions(panel, same))), same)
+    if rule == "pooled":
+        cast = ballots(panel, same)
+        if any(cast):
+            return pooled(cast, len(set(same.values())))
+    else:
+        cast = all_ballots(panel, same, mode)
+        if mode == "fast" and any(cast):
+            return best_supported(cast)
+    return majority(answers, cast, same.values())
 
 
 def _configs(panel: Sequence[Specialist], same: Same, mode: Mode) -> Configs:
@@ -154,9 +182,3 @@ def _configs(panel: Sequence[Specialist], same: Same, mode: Mode) -> Configs:
         c2=Decision() if first.s_score is None else Decision(first.answer, first.s_score),
         c4=weighted_vote(votes(panel, [each.s_score for each in panel], same)),
     )
-
-
-def _show_of_hands(panel: Sequence[Specialist], same: Same) -> Decision:
-    """Letters that came with no number at all give an answer, and no confidence."""
-    counts = Counter(same[each.answer] for each in panel if each.answer)
-    return Decision(max(counts, key=counts.__getitem__, default=None))

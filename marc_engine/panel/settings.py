@@ -44,6 +44,8 @@ class Settings(EvidenceSettings, Scoring):
             entailment_model=str(self.entailment_model or DEFAULT_ENTAILMENT) if entails else None,
         )
         if self.calibrator is not None:
+            if self.calibrator.scope is None and not self.calibrator.has_prompts(self.to_json()):
+                vars(self).update(prompts=self.prompts.as_first_released())
             self.calibrator.require_settings(self.to_json())
 
     def with_mode(self, mode: Mode) -> Self:

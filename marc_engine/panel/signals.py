@@ -1,4 +1,4 @@
-"""A panel's evidence as numbers for each option: ballots for the pooled rule, and features for a fit."""
+"""A panel's evidence as numbers for each option: ballots for a rule, and features for a fit."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,7 @@ from functools import cached_property
 from math import log
 
 from marc_engine.panel.fusion import Ballot, shares, vote
-from marc_engine.panel.verdict import Decision, Specialist
+from marc_engine.panel.verdict import Decision, Mode, Specialist
 
 Same = Mapping[str, str]
 """Each letter, mapped to that of the first option with the same text."""
@@ -27,17 +27,40 @@ class Signals:
     decision: Decision
     panel: Sequence[Specialist]
     same: Same
+    mode: Mode
 
     @cached_property
     def features(self) -> Features:
         return features(self.panel, self.same)
 
 
-def ballots(panel: Sequence[Specialist], same: Same) -> list[Ballot]:
-    """Up to four for each specialist: its stated confidence, its S-score, and its letter probabilities twice.
+def all_ballots(panel: Sequence[Specialist], same: Same, mode: Mode) -> list[Ballot]:
+    """Each specialist's letter probabilities twice, its stated confidence, and its S-score.
 
-    A kind that no specialist has is left out. One that only some have is blank for the others.
+    Whatever the mode gathers counts, and is blank where it is missing. So is a check that was not made.
     """
+    found = first_impressions(panel, same, blanks_count=True) * LETTER_BALLOTS
+    if mode != "fast":
+        found += votes(panel, [each.confidence for each in panel], same)
+    if mode == "full":
+        found += votes(panel, [each.s_score and each.s_score * _checked(each) for each in panel], same)
+    return found
+
+
+def confirmed(specialist: Specialist) -> float:
+    """Of the checks that it was to make, the share that bear its explanation out."""
+    if not specialist.s_score or specialist.inconsistency is None:
+        return 0.0
+    return _checked(specialist) * (1 - specialist.inconsistency) * (1 - (specialist.contradicted or 0))
+
+
+def _checked(specialist: Specialist) -> float:
+    """Runs of format 2 do not hold it, and go by the checks that counted."""
+    return 1.0 if specialist.checked is None else specialist.checked
+
+
+def ballots(panel: Sequence[Specialist], same: Same) -> list[Ballot]:
+    """As `all_ballots`, for the pooled rule and for calibrators: a kind that none has cast is left out."""
     kinds = (
         votes(panel, [each.confidence for each in panel], same),
         votes(panel, [each.s_score for each in panel], same),
@@ -73,14 +96,18 @@ def features(panel: Sequence[Specialist], same: Same) -> Features:
     return found
 
 
-def first_impressions(panel: Sequence[Specialist], same: Same) -> list[Ballot]:
-    """Each order of the options weighs the same, however many specialists read it."""
-    readers = Counter(each.order for each in panel if each.letters_before)
-    found: list[Ballot] = []
-    for each in panel:
-        weight = readers.total() / len(readers) / readers[each.order] if each.letters_before else 0
-        found.append({letter: p * weight for letter, p in _merged(each.letters_before, same).items()})
-    return found
+def first_impressions(panel: Sequence[Specialist], same: Same, *, blanks_count: bool = False) -> list[Ballot]:
+    weights = order_weights(panel if blanks_count else [each for each in panel if each.letters_before])
+    return [
+        {letter: p * weights[each.order] for letter, p in _merged(each.letters_before, same).items()}
+        for each in panel
+    ]
+
+
+def order_weights(readers: Sequence[Specialist]) -> dict[str | None, float]:
+    """A reader's weight, by its order of the options. Each order weighs the same, however many read it."""
+    counts = Counter(each.order for each in readers)
+    return {order: len(readers) / len(counts) / count for order, count in counts.items()}
 
 
 def _merged(probabilities: Mapping[str, float] | None, same: Same) -> Ballot:

@@ -81,7 +81,8 @@ class Agent:
             "explanation": diagnosis.explanation,
         }
         _, fields = await self._call("formulation", **claim)
-        checks = [Check(field.text) for field in fields.values()]
+        lines = self._settings.prompts.formulation.reply
+        checks = [Check(_text(fields.get(line.name)) or "") for line in lines]
         cut = diagnosis.cut + _cut("formulation", fields)
         if asked := usable([check.question for check in checks]):
             questions = [checks[position].question for position in asked]

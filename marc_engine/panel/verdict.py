@@ -1,10 +1,24 @@
 """What the panel concludes about a question, with the evidence for it. `None` always means missing."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, Protocol
 
 from marc_engine.panel_settings import Mode
+
+Reason = Literal[
+    "no_answer", "no_confidence", "tie", "unverified", "uncalibrated", "out_of_scope", "risk", "threshold"
+]
+
+
+class Asked(Protocol):
+    """What scoring reads of a question. A `Question` has it, and so does its `Verdict`."""
+
+    @property
+    def options(self) -> tuple[str, ...]: ...
+
+    @property
+    def subject(self) -> str | None: ...
 
 
 @dataclass(frozen=True)
@@ -59,6 +73,8 @@ class Specialist:
     contradicted: float | None = None
     """Of the checks that a corpus could answer, the share on which it contradicts the explanation."""
     s_score: float | None = None
+    checked: float | None = None
+    """Of the checks that it was to make, the share that count."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +115,7 @@ class Verdict:
     confidence: float | None
     """From 0 to 1. Unless `calibrated`, it is not the chance that the answer is right."""
     deferred: bool
-    """The confidence is missing or under the threshold, so a person should decide."""
+    """A person should decide, for the `reasons` given."""
     specialists: tuple[Specialist, ...]
     configs: Configs
     mode: Mode
@@ -108,12 +124,12 @@ class Verdict:
     calibrated: bool = False
     answer_set: tuple[str, ...] | None = None
     """From a calibrator with a coverage: the letters that it cannot rule out, the likeliest first."""
-
-
-def notice(calibrated: bool) -> str:
-    """What every interface says beside a verdict."""
-    state = "calibrated, for questions like those that it was fitted on" if calibrated else "uncalibrated"
-    return f"The confidence is {state}. This is decision support, not a medical device."
+    reasons: tuple[Reason, ...] = ()
+    """Why it is deferred; empty if it is not. `explain` puts them in words."""
+    threshold: float | None = None
+    """The confidence that it needed in order to pass. None where no confidence would."""
+    subject: str | None = field(default=None, compare=False)
+    """The question's, by which a calibrator knows whether it applies."""
 
 
 def verdict_to_json(verdict: Verdict) -> dict[str, Any]:
@@ -122,6 +138,7 @@ def verdict_to_json(verdict: Verdict) -> dict[str, Any]:
 
 
 def verdict_from_json(data: Mapping[str, Any]) -> Verdict:
+    """The verdict in `data`, which `verdict_to_json` gave."""
     configs = {name: None if value is None else Decision(**value) for name, value in data["configs"].items()}
     return Verdict(
         answer=data["answer"],
@@ -133,7 +150,19 @@ def verdict_from_json(data: Mapping[str, Any]) -> Verdict:
         options=tuple(data["options"]),
         calibrated=data["calibrated"],
         answer_set=None if data["answer_set"] is None else tuple(data["answer_set"]),
+        reasons=tuple(data["reasons"]) if "reasons" in data else implied_reasons(data),
+        threshold=data.get("threshold"),
+        subject=data.get("subject"),
     )
+
+
+def implied_reasons(stored: Mapping[str, Any]) -> tuple[Reason, ...]:
+    """Those of a verdict that release 0.1 stored. It deferred for no others."""
+    if not stored["deferred"]:
+        return ()
+    if stored["confidence"] is None:
+        return ("no_answer",) if stored["answer"] is None else ("no_confidence",)
+    return ("threshold",)
 
 
 def specialist_from_json(data: Mapping[str, Any]) -> Specialist:

@@ -1,18 +1,29 @@
 """Fits a calibrator, a deferral threshold and answer sets to a run's labelled questions."""
 
 import heapq
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
+from typing import NamedTuple
 
 from marc_engine import metrics
 from marc_engine.digests import digest
 from marc_engine.errors import InputError
 from marc_engine.metrics.deferral import DEFAULT_PROBABILITY, check_rates, labels_needed
 from marc_engine.panel import Calibrator, Decision, Scoring
-from marc_engine.panel.calibrator import fitted_for
+from marc_engine.panel.calibrator import HASH_DIGITS, KIND, Scope, fitted_for, option_count
+from marc_engine.panel.deferral import forced
 from marc_engine.panel.fusion import check_choice
-from marc_engine.panel.methods import METHODS, Labelled, LogisticScaling, Scaling, outcomes, uncalibrated
+from marc_engine.panel.methods import (
+    METHODS,
+    Labelled,
+    LogisticScaling,
+    Outcomes,
+    Scaling,
+    outcomes,
+    uncalibrated,
+)
 from marc_engine.panel.scoring import conclude
 from marc_engine.panel.signals import SPECIALTY, Signals
 from marc_engine.questions.question import first_letters
@@ -21,6 +32,8 @@ from marc_engine.runs.scores import Scores
 
 MAX_LABELS = 20_000
 FOLDS = 5
+SCOPE_LABELS = 20
+"""Questions with a number of options that is rarer than this are left out of the fit, and of its scope."""
 FIT_LABELS = 300
 """Beside a guarantee, the calibrator takes this many labels or a tenth of them, but at most half."""
 
@@ -32,11 +45,13 @@ class CalibrationResult:
     held_out: int
     """The other labels, which alone chose the threshold and the answer sets."""
     unused: int
-    """Finished questions that are unlabelled, repeated, without a confidence, or past `MAX_LABELS`."""
+    """Questions that are unlabelled, repeated, without a confidence, out of scope, or past `MAX_LABELS`."""
     curated: bool
     uncalibrated: dict[str, float | None]
     cross_validated: dict[str, float | None]
     """`metrics.scores` over all the labels, each from a fit that did not see it."""
+    forced: int
+    """Of all the labels, how many are deferred whatever the threshold: ties, and failed verifications."""
     answered: float | None = None
     """The share of the held-out questions that are not deferred."""
     mean_set_size: float | None = None
@@ -84,7 +99,13 @@ def calibrate(
     if coverage is not None:
         _require_random_sample(run)
         least = max(least, 2 * labels_needed(min(risk or 1, 1 - coverage), probability))
-    examples = [each for _, each in heapq.nsmallest(MAX_LABELS, _examples(run, seed))]
+    subjects, chosen = _selected_subjects(run)
+    ranked = heapq.nsmallest(MAX_LABELS, _examples(run, seed, subjects, chosen))
+    sizes = Counter(each.option_count for each in ranked)
+    common = sorted(size for size, count in sizes.items() if count >= SCOPE_LABELS)
+    ranked = [each for each in ranked if each.option_count in common]
+    scope = Scope((KIND,), tuple(common), subjects, tuple(sorted(each.hash for each in ranked)))
+    examples = [each.labelled for each in ranked]
     before = uncalibrated(examples)
     _require_enough(run, before[1], least)
 
@@ -93,26 +114,26 @@ def calibrate(
     fitting, held_out = examples[:split], examples[split:]
     scaling = kind.learn(fitting)
     found = CalibrationResult(
-        Calibrator(fitted_for(run.settings), labels_digest(run.scores()), method, scaling),
+        Calibrator(fitted_for(run.settings), labels_digest(run.scores()), method, scaling, scope=scope),
         fitted_on=len(fitting),
         held_out=len(held_out),
         unused=len(run) - count,
         curated=run.curated,
         uncalibrated=metrics.scores(*before),
+        forced=count - len(_passable(scaling, examples)[0]),
         cross_validated=_cross_validated(kind, examples, before[1]),
     )
     if coverage is None:
         return found
 
-    decisions, scores = zip(*(scaling.apply(signals) for signals, _ in held_out), strict=True)
+    scores = [scaling.apply(signals)[1] for signals, _ in held_out]
     gold_scores = [options[accepted[0]] for options, (_, accepted) in zip(scores, held_out, strict=True)]
     cutoff = metrics.conformal_cutoff(gold_scores, coverage, probability)
     threshold = answered = None
     if risk is not None:
-        confidence, correct = outcomes(decisions, held_out)
-        pilot = outcomes([scaling.apply(signals)[0] for signals, _ in fitting], fitting)
-        threshold = metrics.risk_threshold(confidence, correct, risk, probability, pilot=pilot)
-        answered = fmean(threshold is not None and each >= threshold for each in confidence)
+        confidence, correct = _passable(scaling, held_out)
+        threshold = _threshold(confidence, correct, risk, probability, _passable(scaling, fitting))
+        answered = sum(threshold is not None and each >= threshold for each in confidence) / len(held_out)
     calibrator = replace(
         found.calibrator,
         probability=probability,
@@ -133,20 +154,69 @@ def labels_digest(scores: Scores) -> str:
     return digest(sorted({each for each, gold in zip(scores.hash, scores.gold, strict=True) if gold}))
 
 
-def _examples(run: Run, seed: int) -> Iterator[tuple[str, Labelled]]:
-    """Each with a random rank that its text decides. A repeat would stand on both sides of a split."""
-    plain, seen = Scoring(run.scoring.formula, rule=run.scoring.rule), set()
-    for result in run.results(replies=False):
+class _Example(NamedTuple):
+    rank: str
+    """Random, and decided by the question's text."""
+    hash: str
+    option_count: int
+    labelled: Labelled
+
+
+def _selected_subjects(run: Run) -> tuple[tuple[str, ...] | None, set[int]]:
+    """The subjects that the run is confined to, or None. Then the invocations whose questions would bias it.
+
+    The latest selection decides. If it is only a part of the files, it is no random part together with what
+    earlier invocations chose by subject.
+    """
+    selections = [each["selection"] for each in run.invocations]
+    if selections and selections[-1]["subjects"]:
+        return tuple(sorted({name.casefold() for each in selections for name in each["subjects"]})), set()
+    if selections and (selections[-1]["sample"] or selections[-1]["limit"] or run.pending):
+        return None, {number for number, each in enumerate(selections, 1) if each["subjects"]}
+    return None, set()
+
+
+def _examples(
+    run: Run, seed: int, subjects: Collection[str] | None = None, without: Collection[int] = ()
+) -> Iterator[_Example]:
+    """Each distinct labelled question with a confidence. A repeat would stand on both sides of a split."""
+    plain, seen, scores = Scoring(run.scoring.formula, rule=run.scoring.rule), set(), run.scores()
+    assert scores.invocation is not None
+    for result, hash, invocation in zip(
+        run.results(replies=False), scores.hash, scores.invocation, strict=True
+    ):
         question, verdict = result.question, result.verdict
-        rank = digest([seed, question.question, question.options])
-        if verdict is None or question.gold is None or rank in seen:
+        if verdict is None or question.gold is None or hash in seen or invocation in without:
             continue
-        seen.add(rank)
+        if subjects is not None and (question.subject or "").casefold() not in subjects:
+            continue
+        seen.add(hash)
         if verdict.calibrated:
             verdict = conclude(verdict.specialists, question, verdict.mode, plain)
         if verdict.confidence is not None:
-            same, decision = first_letters(question.options), Decision(verdict.answer, verdict.confidence)
-            yield rank, (Signals(decision, verdict.specialists, same), question.accepted)
+            decision, same = Decision(verdict.answer, verdict.confidence), first_letters(question.options)
+            signals = Signals(decision, verdict.specialists, same, verdict.mode)
+            rank = digest([seed, question.question, question.options])
+            yield _Example(rank, hash[:HASH_DIGITS], option_count(question), (signals, question.accepted))
+
+
+def _passable(scaling: Scaling, examples: Sequence[Labelled]) -> Outcomes:
+    """Of the questions that nothing but a threshold would defer. The guarantee on risk is about those."""
+    decisions, kept = [], []
+    for signals, accepted in examples:
+        decision, _ = scaling.apply(signals)
+        if not forced(decision, signals.panel, signals.same, signals.mode):
+            decisions.append(decision)
+            kept.append((signals, accepted))
+    return outcomes(decisions, kept)
+
+
+def _threshold(
+    confidence: list[float], correct: list[bool], risk: float, probability: float, pilot: Outcomes
+) -> float | None:
+    if len(correct) < labels_needed(risk, probability) or not pilot[0]:
+        return None
+    return metrics.risk_threshold(confidence, correct, risk, probability, pilot=pilot)
 
 
 def _cross_validated(

@@ -1,6 +1,7 @@
 """A run's config: everything that decides its verdicts, and so must not change when it resumes."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,9 @@ from marc_engine.panel_settings import RESCORED
 
 RunConfig = dict[str, Any]
 
+FIRST_THRESHOLD = 0.5
+"""Release 0.1's default."""
+
 
 def run_config(model: Model, settings: Settings) -> RunConfig:
     """Refuses a calibrator of another model, before that is loaded."""
@@ -19,6 +23,18 @@ def run_config(model: Model, settings: Settings) -> RunConfig:
     if settings.calibrator:
         settings.calibrator.require_model(identity)
     return identity | settings.to_json()
+
+
+def with_first_defaults(settings: Settings, stored: RunConfig) -> Settings:
+    """To resume a run of release 0.1: each default that has changed since goes back to the run's own."""
+    changes: dict[str, Any] = {}
+    if (settings.rule, stored["rule"]) == ("majority", "pooled"):
+        changes["rule"] = "pooled"
+    if settings.threshold is None and stored["threshold"] == FIRST_THRESHOLD:
+        changes["threshold"] = FIRST_THRESHOLD
+    if settings.to_json()["prompts"] != stored["prompts"]:
+        changes["prompts"] = settings.prompts.as_first_released()
+    return settings if settings.calibrator else replace(settings, **changes)
 
 
 def require_same(stored: Mapping[str, Any], given: Mapping[str, Any], run: Path) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 from marc_engine.errors import InputError, MarcError
 from marc_engine.stored import sqlite_version
 
-FORMAT = 2
+FORMAT = 3
 APPLICATION_ID = int.from_bytes(b"MARC")
 DATABASE = "run.sqlite"
 
@@ -53,7 +53,8 @@ CREATE TABLE scores (  -- a question with no row here is pending
     configs TEXT,  -- JSON: {{name: [answer, confidence]}}, for those that the mode computes
     signals TEXT,  -- JSON: for each specialist, every field that is not text from the model
     calibrated INTEGER,
-    answer_set TEXT  -- its letters
+    answer_set TEXT,  -- its letters
+    reasons TEXT  -- their names, with spaces between; NULL in a verdict of format 2
 );
 
 CREATE TABLE replies (
@@ -107,6 +108,19 @@ def write(folder: Path) -> sqlite3.Connection:
     return connection
 
 
+def upgrade(connection: sqlite3.Connection, folder: Path) -> None:
+    """Brings a run to this format, within the writer's transaction."""
+    if _version(connection, folder) == 2:
+        connection.execute("ALTER TABLE scores ADD COLUMN reasons TEXT")
+        connection.execute(f"PRAGMA user_version = {FORMAT}")
+        set_fact(connection, "first format", 2)
+
+
+def began_in_format_2(connection: sqlite3.Connection) -> bool:
+    """Whether release 0.1 began the run, under that release's defaults."""
+    return 2 in (fact(connection, "first format"), *connection.execute("PRAGMA user_version").fetchone())
+
+
 def fact(connection: sqlite3.Connection, name: str) -> Any:
     row = connection.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
     return None if row is None else json.loads(row[0])
@@ -133,8 +147,10 @@ def _snapshot(uri: str, folder: Path) -> sqlite3.Connection:
     connection = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=60)
     try:
         connection.execute("BEGIN")
-        if _version(connection, folder) is None or fact(connection, "recipe") is None:
+        if (version := _version(connection, folder)) is None or fact(connection, "recipe") is None:
             raise InputError(f"{folder} holds no questions yet")
+        if version == 2:
+            connection.execute("CREATE TEMP VIEW scores AS SELECT *, NULL AS reasons FROM main.scores")
         connection.execute("PRAGMA query_only = ON")
     except BaseException:
         connection.close()

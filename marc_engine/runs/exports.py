@@ -14,6 +14,7 @@ from marc_engine.files import replacing
 from marc_engine.panel import Configs
 from marc_engine.runs.outputs import check_output
 from marc_engine.runs.reader import Result, Run
+from marc_engine.runs.rows import FAILED
 
 CONFIGS = [field.name for field in fields(Configs)]
 FORMULA_STARTS = ("=", "+", "-", "@")
@@ -41,6 +42,8 @@ _TYPES = {
     },
     "configs": "json",
     "specialists": "json",
+    "reasons": "json",
+    "threshold": "double",
 }
 """The columns of a table, with their types in Parquet. One of "json" is JSON text."""
 
@@ -83,6 +86,8 @@ def _record(result: Result) -> dict[str, Any]:
         "answer": verdict.answer if verdict else None,
         "confidence": verdict.confidence if verdict else None,
         "deferred": verdict.deferred if verdict else True,
+        "reasons": verdict.reasons if verdict else FAILED,
+        "threshold": verdict.threshold if verdict else None,
         "calibrated": verdict.calibrated if verdict else False,
         "answer_set": verdict.answer_set if verdict else None,
         "mode": verdict.mode if verdict else None,

@@ -4,7 +4,7 @@ import json
 import sqlite3
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -15,6 +15,7 @@ from marc_engine.panel.verdict import Verdict
 from marc_engine.panel_settings import FITTED_FOR, RESCORED
 from marc_engine.questions import Question
 from marc_engine.runs import database
+from marc_engine.runs.config import FIRST_THRESHOLD
 from marc_engine.runs.rows import QUESTION, VerdictRow, conclusion, unpack, unpack_question
 
 if TYPE_CHECKING:
@@ -52,6 +53,7 @@ class Run:
             self._db = database.read(self.path)
             self.recipe: dict[str, Any] = database.fact(self._db, "recipe")
             """The run config: the model, its revision and precision, and the panel's settings."""
+            began_with_first_defaults = database.began_in_format_2(self._db)
             self.curated: bool = database.fact(self._db, "enrolment")["curated"]
             """Whether a file was chosen for disagreement."""
         stored = {name: self.recipe[name] for name in RESCORED}
@@ -62,6 +64,8 @@ class Run:
         )
         if "calibrator" in given or (is_other and self._stored.calibrator):
             stored |= {"calibrator": None, "threshold": None}
+        if is_other and began_with_first_defaults and self._stored.threshold == FIRST_THRESHOLD:
+            stored |= {"threshold": None}  # Nobody chose it, so no new verdict passes by it.
         self.scoring = Scoring(**stored | given)
         if self.scoring.calibrator:
             self.scoring.calibrator.require_model(self.recipe)
@@ -121,7 +125,7 @@ class Run:
 
     def _results(self, clause: str, values: Sequence[object], replies: bool) -> Iterator[Result]:
         with database.explained(self.path, "read"):
-            for result in select_results(self._db, clause, values, replies):
+            for result in select_results(self._db, clause, values, replies, self._stored.threshold):
                 if result.verdict is None or self.scoring == self._stored:
                     yield result
                 else:
@@ -131,7 +135,7 @@ class Run:
         """From the specialists' stored numbers, which need none of their text."""
         now, then = self.scoring, self._stored
         if (now.formula, now.rule, now.calibrator) == (then.formula, then.rule, then.calibrator):
-            return replace(verdict, deferred=now.defers(verdict.confidence, verdict.options))
+            return now.decide(verdict)
         panel = [scored(each, now.formula) for each in verdict.specialists]
         return conclude(panel, verdict, verdict.mode, now)
 
@@ -144,7 +148,7 @@ class Run:
 
 
 def select_results(
-    db: sqlite3.Connection, clause: str, values: Sequence[object], replies: bool
+    db: sqlite3.Connection, clause: str, values: Sequence[object], replies: bool, threshold: float | None
 ) -> Iterator[Result]:
     texts = "(SELECT texts FROM replies WHERE replies.key = scores.key)" if replies else "NULL"
     columns = ", ".join([QUESTION, "name", *VerdictRow._fields[:-1], texts])
@@ -154,7 +158,7 @@ def select_results(
         row = VerdictRow(*stored)
         question = unpack_question(id, body, gold, subject)
         try:
-            verdict = unpack(row, question.options)
+            verdict = unpack(row, question, threshold)
         except zlib.error as error:
             raise sqlite3.DatabaseError(f"the replies to question {id} are damaged") from error
         yield _result(question, file, verdict, row.error)

@@ -5,12 +5,14 @@ import json
 import zlib
 from typing import Any, NamedTuple
 
-from marc_engine.panel.verdict import Configs, Decision, Verdict, specialist_from_json
+from marc_engine.panel.verdict import Configs, Decision, Verdict, implied_reasons, specialist_from_json
 from marc_engine.questions.question import Question, first_letters
 
 TEXTS = ("reply", "explanation", "checks")
 """The fields of a specialist that hold the model's text. They are stored compressed, apart from the rest."""
 NO_VOTE = "-"
+FAILED = ("failed",)
+"""The reasons of a question that has an error, and no verdict."""
 QUESTION = "id, body, gold, subject"
 
 to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=vars).encode
@@ -29,6 +31,7 @@ class VerdictRow(NamedTuple):
     signals: str | None = None
     calibrated: bool = False
     answer_set: str | None = None
+    reasons: str | None = None
     texts: bytes | None = None
 
 
@@ -53,7 +56,6 @@ def pack(verdict: Verdict) -> VerdictRow:
         votes="".join(same[each.answer] if each.answer else NO_VOTE for each in verdict.specialists),
         signals=to_json(signals),
         calibrated=verdict.calibrated,
-        answer_set=None if verdict.answer_set is None else "".join(verdict.answer_set),
         texts=zlib.compress(to_json(texts).encode(), 3) if any(texts) else None,
         **conclusion(verdict),
     )
@@ -67,10 +69,12 @@ def conclusion(verdict: Verdict) -> dict[str, Any]:
         "confidence": verdict.confidence,
         "deferred": verdict.deferred,
         "configs": to_json(configs),
+        "answer_set": None if verdict.answer_set is None else "".join(verdict.answer_set),
+        "reasons": " ".join(verdict.reasons),
     }
 
 
-def unpack(row: VerdictRow, options: tuple[str, ...]) -> Verdict | None:
+def unpack(row: VerdictRow, question: Question, threshold: float | None) -> Verdict | None:
     """The verdict, or None for a failed question. Without `texts`, its specialists have no text."""
     if row.signals is None or row.configs is None:
         return None
@@ -78,6 +82,7 @@ def unpack(row: VerdictRow, options: tuple[str, ...]) -> Verdict | None:
     if row.texts is not None:
         for fields, texts in zip(specialists, json.loads(zlib.decompress(row.texts)), strict=True):
             fields.update(texts)
+    reasons = implied_reasons(row._asdict()) if row.reasons is None else tuple(row.reasons.split())
     return Verdict(
         answer=row.answer,
         confidence=row.confidence,
@@ -85,9 +90,12 @@ def unpack(row: VerdictRow, options: tuple[str, ...]) -> Verdict | None:
         specialists=tuple(specialist_from_json({"checks": (), "cut": (), **each}) for each in specialists),
         configs=Configs(**{name: Decision(*pair) for name, pair in json.loads(row.configs).items()}),
         mode=row.mode,  # type: ignore[arg-type]
-        options=options,
+        options=question.options,
         calibrated=bool(row.calibrated),
         answer_set=None if row.answer_set is None else tuple(row.answer_set),
+        reasons=reasons,  # type: ignore[arg-type]
+        threshold=None if "out_of_scope" in reasons else threshold,
+        subject=question.subject,
     )
 
 

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from marc_engine.panel.verdict import implied_reasons
 from marc_engine.questions.question import is_right
-from marc_engine.runs.rows import NO_VOTE
+from marc_engine.runs.rows import FAILED, NO_VOTE
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,12 @@ class Scores:
     verdict: Decisions
     configs: dict[str, Decisions]
     """Those of "c1" to "c4" that the run's mode computes."""
+    answer_set: NDArray[np.object_] | None = None
+    """Its letters, as one text. This and the next two are None for a table of answers."""
+    reasons: NDArray[np.object_] | None = None
+    """A tuple of names."""
+    invocation: NDArray[np.int64] | None = None
+    """Which of the run's invocations answered it, from 1."""
 
     def __len__(self) -> int:
         return len(self.id)
@@ -55,6 +62,7 @@ class Scores:
 COLUMNS = (
     *("id", "name", "hash", "subject", "gold", "accepted", "n_options"),
     *("error", "deferred", "votes", "answer", "confidence", "configs"),
+    *("answer_set", "reasons", "sitting"),
 )
 
 
@@ -88,4 +96,20 @@ def to_columns(rows: Iterable[Sequence[Any]]) -> Scores:
         votes=column["votes"],
         verdict=decisions(column["answer"], column["confidence"]),
         configs={name: decisions(*configs[name]) for name in sorted(configs)},
+        answer_set=column["answer_set"],
+        reasons=np.fromiter(
+            map(_reasons, *(column[name] for name in _BEHIND_REASONS), strict=True), object, len(table)
+        ),
+        invocation=column["sitting"].astype(np.int64),
     )
+
+
+_BEHIND_REASONS = ("reasons", "error", "deferred", "answer", "confidence")
+
+
+def _reasons(names: str | None, error: str | None, *stored: Any) -> tuple[str, ...]:
+    if error is not None:
+        return FAILED
+    if names is None:
+        return implied_reasons(dict(zip(_BEHIND_REASONS[2:], stored, strict=True)))
+    return tuple(names.split())

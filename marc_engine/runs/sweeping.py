@@ -12,7 +12,7 @@ from marc_engine.coroutines import run_blocking
 from marc_engine.errors import InputError
 from marc_engine.llm.factory import Model
 from marc_engine.panel import Settings
-from marc_engine.runs.config import run_config
+from marc_engine.runs.config import run_config, with_first_defaults
 from marc_engine.runs.dispatch import Dispatcher
 from marc_engine.runs.engines import engines
 from marc_engine.runs.progress import Tally, Watcher
@@ -59,7 +59,15 @@ def sweep(
         is_local = not (model.base_url or writer.config.get("base_url"))
         if is_local and model.revision is None and model.name == writer.config.get("model"):
             model = replace(model, revision=writer.config["revision"])  # The hub's newest may have changed.
+        given = panel
+        if writer.has_first_defaults:
+            panel = with_first_defaults(given, writer.config)
         writer.begin(selection, lambda: run_config(model, panel), watcher.notify, retry_failed)
+        if panel != given:
+            watcher.notify(
+                f"{out} began in release 0.1, and keeps its prompts, its rule and its threshold. "
+                "`marc export` and `marc report` score it by today's with --rule majority"
+            )
         watcher.update(writer.tally)
         results = writer.follow()
 

@@ -68,6 +68,11 @@ class Writer:
     def has_verdicts(self) -> bool:
         return bool(self._db.execute("SELECT 1 FROM scores WHERE error IS NULL").fetchone())
 
+    @property
+    def has_first_defaults(self) -> bool:
+        """Whether it holds verdicts that release 0.1 made."""
+        return self.has_verdicts and database.began_in_format_2(self._db)
+
     def begin(
         self,
         selection: Selection,
@@ -81,6 +86,7 @@ class Writer:
         """
         db = self._db
         with self._transaction():
+            database.upgrade(db, self.folder)
             has_verdicts = self.has_verdicts
             has_loaded = db.execute("SELECT 1 FROM sittings").fetchone()
             broken = register(db, selection, notify)
@@ -89,6 +95,7 @@ class Writer:
                 require_same(self.config, given, self.folder)
             elif not has_loaded or not given.items() <= self.config.items():
                 self.config, retry_failed = given, True
+                database.set_fact(db, "first format", database.FORMAT)
                 database.set_fact(db, "recipe", given)
             if retry_failed:
                 db.execute("DELETE FROM scores WHERE error IS NOT NULL")
@@ -126,7 +133,7 @@ class Writer:
     def add(self, job: Job, row: VerdictRow) -> None:
         with self._transaction():
             self._db.execute(
-                "INSERT INTO scores VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                "INSERT INTO scores VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 (job.key, self._invocation, *row[:-1]),
             )
             if row.texts is not None:
@@ -145,7 +152,13 @@ class Writer:
     def follow(self) -> Iterator[Result | None]:
         """Every question's result in input order, with a None whenever the next is still pending."""
         for key in self._keys("TRUE", shuffled=False):
-            while not (found := list(select_results(self._db, "WHERE scores.key = ?", (key,), replies=True))):
+            while not (
+                found := list(
+                    select_results(
+                        self._db, "WHERE scores.key = ?", (key,), True, self.config.get("threshold")
+                    )
+                )
+            ):
                 yield None
             yield found[0]
 

@@ -89,8 +89,11 @@ def test_the_default_rule_beats_c4_on_the_paper_s_records(shared_data, name, aur
         ("AAAA", [1, 1, 1, 1], 4, ("A", 4.5 / 6)),
         ("ABBC", [0.9, 0.5, 0.6, 0.9], 4, ("B", 1.6 / 6)),
         (["A", "A", None, "B"], [0.9, 0.9, 0.9, None], 4, ("A", 2.3 / 6)),
-        ("BAAB", [0.9] * 4, 2, ("B", 0.5)),
-        ("BAAB", [0.1] * 4, 2, ("B", 0.9 / 6)),
+        ("BAAB", [0.9] * 4, 2, ("B", 2.3 / 6)),
+        ("AAAB", [0.1, 0.1, 0.1, 0.9], 4, ("A", 0.8 / 6)),
+        ("BAAB", [0.8, 0.9, 0.9, 0.8], 4, ("A", 2.3 / 6)),
+        (["A", None, None, None], [0.9] * 4, 4, ("A", 0.5 / 6)),
+        ("BAAB", [0.1] * 4, 2, ("B", 0.7 / 6)),
         ([None, "A"], [0.9, None], 4, (None, None)),
     ],
 )
@@ -119,5 +122,5 @@ def test_independent_guessers_who_state_certainty_stay_near_chance(n_options):
 
 @pytest.mark.parametrize("accuracy", [0.3, 0.6])
 def test_on_fallible_simulated_panels_the_default_rule_has_the_lower_brier_score(accuracy):
-    ours, paper = (simulated(accuracy, 4, rule, 300).scores["brier"].value for rule in ("pooled", "paper"))
+    ours, paper = (simulated(accuracy, 4, rule, 300).scores["brier"].value for rule in ("majority", "paper"))
     assert ours < paper

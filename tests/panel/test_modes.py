@@ -1,4 +1,4 @@
-"""The pooled confidence in each mode, `auto`, and the stages that a caller can watch."""
+"""The confidence in each mode, `auto`, and the stages that a caller can watch."""
 
 import asyncio
 
@@ -21,9 +21,11 @@ def test_the_default_confidence_pools_letters_stated_confidence_and_s_scores():
     assert rescore(full, Scoring(rule="paper")) == Panel(split_panel(), rule="paper").ask(QUESTION, OPTIONS)
 
 
-def test_letter_probabilities_that_a_model_does_not_give_stay_out():
-    verdict = Panel(everyone(letters={"answer": "B"}, **says("C", 0.9)), mode="vote").ask(QUESTION, OPTIONS)
-    assert (verdict.answer, verdict.confidence) == ("C", pytest.approx((3.6 + 0.5) / 6))
+@pytest.mark.parametrize(("rule", "ballots"), [("majority", 12), ("pooled", 4)])
+def test_letter_probabilities_that_a_model_does_not_give_are_blank_ballots_unless_pooled(rule, ballots):
+    generator = everyone(letters={"answer": "B"}, **says("C", 0.9))
+    verdict = Panel(generator, mode="vote", rule=rule).ask(QUESTION, OPTIONS)
+    assert (verdict.answer, verdict.confidence) == ("C", pytest.approx((3.6 + 0.5) / (ballots + 2)))
 
 
 @pytest.mark.parametrize("mode", ["full", "vote", "auto"])
@@ -89,9 +91,9 @@ def test_another_mode_takes_that_mode_s_defaults():
 
 
 @pytest.mark.parametrize("count", [2, 3, 6])
-@pytest.mark.parametrize("rule", ["pooled", "paper"])
+@pytest.mark.parametrize("rule", ["majority", "pooled", "paper"])
 def test_a_model_that_always_picks_the_first_option_is_deferred_and_unsure(count, rule):
     certain = Field("A", probabilities={letter: float(letter == "A") for letter in "ABCDEF"[:count]})
     generator, options = everyone(letters={"answer": certain}), [f"Drug {n}" for n in range(count)]
-    assert Panel(generator, mode="fast", rule=rule).ask(QUESTION, options).deferred
+    assert Panel(generator, mode="fast", rule=rule, threshold=0.5).ask(QUESTION, options).deferred
     assert Panel(generator, mode="auto", rule=rule).ask(QUESTION, options).mode == "full"

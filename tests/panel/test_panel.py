@@ -32,13 +32,13 @@ def everyone(**script):
 
 
 def test_one_pass_yields_all_four_configurations():
-    verdict = Panel(split_panel(), rule="paper").ask(QUESTION, OPTIONS)
+    verdict = Panel(split_panel(), rule="paper", threshold=0.5).ask(QUESTION, OPTIONS)
     assert [each.inconsistency for each in verdict.specialists] == [0.75, 0.75, 0.25, 0.0]
     assert [each.s_score for each in verdict.specialists] == [0.225, 0.2, 0.45, 0.8]
     assert verdict.configs == Configs(
         Decision("A", 0.9), Decision("A", 0.225), Decision("A", 0.825), Decision("B", 0.5375)
     )
-    assert (verdict.answer, verdict.confidence, verdict.deferred) == ("B", 0.5375, False)
+    assert (verdict.answer, verdict.confidence, verdict.reasons) == ("B", 0.5375, ("tie", "unverified"))
 
 
 def test_a_verdict_keeps_its_evidence_through_json():
@@ -174,7 +174,7 @@ def leaning(*probabilities):
 )
 def test_fast_mode_is_only_as_sure_as_the_raw_probabilities(leanings, answer, confidence):
     generator = Scripted(**{name: leaning(*each) for name, each in zip(SPECIALTIES, leanings, strict=True)})
-    verdict = Panel(generator, mode="fast", rotate=False, rule="paper").ask(QUESTION, OPTIONS)
+    verdict = Panel(generator, mode="fast", rotate=False, rule="paper", threshold=0.5).ask(QUESTION, OPTIONS)
     assert (verdict.answer, verdict.confidence) == (answer, pytest.approx(confidence, abs=1e-4))
     assert verdict.deferred == (confidence < 0.5)
     assert [request.reply[1:] for request in generator.requests] == [

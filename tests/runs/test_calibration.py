@@ -89,7 +89,7 @@ def test_the_logistic_model_finds_the_specialty_that_knows_and_follows_it(labell
 
 def test_the_labels_of_the_threshold_do_not_reach_the_calibrator(labelled, tmp_path):
     with Run(labelled) as run:
-        ranks = [rank for rank, _ in calibration._examples(run, seed=0)]
+        ranks = [each.rank for each in calibration._examples(run, seed=0)]
     last_fitted = sorted(ranks)[249]
     spoilt = [
         row | {"answer": "A"} if rank > last_fitted else row
@@ -105,7 +105,7 @@ def test_the_labels_of_the_threshold_do_not_reach_the_calibrator(labelled, tmp_p
 
 
 def test_the_figures_are_cross_validated_so_noise_shows_no_skill(out, tmp_path):
-    sweep(out, Selection([save(tmp_path / "a.jsonl", rows(80))]), StandIn(), Settings(mode="fast"))
+    sweep(out, Selection([save(tmp_path / "a.jsonl", rows(200))]), StandIn(), Settings(mode="fast"))
     assert fit(out, method="isotonic").cross_validated["brier_skill"] < 0
 
 
@@ -123,7 +123,7 @@ def test_a_run_stores_what_its_calibrator_gives_and_resumes_only_with_it(out, un
     [
         ({"mode": "full"}, 'mode "vote", not "full"'),
         ({"prompts": "role-first"}, "other prompts"),
-        ({"rule": "paper"}, 'rule "pooled", not "paper"'),
+        ({"rule": "paper"}, 'rule "majority", not "paper"'),
         ({"rotate": True}, "rotate false, not true"),
         ({"threshold": 0.01}, "guaranteed risk"),
     ],
@@ -230,5 +230,85 @@ def test_an_answer_set_holds_the_answer_and_grows_as_the_panel_withholds_support
 
 def test_two_lucky_outliers_do_not_make_a_guessing_model_sure():
     labels = [(0.25, case % 4 == 0) for case in range(128)] + [(0.32, True)] * 2
-    examples = [(Signals(Decision("A", value), (), {}), ("BA"[right],)) for value, right in labels]
+    examples = [(Signals(Decision("A", value), (), {}, "fast"), ("BA"[right],)) for value, right in labels]
     assert PlattScaling.learn(examples)(0.46) == pytest.approx(0.25, abs=0.03)
+
+
+def test_a_calibrator_fitted_on_four_options_says_nothing_of_two(saved):
+    sure = replace(load_calibrator(saved), scaling=PlattScaling(0, 5, 1))
+    panel = [Specialist(name, "A", 0.9) for name in "wxyz"]
+    four, two, twice = (
+        judge(panel, Question.of("Which?", list(options)), "vote", Scoring(calibrator=sure))
+        for options in ("abcd", "ab", "aabb")
+    )
+    assert (four.calibrated, four.deferred, round(four.confidence, 2)) == (True, False, 0.99)
+    for other in (two, twice):
+        assert other.reasons == ("uncalibrated", "out_of_scope")
+        assert (other.calibrated, other.answer_set, other.threshold) == (False, None, None)
+        assert other.confidence == pytest.approx(4.1 / 14)
+
+
+@pytest.mark.parametrize("released", [False, True])
+def test_a_tie_never_passes_a_calibrator(saved, released):
+    sure = replace(load_calibrator(saved), scaling=PlattScaling(0, 5, 1))
+    scoring = Scoring(calibrator=replace(sure, scope=None) if released else sure)
+    panel = [Specialist(name, answer, 0.9) for name, answer in zip("wxyz", "ABAB", strict=True)]
+    assert judge(panel, Question.of("Which?", list("abcd")), "vote", scoring).reasons == ("tie",)
+
+
+def test_a_few_labels_with_other_options_do_not_widen_the_scope(out):
+    questions = rows(100)
+    for row in questions[:4:4] + questions[40:60:4]:
+        row["options"] = ["Fever", "Fever", "Rash", "Rash"]
+    found = fit(answered(out, questions))
+    assert (found.calibrator.scope.option_counts, found.fitted_on, found.unused) == ((4,), 94, 6)
+    assert len(found.calibrator.scope.questions) == 94
+
+
+def test_a_calibrator_fitted_on_one_subject_holds_only_for_it(out, tmp_path, unseen):
+    file = save(tmp_path / "set.jsonl", rows(240))
+    sweep(out, Selection([file], subjects=["ANATOMY"]), Knowing(), VOTE)
+    calibrator = fit(out).calibrator
+    for each in results(unseen, calibrator=calibrator):
+        assert each.verdict.calibrated == (each.question.subject == "Anatomy")
+        assert each.verdict.calibrated or each.verdict.deferred
+    assert Panel(Knowing().load(), mode="vote", calibrator=calibrator).ask("case 0", list("abcd")).deferred
+    sweep(out, Selection([file], limit=150), Knowing(), VOTE)
+    assert (fit(out).calibrator.scope.subjects, fit(out).fitted_on) == (None, 100)
+    sweep(out, Selection([file]), Knowing(), VOTE)
+    assert (fit(out).calibrator.scope.subjects, fit(out).fitted_on) == (None, 240)
+
+
+@dataclass(frozen=True)
+class Inconsistent(StandIn):
+    """Unanimous. It fails its checks on the three questions in four that it knows, and guesses the rest."""
+
+    def load(self):
+        class Generator(Dice):
+            async def chat(self, messages, reply=None, sampling=None):
+                case = int(re.search(r"case (\d+)", messages[-1].content)[1])
+                dice = random.Random(case)
+                fails, guess = dice.random() < 0.75, dice.choice("ABCD")
+                word = f"word{sampling.seed}" if fails else "same"
+                fields = {
+                    name: Field(f"{word} {word}x {name * (sampling.temperature == 0.3)}") for name in "1234"
+                }
+                stated = {
+                    "answer": "ABCD"[case % 4] if fails else guess,
+                    "confidence": "0.9",
+                    "explanation": "So",
+                }
+                return Completion(
+                    "", [], fields=fields | {name: Field(text) for name, text in stated.items()}
+                )
+
+        return Generator(self)
+
+
+def test_the_guarantee_is_tested_only_on_what_can_pass(out, tmp_path):
+    sweep(out, Selection([save(tmp_path / "set.jsonl", rows(400))]), Inconsistent(), Settings())
+    verdicts = [each.verdict for each in results(out, threshold=0)]
+    found = fit(out, risk=0.3)
+    assert found.forced == sum("unverified" in each.reasons for each in verdicts) > 250
+    assert found.uncalibrated["accuracy"] > 0.75  # All together keep the risk, and those that pass do not.
+    assert (found.calibrator.threshold, found.answered) == (None, 0)

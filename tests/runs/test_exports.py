@@ -39,16 +39,25 @@ def test_json_lines_hold_each_verdict_in_input_order(written, out):
     assert [each["id"] for each in records] == [*FORMULAS, "q4", "q5", "q6", "q7"]
     assert [each["gold"] for each in records] == list("ABCDABCD")
     verdict = json.loads(json.dumps(verdict_to_json(results(out)[4].verdict)))
-    for name in ("answer", "confidence", "deferred", "specialists", "configs"):
+    for name in ("answer", "confidence", "deferred", "reasons", "specialists", "configs"):
         assert records[4][name] == verdict[name]
-    failed = {"answer": None, "confidence": None, "deferred": True, "error": "the prompt is too long"}
+    failed = {
+        "answer": None,
+        "confidence": None,
+        "deferred": True,
+        "reasons": ["failed"],
+        "error": "the prompt is too long",
+    }
     assert failed.items() <= records[5].items()
 
 
 def test_parquet_holds_what_json_lines_do(written):
     table = pq.read_table(written("a.parquet")).to_pylist()
     for row, record in zip(table, lines(written("a.jsonl")), strict=True):
-        nested = {name: json.loads(row[name]) for name in ("options", "answer_set", "configs", "specialists")}
+        nested = {
+            name: json.loads(row[name])
+            for name in ("options", "answer_set", "reasons", "configs", "specialists")
+        }
         assert record.items() <= (row | nested).items()
         assert row["c2_confidence"] == (record["configs"]["c2"] or {}).get("confidence")
 

@@ -64,7 +64,7 @@ def other_prompts():
         (StandIn(), {"seed": 1}, "seed 0, not 1"),
         (StandIn(), {"mode": "vote"}, 'mode "full", not "vote"'),
         (StandIn(), {"prompts": other_prompts()}, "another prompts.diagnosis.user"),
-        (StandIn(), {"threshold": 0.9}, "threshold 0.5, not 0.9.*marc export"),
+        (StandIn(), {"threshold": 0.9}, "threshold null, not 0.9.*marc export"),
     ],
 )
 @pytest.mark.parametrize("limit", [2, None])

@@ -1,11 +1,14 @@
-"""A calibrator of each method, for the run of format 2."""
+"""A calibrator of each method, for the run of the same release."""
 
 import pytest
 
-from marc_engine.panel import load_calibrator
+from marc_engine.errors import InputError
+from marc_engine.panel import Settings, load_calibrator
 from marc_engine.panel.methods import METHODS
 from tests.runs.standins import results
 from tests.stored import STORED, holds, read_json
+
+RUNS = {"1": "runs/2", "2": "runs/3"}
 
 
 def verdicts(file, run):
@@ -19,4 +22,13 @@ def test_a_calibrator_is_read_whole_and_gives_the_verdicts_that_it_did(folder, m
     file = folder / f"{method}.json"
     load_calibrator(file).save(tmp_path / "again.json")
     assert holds(read_json(tmp_path / "again.json"), read_json(file))
-    assert holds(verdicts(file, copy("runs/2")), read_json(folder / "expected.json")[method])
+    assert holds(verdicts(file, copy(RUNS[folder.name])), read_json(folder / "expected.json")[method])
+
+
+def test_a_calibrator_of_the_first_release_brings_its_rule_and_prompts_or_says_how_to_go_on(copy):
+    file = STORED / "calibrators/1/platt.json"
+    settings = Settings(calibrator=file)
+    assert (settings.rule, settings.prompts) == ("pooled", Settings().prompts.as_first_released())
+    assert settings.prompts != Settings().prompts
+    with pytest.raises(InputError, match=r"other prompts.*a new `marc run`.*`marc calibrate RUN`"):
+        results(copy("runs/3"), calibrator=file)

@@ -4,12 +4,13 @@ import shutil
 
 import pytest
 
+from marc_engine.errors import InputError
 from marc_engine.panel import Settings
 from marc_engine.questions import read_questions
 from marc_engine.reports import Method, Report, open_source, to_json
 from marc_engine.runs import Run, Selection, export, sweep
 from marc_engine.runs.database import FORMAT
-from tests.runs.standins import StandIn, results
+from tests.runs.standins import Heard, StandIn, results
 from tests.runs.test_exports import lines
 from tests.stored import STORED, holds
 
@@ -31,9 +32,41 @@ def test_an_old_run_exports_what_it_did_then(old):
 def test_an_old_run_resumes(old):
     before = results(old)
     with Run(old) as run:
-        settings = Settings(prompts=run.recipe["prompts"], calibrator=run.recipe.get("calibrator"))
+        settings = Settings(calibrator=run.recipe["calibrator"])
     assert sweep(old, Selection([old / "questions.jsonl"]), StandIn(), settings).finished_now == 1
     assert results(old)[:4] == before
+
+
+def test_a_run_of_the_first_release_resumes_under_its_own_prompts_rule_and_threshold(copy):
+    old, heard = copy("runs/2/defaults"), Heard()
+    before, unbroken = results(old), lines(old / "unbroken.jsonl")
+    for limit in (4, None):
+        sweep(
+            old,
+            Selection([old / "questions.jsonl"], limit=limit),
+            StandIn(),
+            Settings(mode="vote"),
+            watcher=heard,
+        )
+    assert len(heard.messages) == 2 and "keeps its prompts" in heard.messages[0]
+    assert results(old)[:3] == before
+    for each, then in zip(results(old), unbroken, strict=True):
+        verdict = each.verdict
+        assert (verdict.answer, verdict.confidence, verdict.threshold) == (
+            then["answer"],
+            then["confidence"],
+            0.5,
+        )
+        assert verdict.deferred == bool(verdict.reasons) >= then["deferred"]
+    with pytest.raises(InputError, match='rule "pooled", not "paper"'):
+        sweep(old, Selection([old / "questions.jsonl"]), StandIn(), Settings(mode="vote", rule="paper"))
+
+
+def test_scored_anew_it_loses_the_threshold_that_nobody_chose(copy):
+    old = copy("runs/2/defaults")
+    stored = (old / "run.sqlite").read_bytes()
+    assert all("uncalibrated" in each.verdict.reasons for each in results(old, rule="majority"))
+    assert (old / "run.sqlite").read_bytes() == stored
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,65 @@
+"""A verdict in words, as every interface shows it."""
+
+from collections import Counter
+
+from marc_engine.panel.fusion import supports
+from marc_engine.panel.signals import first_impressions
+from marc_engine.panel.verdict import Reason, Specialist, Verdict
+from marc_engine.questions.question import first_letters
+
+CALIBRATE = "`marc calibrate RUN --risk 0.1`"
+SENTENCES: dict[Reason, str] = {
+    "no_answer": "No specialist gave a readable answer.",
+    "no_confidence": "The panel gave no score from which to draw a confidence.",
+    "tie": "The panel is tied between options, or could be but for a missing answer.",
+    "unverified": "Fewer than half of the panel's checks confirm this answer.",
+    "uncalibrated": f"No calibrator says how far this confidence can be trusted. {CALIBRATE} fits one "
+    "on a run of labelled questions; give it with --calibrator.",
+    "out_of_scope": "The calibrator was fitted on other subjects, or on another number of options.",
+    "risk": f"No threshold keeps the calibrator's risk. With more labels or a higher risk, {CALIBRATE} "
+    "may find one.",
+    "threshold": "The confidence does not clear the threshold.",
+}
+
+
+def explain(verdict: Verdict) -> list[str]:
+    """A sentence for each of `verdict.reasons`, with the command that changes it where there is one."""
+    named = "threshold" if verdict.threshold is None else f"threshold of {verdict.threshold:.3g}"
+    return [SENTENCES[reason].replace("the threshold", f"the {named}") for reason in verdict.reasons]
+
+
+def basis(verdict: Verdict) -> str:
+    """One sentence on how the answer of `verdict` follows from its specialists. Empty if it has no answer."""
+    if (answer := verdict.answer) is None:
+        return ""
+    same, panel = first_letters(verdict.options), verdict.specialists
+    if verdict.mode == "fast" and any(each.letters_before for each in panel):
+        votes, by = supports(first_impressions(panel, same)), "the letter probabilities"
+        mean = votes.get(answer, 0) / sum(bool(each.letters_before) for each in panel)
+        start = f"No specialist reasoned. The mean probability of {answer} is {mean:.2f}"
+    else:
+        votes, by = dict(Counter(same[each.answer] for each in panel if each.answer)), "the votes"
+        start = f"{votes.get(answer, 0)} of {len(panel)} specialists answered {answer}"
+    leaders = [letter for letter, each in votes.items() if each == max(votes.values())]
+    if answer not in leaders:
+        weigher = "the calibrator or the rule" if verdict.calibrated else "the rule"
+        return f"{start}, but {weigher} weighs the scores and the first impressions above {by}."
+    if len(leaders) > 1 and verdict.mode != "fast":
+        return f"{start}, and the scores and the first impressions broke the tie."
+    return f"{start}."
+
+
+def first_impression(specialist: Specialist) -> str:
+    """The letter probabilities of `specialist` before it reasoned, as in "B 0.71, A 0.20".
+
+    The likeliest come first, and those that round to 0 are left out. Empty if it has none.
+    """
+    ranked = sorted((specialist.letters_before or {}).items(), key=lambda each: -each[1])
+    shown = ranked[:1] + [each for each in ranked[1:] if each[1] >= 0.005]
+    return ", ".join(f"{letter} {probability:.2f}" for letter, probability in shown)
+
+
+def notice(calibrated: bool) -> str:
+    """What every interface says beside a verdict, by whether its confidence is `calibrated`."""
+    state = "calibrated, for questions like those that it was fitted on" if calibrated else "uncalibrated"
+    return f"The confidence is {state}. This is decision support, not a medical device."
