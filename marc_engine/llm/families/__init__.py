@@ -1,11 +1,12 @@
 """The model families that run natively. Each is a description, which `llm/model.py` follows."""
 
-from marc_engine.llm.families import gemma, llama, mistral, olmo, phi, qwen
+from marc_engine.llm.families import gemma, granite, llama, mistral, olmo, phi, qwen
 
 FAMILIES = {
     "gemma3_text": gemma.GEMMA3,
     "gemma4_text": gemma.GEMMA4,
     "gemma4_unified_text": gemma.GEMMA4_UNIFIED,
+    "granite": granite.GRANITE,
     "llama": llama.LLAMA,
     "ministral3": mistral.MINISTRAL3,
     "mistral": mistral.MISTRAL,

@@ -30,6 +30,12 @@ GEMMA4 = MIXED | {
     "use_bidirectional_attention": "vision",
 }
 DENSE_GEMMA4 = GEMMA4 | {"hidden_size_per_layer_input": 0}
+GRANITE = {
+    "embedding_multiplier": 3,
+    "attention_multiplier": 0.1,
+    "residual_multiplier": 0.4,
+    "logits_scaling": 2,
+}
 MINISTRAL3 = {
     "head_dim": 32,
     "rope_parameters": YARN_ROPE
@@ -47,6 +53,7 @@ SMALL = {
     ),
     "qwen3": ("qwen3", {"head_dim": 32}),
     "smollm3": ("smollm3", {"no_rope_layer_interval": 2}),
+    "granite": ("granite", GRANITE),
     "mistral": ("mistral", {"sliding_window": WINDOW}),
     "ministral3": ("ministral3", MINISTRAL3),
     "phi3": (
