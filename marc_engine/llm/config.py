@@ -10,7 +10,7 @@ from transformers import AutoConfig, PreTrainedConfig
 
 from marc_engine.errors import ModelError, UnsupportedModelError, first_line
 from marc_engine.llm.families import FAMILIES, MULTIMODAL
-from marc_engine.llm.families.spec import Family, LayerSpec, Scaling
+from marc_engine.llm.families.spec import Family, LayerSpec, ModelScaling
 from marc_engine.llm.families.values import ConfigValues
 from marc_engine.llm.source import Source
 from marc_kernels.ops import HEAD_SIZES
@@ -21,7 +21,7 @@ EMBEDDING, FINAL_NORM, HEAD = "model.embed_tokens.weight", "model.norm.weight", 
 @dataclass(frozen=True)
 class ModelConfig:
     layers: tuple[LayerSpec, ...]
-    scaling: Scaling
+    scaling: ModelScaling
     width: int
     vocabulary: int
     context: int

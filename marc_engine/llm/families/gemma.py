@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from marc_engine.llm.families import parts
-from marc_engine.llm.families.spec import Family, LayerSpec, Scaling
+from marc_engine.llm.families.spec import Family, LayerSpec, ModelScaling
 from marc_engine.llm.families.values import ConfigValues
 
 
@@ -34,8 +34,8 @@ def _gemma4(config: ConfigValues) -> LayerSpec:
     return replace(_layer(config, **changes), output_gain="layer_scalar")
 
 
-def _scaling(config: ConfigValues) -> Scaling:
-    return Scaling(embedding_gain=config.hidden_size**0.5, logit_cap=config.final_logit_softcapping)
+def _scaling(config: ConfigValues) -> ModelScaling:
+    return ModelScaling(embedding_gain=config.hidden_size**0.5, logit_cap=config.final_logit_softcapping)
 
 
 GEMMA3 = Family("Gemma3ForCausalLM", _gemma3, lambda config: replace(_scaling(config), norm_offset=1.0))

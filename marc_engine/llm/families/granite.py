@@ -1,7 +1,7 @@
 """Granite is Llama with four constant factors."""
 
 from marc_engine.llm.families import parts
-from marc_engine.llm.families.spec import Family, LayerSpec, Scaling
+from marc_engine.llm.families.spec import Family, LayerSpec, ModelScaling
 from marc_engine.llm.families.values import ConfigValues
 
 
@@ -10,8 +10,8 @@ def _layer(config: ConfigValues) -> LayerSpec:
     return LayerSpec(attention, parts.mlp(config), branch_gain=config.residual_multiplier)
 
 
-def _scaling(config: ConfigValues) -> Scaling:
-    return Scaling(embedding_gain=config.embedding_multiplier, logit_gain=1 / config.logits_scaling)
+def _scaling(config: ConfigValues) -> ModelScaling:
+    return ModelScaling(embedding_gain=config.embedding_multiplier, logit_gain=1 / config.logits_scaling)
 
 
 GRANITE = Family("GraniteForCausalLM", _layer, _scaling)

@@ -113,7 +113,7 @@ def _parts(names: tuple[str, ...], *outputs: int) -> dict[str, int]:
 
 
 @dataclass(frozen=True)
-class Scaling:
+class ModelScaling:
     """What a family does to the embedding, to the logits and to every norm."""
 
     embedding_gain: float = 1.0
@@ -137,5 +137,5 @@ class Family:
 
     architecture: str
     layer: Callable[[ConfigValues], LayerSpec]
-    scaling: Callable[[ConfigValues], Scaling] = lambda _: Scaling()
+    scaling: Callable[[ConfigValues], ModelScaling] = lambda _: ModelScaling()
     ignored: tuple[str, ...] = ()
