@@ -6,17 +6,18 @@ from typing import NamedTuple
 
 from marc_engine.errors import InputError
 from marc_engine.questions.options import LABEL, from_cell
+from marc_engine.questions.question import LETTERS
+from marc_engine.server.last_option import split_last
 
 # "- A. x", "**A.** x" and "**A**. x"
 _DECORATED = re.compile(
     r"^[ \t]*+(?:[-*•][ \t]++)?(?:\*\*)?(\(?[A-Za-z])(?:\*\*)?([.):])(?:\*\*)?", re.MULTILINE
 )
+_ALL_BOLD = re.compile(r"^[ \t]*+(?:[-*•][ \t]++)?\*\*(\(?[A-Za-z][.):] [^*\n]++)\*\*", re.MULTILINE)
 _NO_INITIALS = r"(?=[(\[\uff08]?[A-Za-z]\W(?![A-Z]\.))"
 _ON_A_LINE = re.compile(rf"\n[ \t]*+{_NO_INITIALS}")
-_IN_A_LINE = re.compile(rf"(?:[?:.][ \t]++|\uff1f|[ \t](?=\([Aa]\)))(?=\W?[Aa]\W){_NO_INITIALS}")
+_IN_A_LINE = re.compile(rf"(?:[?:.][ \t]++|\n[ \t]*+|\uff1f|[ \t](?=\([Aa]\)))(?=\W?[Aa]\W){_NO_INITIALS}")
 _SECOND = re.compile(r"(?<![A-Za-z])[Bb]\W")
-_NEW_PARAGRAPH = re.compile(r"\n[ \t]*+(?:\n|(?=[A-Z]))")
-_NEW_SENTENCE = re.compile(r"(?<=[a-z]{3})\. ++(?=[A-Z])")
 _CUE = re.compile(r"^(?:correct )?ans(?:wer)? ?:\s*\Z", re.IGNORECASE | re.MULTILINE)
 MAX_LISTS = 8
 """So many places within a line where option A could start are tried, from the end."""
@@ -37,7 +38,8 @@ def find_question(text: str) -> tuple[str, tuple[str, ...]] | None:
     >>> find_question("Which is a vitamin? (A) Niacin (B) Iron\\n\\nBe brief.")
     ('Which is a vitamin?\\n\\nBe brief.', ('Niacin', 'Iron'))
     """
-    found = _last_list(_DECORATED.sub(r"\1\2", "\n".join(text.strip().splitlines())))
+    text = _ALL_BOLD.sub(r"\1", "\n".join(text.strip().splitlines()))
+    found = _last_list(_DECORATED.sub(r"\1\2", text))
     if found is None:
         return None
     # A question may hold a list of its own, such as of findings, if that is lettered in another way.
@@ -72,7 +74,10 @@ def _on_lines(text: str) -> _Lettered | None:
             )
     ends = [*(label.start() for label in labels[1:]), len(text)]
     texts = [text[label.end() : end] for label, end in zip(labels, ends, strict=True)]
-    return _lettered(text, labels[0], texts, _NEW_PARAGRAPH)
+    due = re.escape(chr(ord("A") + len(texts)))
+    if stray := re.match(rf".*?(?:[ \t](\({due}\))|(?:\t|  )({due}[.):]))[ \t]", texts[-1]):
+        raise _stray(stray[1] or stray[2])
+    return _lettered(text, labels[0], texts, in_a_line=False)
 
 
 def _in_a_line(text: str) -> _Lettered | None:
@@ -83,14 +88,20 @@ def _in_a_line(text: str) -> _Lettered | None:
             continue
         due = re.escape(chr(ord("A") + len(texts)))
         if stray := re.search(rf"\s(\(?{due}(?:[.):]| -))\s", texts[-1], re.IGNORECASE):
-            raise InputError(f"{stray[1]} could start an option: put each option on its own line")
-        one_sentence = "\n" not in texts[-1] and not any(map(_NEW_SENTENCE.search, texts[:-1]))
-        return _lettered(text, label, list(texts), _NEW_SENTENCE if one_sentence else _NEW_PARAGRAPH)
+            raise _stray(stray[1])
+        for letter, above in zip(LETTERS[1:], texts[:-1], strict=False):
+            if label[0].startswith("A.") and above.lower().endswith(" vitamin"):
+                raise _stray(f"the {letter} of 'vitamin {letter}.'")
+        return _lettered(text, label, list(texts), in_a_line=True)
     return None
 
 
-def _lettered(text: str, first: re.Match[str], texts: list[str], end: re.Pattern[str]) -> _Lettered:
-    """The last of `texts` runs to the end of the message, and its option only to `end`."""
-    texts[-1], *after = end.split(texts[-1], maxsplit=1)
-    options = tuple(option.strip() for option in texts)
-    return _Lettered(text[: first.start()].strip(), first[0].strip(), options, "".join(after).strip())
+def _stray(label: str) -> InputError:
+    return InputError(f"{label} could start an option: put each option on its own line")
+
+
+def _lettered(text: str, first: re.Match[str], texts: list[str], in_a_line: bool) -> _Lettered:
+    """The last of `texts` runs to the end of the message."""
+    others, width = [each.strip() for each in texts[:-1]], max(map(len, text.splitlines()))
+    last, after = split_last(texts[-1], others, in_a_line, width)
+    return _Lettered(text[: first.start()].strip(), first[0].strip(), (*others, last), after)

@@ -1,4 +1,5 @@
 import random
+from contextlib import suppress
 
 import pytest
 
@@ -89,11 +90,91 @@ def test_species_are_no_labels():
     assert find_question(typed(STEM, options)) == (STEM, options)
 
 
-def test_a_sentence_after_options_in_one_line_belongs_to_the_question():
-    assert find_question(typed(STEM, OPTIONS, between=" ") + ". She bleeds.") == (
-        f"{STEM}\n\nShe bleeds.",
-        OPTIONS,
-    )
+@pytest.mark.parametrize("style", ["({}) {}", "{}. {}", "{}) {}"])
+@pytest.mark.parametrize("between", [" ", "\n"])
+@pytest.mark.parametrize(
+    "last",
+    [
+        "Stop warfarin. Give vitamin K",
+        "Stop warfarin. Give vitamin K.",
+        "Stop warfarin. Give plasma. Repeat the INR in 6 hours",
+        "Staph. Aureus",
+        "Reassure. Explain the risks of surgery.",
+        "Stop it. Choose another drug.",
+        '"I am sorry. What worries you most?"',
+        "Arrêter la warfarine. Donner du plasma.",
+    ],
+)
+def test_the_last_option_keeps_every_sentence(style, between, last):
+    options = ("Wait", "Halve the dose", last)
+    assert find_question(typed(STEM, options, style, between)) == (STEM, options)
+
+
+@pytest.mark.parametrize("between", [" ", "\n"])
+@pytest.mark.parametrize("last", ["None.", "Vitamin E.", "Stop it. Give plasma."])
+@pytest.mark.parametrize(
+    "after",
+    [
+        "Explain your answer.",
+        "Be brief",
+        "please help",
+        "Which is it?",
+        "Answer with one letter only.",
+        "Thanks!",
+    ],
+)
+def test_a_request_after_the_options_belongs_to_the_question(between, last, after):
+    options = ("Wait", "Halve the dose", last)
+    for gap in (" ", "\n"):
+        asked = typed(STEM, options, "({}) {}", between) + gap + after
+        assert find_question(asked) == (f"{STEM}\n\n{after}", options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ("Wait", "Stop warfarin.\nGive vitamin K"),
+        ("Wait", "Stop warfarin and give\nVitamin K"),
+        ("Wait", "Stop warfarin\n   Give vitamin K"),
+        ("Wait\nRepeat the INR", "Stop warfarin\nGive vitamin K"),
+    ],
+)
+def test_the_last_option_keeps_every_line(options):
+    assert find_question(typed(STEM, options)) == (STEM, options)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Which? (A) Wait (B) Operate. She bleeds.",
+        "Which? (A) Operate (B) Reassure her. She needs no treatment",
+        "Which? (A) Operate (B) Wait. Is that safe?",
+        "Which?\nA. Wait\nB. Stop the warfarin today and instead start intravenous\nVitamin K",
+        "Which?\nA. Wait\nand see\nB. Operate\nShe bleeds.",
+    ],
+)
+def test_text_that_could_be_the_last_options_or_the_questions_is_refused(text):
+    with pytest.raises(InputError, match="could belong to the last option or to the question"):
+        find_question(text)
+
+
+@pytest.mark.parametrize(
+    "text", ["\nA. x B. y C. z", "\n(a) x (b) y (c) z", "\n**A. x**\n**B. y**\n- **C. z**"]
+)
+def test_options_below_the_question_in_one_line_or_in_bold(text):
+    assert find_question(STEM + text) == (STEM, ("x", "y", "z"))
+
+
+def test_a_question_reads_the_same_in_one_line_as_on_lines():
+    dice = random.Random(0)
+    sentences = ["Stop warfarin", "Give 5 mg of vitamin K", "Repeat the INR", "Admit to St. Mary's", "CT"]
+    for _ in range(300):
+        end = dice.choice(["", "."])
+        options = tuple(
+            ". ".join(dice.sample(sentences, dice.randint(1, 3))) + end for _ in range(dice.randint(2, 6))
+        )
+        for between in " \n":
+            assert find_question(typed(STEM, options, "({}) {}", between)) == (STEM, options)
 
 
 @pytest.mark.parametrize("first", ["\n", " "])
@@ -106,7 +187,15 @@ def test_two_questions_are_refused(first, second):
 
 
 @pytest.mark.parametrize(
-    "text", ["Which? A. x B. y c. z", "Which? A) x B) y C - z", "Which?\nA. x\nB. y\nB. z"]
+    "text",
+    [
+        "Which? A. x B. y c. z",
+        "Which? A) x B) y C - z",
+        "Which?\nA. x\nB. y\nB. z",
+        "Which?\n(A) x\n(B) y (C) z",
+        "Which?\nA. x\nB. y\tC. z",
+        "Which? A. Wait B. Give vitamin C. Test again",
+    ],
 )
 def test_a_doubtful_label_is_named(text):
     with pytest.raises(InputError, match="option"):
@@ -152,8 +241,14 @@ def test_public_questions_are_read_as_typed_and_none_is_a_utility_request(shared
     def words(*texts):
         return [text.split() for text in texts]
 
+    in_one_line = 0
     for each in read_questions(shared_data / "medqa" / "test_5opt.jsonl"):
         options = [" ".join(option.split()) for option in each.options]
         stem, read = find_question(text := typed(each.question, options))
         assert words(stem, *read) == words(each.question, *options)
         assert not is_utility_request(text)
+        with suppress(InputError):  # In one line, some are ambiguous.
+            stem, read = find_question(typed(each.question, options, "({}) {}", " "))
+            assert words(stem, *read) == words(each.question, *options)
+            in_one_line += 1
+    assert in_one_line > 1250
