@@ -24,6 +24,8 @@ class ServerProcess:
         with socket.create_server((HOST, 0)) as free:
             self._port = free.getsockname()[1]
         self.url = f"http://{HOST}:{self._port}"
+        self.secret = "unused"
+        """Sent with every request."""
         arguments = [*map(str, command), "--host", HOST, "--port", str(self._port)]
         self.process = subprocess.Popen(arguments, env={**os.environ, **environment}, stderr=log)
         while self.process.poll() is None:
@@ -38,7 +40,8 @@ class ServerProcess:
         """A GET, or a POST of `body`. Any failure raises."""
         with closing(HTTPConnection(HOST, self._port)) as connection:
             method, data = ("GET", None) if body is None else ("POST", json.dumps(body))
-            connection.request(method, path, data, {"Content-Type": "application/json"})
+            headers = {"Content-Type": "application/json", "Authorization": f"Bearer {self.secret}"}
+            connection.request(method, path, data, headers)
             response = connection.getresponse()
             reply = response.read()
         if response.status != 200 or b'data: {"error"' in reply:

@@ -43,6 +43,7 @@ def started(inputs: Inputs, cases: int, real: bool) -> tuple[ServerProcess, Cost
     options = [*model, *encoders, "--specialist", inputs.specialist("ecg"), "--store", store]
     start = time.perf_counter()
     served = serve(inputs, options)
+    served.secret = next(store.glob("*/secret")).read_text()
     return served, Cost(time.perf_counter() - start, served.metric("process_resident_memory_bytes") / 1e6)
 
 
@@ -135,13 +136,14 @@ def review(inputs: Inputs, cases: int) -> Work:
 @cache
 def open_queue(inputs: Inputs, cases: int) -> Work:
     """In Chromium, from navigation to the queue's first rows."""
-    url, playwright = server(inputs, cases).url, inputs.stack.enter_context(sync_playwright())
+    served, playwright = server(inputs, cases), inputs.stack.enter_context(sync_playwright())
     page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+    page.goto(f"{served.url}/#secret={served.secret}")
     page.add_init_script(QUEUE_SHOWN)
 
     def load() -> Cost:
         page.goto("about:blank")
-        page.goto(f"{url}/#/review", wait_until="commit")
+        page.goto(f"{served.url}/#/review", wait_until="commit")
         return Cost(page.evaluate("window.shown") / 1000)
 
     return load

@@ -12,6 +12,7 @@ from marc_engine.llm.constraints import Constraints
 from marc_engine.llm.formats import Format, Json
 from marc_engine.llm.generator import Completion, EngineInfo, Message, Prompt, check_messages
 from marc_engine.llm.grammar import Grammars
+from marc_engine.llm.prefix_tree import Page
 from marc_engine.llm.replies import FormattedReply, PlainReply, Reply
 from marc_engine.llm.request import Client, OnToken, Request
 from marc_engine.llm.sampling import Sampling
@@ -49,10 +50,14 @@ class Frontend:
             raise InputError(f"{self.info.model} has no tokenizer, so it takes only token ids")
         return self._tokenizer
 
-    def client(self) -> Self:
-        """This engine for one more user. Where calls must wait, clients get equal shares of tokens."""
+    def client(self, private: bool = False) -> Self:
+        """This engine for one more user. Where calls must wait, clients get equal shares of tokens.
+
+        Args:
+            private: Whether its calls share prefixes only with each other.
+        """
         other = copy.copy(self)
-        other._client = Client()
+        other._client = Client(root=Page(-1) if private else None)
         return other
 
     def generate(self, prompts: str | Iterable[Prompt], **sampling: Any) -> list[Completion]:

@@ -45,9 +45,9 @@ class PrefixTree:
     def available(self) -> int:
         return len(self._free) + len(self._idle)
 
-    def match(self, tokens: list[int], length: int) -> Match:
-        """The longest start of tokens[:length] that the tree holds."""
-        pages, node = [], self.root
+    def match(self, tokens: list[int], length: int, root: Page | None = None) -> Match:
+        """The longest start of tokens[:length] that the tree holds, under its own `root` or another."""
+        pages, node = [], root or self.root
         for start in range(0, length, PAGE):
             chunk = tokens[start : min(start + PAGE, length)]
             at = bisect_left(node.children, chunk, key=_tokens)
@@ -77,7 +77,9 @@ class PrefixTree:
         self._unlink(evicted)
         return Page(evicted.number)
 
-    def publish(self, pages: Sequence[Page], tokens: list[int], length: int) -> None:
+    def publish(
+        self, pages: Sequence[Page], tokens: list[int], length: int, root: Page | None = None
+    ) -> None:
         """Lets others find tokens[:length], which `pages` hold."""
         for index in reversed(range(-(-length // PAGE))):
             page, chunk = pages[index], tokens[index * PAGE : min((index + 1) * PAGE, length)]
@@ -85,7 +87,7 @@ class PrefixTree:
                 break
             if page.tokens:
                 self._unlink(page)
-            page.tokens, page.parent = chunk, pages[index - 1] if index else self.root
+            page.tokens, page.parent = chunk, pages[index - 1] if index else root or self.root
             insort(page.parent.children, page, key=_tokens)
 
     def release(self, pages: Sequence[Page]) -> None:

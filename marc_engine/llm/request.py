@@ -19,6 +19,8 @@ class Client:
     """Requests that wait their turn as one."""
 
     due: float = 0.0
+    root: Page | None = None
+    """Of a prefix tree that is theirs alone, if they have one."""
 
 
 class Request:

@@ -78,7 +78,12 @@ class Scheduler:
                 self.waiting.remove(request)
             return
         if self._share_prefixes:
-            self.tree.publish(request.pages, request.tokens, min(request.scheduled, len(request.tokens)))
+            self.tree.publish(
+                request.pages,
+                request.tokens,
+                min(request.scheduled, len(request.tokens)),
+                request.client.root,
+            )
         self.tree.release(request.pages)
         self.running.remove(request)
         self._slots.append(request.slot)
@@ -97,7 +102,7 @@ class Scheduler:
         step.sampled_rows += sampled_rows
         request.scheduled = end
         if start < request.prompt_length and self._share_prefixes:
-            self.tree.publish(request.pages, request.tokens, end)
+            self.tree.publish(request.pages, request.tokens, end, request.client.root)
             for index in range(start // PAGE, _pages(end)):
                 step.unfinished[request.pages[index]] = max(start - index * PAGE, 0)
 
@@ -139,7 +144,7 @@ class Scheduler:
         deferred: list[Request] = []
         while self.waiting and len(deferred) < len(self._slots) and not self._is_full(step):
             request = self.waiting[0]
-            match = self.tree.match(request.tokens, request.reusable)
+            match = self.tree.match(request.tokens, request.reusable, request.client.root)
             if match.partial and match.extra > step.unfinished.get(match.partial, PAGE):
                 # A whole page can be shared in the step that writes it, but a copy has to wait for it.
                 deferred.append(self.waiting.popleft())

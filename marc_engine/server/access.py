@@ -3,15 +3,23 @@
 import hashlib
 import hmac
 import ipaddress
+import secrets
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from typing import Annotated
 from urllib.parse import urlsplit
 
+from fastapi import Depends, FastAPI, Request, params
+from fastapi.security import HTTPBearer
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from marc_engine.errors import InputError
 from marc_engine.server.errors import ApiError
+from marc_engine.server.private_folder import PrivateFolder
+
+BEARER = HTTPBearer(auto_error=False)
+"""Checks nothing. A route that depends on it says in the OpenAPI description that it needs a key."""
 
 
 @dataclass(frozen=True)
@@ -48,12 +56,28 @@ class Access:
         if elsewhere or headers.get("origin") not in own:
             raise ApiError(403, "a page from another origin may not call this server", code="cross_origin")
         if self.key and not public:
-            scheme, _, given = headers.get("authorization", "").partition(" ")
-            if not (
-                hmac.compare_digest(_digest(given.strip()), _digest(self.key)) and scheme.lower() == "bearer"
-            ):
-                message = "the API key is missing or wrong: send it as Authorization: Bearer KEY"
-                raise ApiError(401, message, code="invalid_api_key", headers={"WWW-Authenticate": "Bearer"})
+            message = "the API key is missing or wrong: send it as Authorization: Bearer KEY"
+            _require_bearer(headers, self.key, message, "invalid_api_key")
+
+
+def store_guard(app: FastAPI, folder: PrivateFolder) -> params.Depends:
+    """For routes that read or write patients' data. Other accounts on this machine can reach them too.
+
+    An API key already guards every route. With none, this makes a secret for as long as the server runs:
+    `app.state.secret`, and the file `app.state.secret_file`.
+    """
+    if app.state.access.key is None:
+        app.state.secret = secrets.token_hex(24)
+        app.state.secret_file = folder.keep_secret(app.state.secret)
+    message = (
+        "the case store needs this server's secret: open the link that the server printed as it started, "
+        "or send the secret as Authorization: Bearer SECRET"
+    )
+
+    async def check(request: Request, _: Annotated[object, Depends(BEARER)]) -> None:
+        _require_bearer(request.headers, app.state.access.key or app.state.secret, message, "invalid_secret")
+
+    return Depends(check)
 
 
 class Guard:
@@ -93,6 +117,12 @@ class Guard:
 
         check_size(int(headers.get("content-length", 0)))
         await self._app(scope, receive_within_limit, send)
+
+
+def _require_bearer(headers: Headers, key: str, message: str, code: str) -> None:
+    scheme, _, given = headers.get("authorization", "").partition(" ")
+    if not (hmac.compare_digest(_digest(given.strip()), _digest(key)) and scheme.lower() == "bearer"):
+        raise ApiError(401, message, code=code, headers={"WWW-Authenticate": "Bearer"})
 
 
 def _digest(key: str) -> bytes:

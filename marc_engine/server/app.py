@@ -6,12 +6,11 @@ from importlib.metadata import version
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
 from marc_engine.server import chat, shapes
-from marc_engine.server.access import Access, Guard
+from marc_engine.server.access import BEARER, Access, Guard
 from marc_engine.server.bodies import ChatRequest, CompletionRequest, PanelRequest
 from marc_engine.server.completions import Completions
 from marc_engine.server.consultation import Consultation
@@ -42,6 +41,7 @@ def create_app(service: Service, access: Access | None = None) -> FastAPI:
         responses=REFUSALS,
         exception_handlers={HTTPException: _refuse, RequestValidationError: _refuse},
     )
+    app.state.access, app.state.secret = access, None
     app.state.public, app.state.body_limits = {"/health", "/openapi.json"}, {}
     app.add_middleware(Guard, access, app.state.public, service.limits.body_bytes, app.state.body_limits)
     app.add_middleware(Outcomes, monitor)
@@ -57,7 +57,7 @@ def create_app(service: Service, access: Access | None = None) -> FastAPI:
     async def metrics() -> Response:
         return Response(generate_latest(monitor.registry), media_type=CONTENT_TYPE_LATEST)
 
-    described_key = [Depends(HTTPBearer(auto_error=False))] if access.key else []
+    described_key = [Depends(BEARER)] if access.key else []
     app.include_router(_api(service), dependencies=described_key)
     return app
 

@@ -55,5 +55,10 @@ def run(app: FastAPI, listener: socket.socket) -> None:
         signal.signal(number, web.handle_exit)  # uvicorn raises the signal again when it has finished
     gc.freeze()  # A full collection would walk all of torch and transformers between two steps.
     host, port = listener.getsockname()[:2]
-    log.info("Serving on http://%s:%d", f"[{host}]" if ":" in host else host, port)
+    url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+    log.info("Serving on %s", url)
+    if secret := getattr(app.state, "secret", None):
+        # A browser sends no fragment, to this server or in a Referer.
+        log.info("For the page and its cases, open %s/#secret=%s", url, secret)
+        log.info("Programs can read that secret from %s", app.state.secret_file)
     web.run([listener])

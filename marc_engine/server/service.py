@@ -102,8 +102,11 @@ class Service:
         return panel
 
     @contextmanager
-    def admit(self, calls: int = 1) -> Iterator[Any]:
-        """Holds places in the queue for one request, and gives it a generator that takes its fair turn."""
+    def admit(self, calls: int = 1, *, private: bool = False) -> Iterator[Any]:
+        """Holds places in the queue for one request, and gives it a generator that takes its fair turn.
+
+        A `private` request shares no prefix with others, who could guess its text from what is cached.
+        """
         if self.failure:
             raise ModelError(str(self.failure))
         if self.calls and self.calls + calls > self.generator.concurrency + self.limits.queue:
@@ -111,6 +114,6 @@ class Service:
             raise ApiError(429, "the queue is full: try again shortly", code="queue_full", headers=retry)
         self.calls += calls
         try:
-            yield self.engine.client() if self.engine else self.generator
+            yield self.engine.client(private=private) if self.engine else self.generator
         finally:
             self.calls -= calls

@@ -99,7 +99,7 @@ def test_a_large_body_is_refused_whether_or_not_it_states_its_length(start):
         (b"", "application/json", "the body"),
         (b"\xff", "application/json", "body"),
         (b"[" * 100_000, "application/json", "body"),
-        (rb'{"question": "\ud800", "options": ["a", "b"]}', "application/json", "nicode"),
+        (rb'{"question": "\ud800", "options": ["a", "b"]}', "application/json", "half of a character"),
         (rb'{"question": "q", "options": ["a", "b"], "\ud800": 1}', "application/json", "nicode"),
     ],
     ids=range(8),

@@ -13,8 +13,10 @@ from pydantic import BaseModel, ConfigDict
 
 from marc_engine.cases import Orchestrator, outcome_to_json, reviewing
 from marc_engine.panel import verdict_to_json
+from marc_engine.server.access import store_guard
 from marc_engine.server.bodies import Body
 from marc_engine.server.errors import ApiError
+from marc_engine.server.private_folder import PrivateFolder
 from marc_engine.server.responses import while_connected
 from marc_engine.server.review.uploads import receive
 from marc_engine.server.service import Consulted, Service
@@ -52,7 +54,16 @@ class ReviewRequest(Body):
 
 
 def install(app: FastAPI, service: Service, orchestrator: Orchestrator) -> None:
-    """Adds the routes and the page, and puts each of the panel's verdicts in the orchestrator's store."""
+    """Adds the routes and the page, and puts each of the panel's verdicts in the orchestrator's store.
+
+    The routes need the app's API key. If it has none, they need a new secret, which is then in
+    `app.state.secret`, and in the link that `run` prints.
+
+    Args:
+        app: From `create_app`.
+        service: The one that the app serves.
+        orchestrator: Assesses the cases, and holds the store.
+    """
 
     async def keep(asked: Consulted) -> None:
         verdict = verdict_to_json(asked.verdict)
@@ -64,18 +75,19 @@ def install(app: FastAPI, service: Service, orchestrator: Orchestrator) -> None:
     app.state.body_limits["/v1/cases"] = max(CASE_BYTES, service.limits.body_bytes)
     app.add_exception_handler(reviewing.NoEntryError, _not_found)
     app.add_exception_handler(reviewing.StaleReviewError, _stale)
-    app.include_router(_api(service, orchestrator))
+    private = PrivateFolder(orchestrator.store.folder)
+    app.include_router(_api(service, orchestrator, private), dependencies=[store_guard(app, private)])
     for file in (files(__package__) / "page").iterdir():
         path = "/" if file.name == "index.html" else f"/page/{file.name}"
         _serve(app, path, file.read_bytes(), MEDIA_TYPES[file.name.rpartition(".")[2]])
 
 
-def _api(service: Service, orchestrator: Orchestrator) -> APIRouter:
+def _api(service: Service, orchestrator: Orchestrator, private: PrivateFolder) -> APIRouter:
     api, store = APIRouter(), orchestrator.store
 
     @api.post("/v1/cases", response_model=Object)
     async def assess_case(body: CaseRequest, request: Request) -> Response:
-        with service.admit() as generator, TemporaryDirectory(prefix="marc-upload-") as folder:
+        with service.admit(private=True) as generator, TemporaryDirectory(dir=private.uploads) as folder:
             case = await asyncio.to_thread(receive, body.model_extra or {}, body.uploads, Path(folder))
             outcome = await while_connected(request, orchestrator.consult(case, generator, Path(folder)))
         return _json(outcome_to_json(outcome))

@@ -32,12 +32,17 @@ class Both(Scripted):
 
 
 @contextmanager
-def review_server(store, generator=None, threshold=0.3, key=KEY):
+def review_app(store, generator=None, threshold=0.3, key=KEY):
     """Its panel defers every question."""
     generator = generator or Both()
     service = Service(generator, Settings(threshold=1), name="model")
     with orchestrator(store, generator, threshold, specialists=[Reader()]) as cases:
         app = create_app(service, Access(key))
         install(app, service, cases)
-        with serving(app) as url:
-            yield url
+        yield app
+
+
+@contextmanager
+def review_server(*arguments, **keywords):
+    with review_app(*arguments, **keywords) as app, serving(app) as url:
+        yield url

@@ -10,7 +10,8 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 from tests.reports.test_browser import CHROMIUM
-from tests.server.review.reviewing import KEY, Both, review_server
+from tests.server.review.reviewing import KEY, Both, review_app, review_server
+from tests.server.serving import serving
 
 MARKUP = '<img src=x onerror="window.ran=1"><script>window.ran=1</script><i>{{7*7}}</i>'
 
@@ -144,3 +145,36 @@ def test_a_stale_page_shows_the_review_that_it_missed_and_overwrites_nothing(pag
         expect(page.locator(".saved")).to_be_visible()
         reviews = web.get("/v1/reviews/1").json()["reviews"]
         assert [(each["reviewer"], each["note"]) for each in reviews] == [("Dr A", ""), ("Dr B", "mine")]
+
+
+def test_the_printed_link_opens_the_store_and_leaves_its_secret_in_no_address(page, tmp_path):
+    requests = []
+    page.on("request", lambda request: requests.append(request.url + request.headers.get("referer", "")))
+    with review_app(tmp_path, key=None) as app, serving(app) as url:
+        secret, dialog = app.state.secret, page.get_by_role("dialog")
+        page.goto(url)
+        expect(dialog).to_contain_text("Open the link that the server printed")
+        page.keyboard.press("Escape")
+        page.get_by_label("Question").fill("Which drug?")
+        page.get_by_label("Options").fill("Protamine\nHeparin")
+        page.get_by_role("button", name="Ask the panel").click()
+        expect(page.locator(".answer")).to_have_text("A. Protamine")
+        expect(dialog).to_be_visible()
+
+        page.goto(f"{url}/#secret={secret}")  # in the open tab, which does not reload
+        expect(page.get_by_role("link", name="Review this answer")).to_be_visible()
+        expect(dialog).to_be_hidden()
+        assert page.evaluate("location.href") == f"{url}/"
+
+        page.evaluate("localStorage.clear()")
+        page.goto("about:blank")
+        page.goto(f"{url}/#secret={secret}")
+        expect(page.locator("#waiting")).to_have_text("1")
+        assert page.evaluate("location.href") == f"{url}/" and not page.context.cookies()
+
+        page.evaluate("localStorage.secret = 'of an earlier start'")
+        page.locator("#to-review").click()
+        page.get_by_label("Secret", exact=True).fill(f"{url}/#secret={secret}")
+        page.keyboard.press("Enter")
+        expect(page.locator(".queue li")).to_contain_text(["Which drug?"])
+    assert secret not in "".join(requests)

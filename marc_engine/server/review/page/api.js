@@ -1,19 +1,41 @@
-// Calls to the server. The API key is kept for as long as the tab is open.
+// Calls to the server, with its API key or its secret.
+// What is typed lasts as long as the tab. A link's secret serves every tab: it is void once the server stops.
 
+import { words } from "./dom.js";
+
+const dialog = document.getElementById("key");
+const WANTED = {
+  invalid_api_key: ["API key", "It is kept until you close this tab."],
+  invalid_secret: ["secret", "Open the link that the server printed as it started, or paste it here."],
+};
+const credential = () => sessionStorage.apiKey ?? localStorage.secret;
+const secretIn = (link) => link.match(/#secret=(\w+)/)?.[1];
 let asking = null;
 
-function askForKey() {
-  const dialog = document.getElementById("key");
+/** Takes the secret out of the address, so that it is not shown, bookmarked or passed on. */
+export function takeSecret() {
+  const secret = secretIn(location.hash);
+  if (!secret) return;
+  history.replaceState(null, "", location.pathname);
+  localStorage.secret = secret;
+  sessionStorage.removeItem("apiKey");
+  dialog.close("linked");
+}
+
+function askFor(code) {
   const input = dialog.querySelector("input");
+  const [name, help] = WANTED[code] ?? WANTED.invalid_api_key;
+  const needs = `needs its ${name}`;
   asking ??= new Promise((resolve, reject) => {
-    document.getElementById("key-help").textContent = sessionStorage.apiKey
-      ? "That key was not accepted."
-      : "It is kept until you close this tab.";
+    document.getElementById("key-title").textContent = `This server ${needs}`;
+    document.getElementById("key-name").textContent = words(name);
+    document.getElementById("key-help").textContent = sessionStorage.apiKey ? `That was not accepted. ${help}` : help;
     dialog.returnValue = input.value = "";
     dialog.onclose = () => {
       asking = null;
-      if (!dialog.returnValue) return reject(new Error("the server needs its API key: reload to enter it"));
-      sessionStorage.apiKey = input.value.trim();
+      if (!dialog.returnValue) return reject(new Error(`the server ${needs}: reload to enter it`));
+      if (dialog.returnValue === "given") sessionStorage.apiKey = secretIn(input.value) ?? input.value.trim();
+      input.value = "";
       resolve();
     };
     dialog.showModal();
@@ -24,14 +46,18 @@ function askForKey() {
 /** A GET, or with a body a POST. A refusal is thrown, with the server's message. */
 export async function call(path, body, signal) {
   const headers = { "Content-Type": "application/json" };
-  if (sessionStorage.apiKey) headers.Authorization = `Bearer ${sessionStorage.apiKey}`;
+  const sent = credential();
+  if (sent) headers.Authorization = `Bearer ${sent}`;
   const request = { method: body ? "POST" : "GET", headers, body: body && JSON.stringify(body), signal };
   const response = await fetch(path, request).catch(() => {
     throw new Error("the server did not answer: try again");
   });
-  if (response.status === 401) return askForKey().then(() => call(path, body, signal));
   if (response.ok) return response;
   const refusal = await response.json().catch(() => null);
+  if (response.status === 401) {
+    if (sent === credential()) await askFor(refusal?.error?.code);
+    return call(path, body, signal);
+  }
   const message = refusal?.error?.message ?? `the server answered with status ${response.status}`;
   throw Object.assign(new Error(message), { status: response.status });
 }

@@ -58,8 +58,10 @@ async function ask(event) {
 }
 
 async function showVerdict({ id, verdict }) {
-  const [entry] = (await entries({ find: id })).entries;
-  fill(result, verdictCard(verdict, el("a", { href: `#/review/${entry.key}` }, "Review this answer")));
+  const link = el("div");
+  fill(result, verdictCard(verdict, link));
+  const entry = (await entries({ find: id }).catch(() => null))?.entries[0]; // Asking needs no secret, but this does.
+  fill(link, entry && el("a", { href: `#/review/${entry.key}` }, "Review this answer"));
 }
 
 function busy(working, message) {

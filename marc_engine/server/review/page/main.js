@@ -1,6 +1,6 @@
 // Shows the screen that the address names.
 
-import { entries } from "./api.js";
+import { entries, takeSecret } from "./api.js";
 import { askScreen } from "./ask.js";
 import { fill, heading, problem } from "./dom.js";
 import { entryScreen } from "./entry.js";
@@ -12,6 +12,7 @@ async function screen(section, key, query) {
 }
 
 async function show() {
+  takeSecret();
   const address = location.hash;
   const [path, query] = address.split("?");
   const [, section, key] = path.split("/");
