@@ -68,22 +68,20 @@ class LlamaCppDriver:
         llama.llama_memory_clear(self.memory, False)  # an earlier trace's cells would slow attention
         self.slots = [CacheSlot(id) for id in range(self.slot_count)]
         frontier = Frontier(calls)
-        outputs: list[list[int]] = [[] for _ in calls]
         waiting = deque(frontier.start())
         while frontier.unfinished:
             self._admit(calls, waiting)
             for slot in self.slots:
                 while (index := slot.call) is not None and len(slot.output) == calls[index].max_tokens:
-                    outputs[index] = self._release(slot)
+                    ready = frontier.finish(index, self._release(slot))
                     # The child with the longest prompt goes first, and takes over its parent's slot.
-                    ready = frontier.finish(index, len(outputs[index]))
                     waiting.extendleft(sorted(ready, key=lambda child: len(calls[child].prompt)))
                     self._admit(calls, waiting)
             live = [slot for slot in self.slots if slot.call is not None]
             live = [slot for slot in live if len(slot.output) < calls[slot.call or 0].max_tokens]
             if live:
                 self._decode([(s, s.output[-1], len(s.prompt) + len(s.output) - 1, True) for s in live])
-        return outputs
+        return frontier.outputs
 
     def _admit(self, calls: Sequence[TraceCall], waiting: deque[int]) -> None:
         """Each prompt is a batch of its own: attention then reads only that sequence's cells."""

@@ -39,7 +39,6 @@ class OpenVinoDriver:
 
     def run(self, calls: Sequence[TraceCall]) -> list[list[int]]:
         frontier = Frontier(calls)
-        outputs: list[list[int]] = [[] for _ in calls]
         running: dict[int, Any] = {}
         prefilling: dict[tuple[int, ...], int] = {}
         waiting = frontier.start()
@@ -58,9 +57,8 @@ class OpenVinoDriver:
             prefilling = {key: index for key, index in prefilling.items() if not running[index].can_read()}
             for index, handle in list(running.items()):
                 if handle.get_status() != genai.GenerationStatus.RUNNING:
-                    outputs[index] = running.pop(index).read_all()[0].generated_ids
-                    waiting += frontier.finish(index, len(outputs[index]))
-        return outputs
+                    waiting += frontier.finish(index, running.pop(index).read_all()[0].generated_ids)
+        return frontier.outputs
 
     def _add(self, index: int, call: TraceCall) -> Any:
         config = genai.GenerationConfig(max_new_tokens=call.max_tokens, ignore_eos=True)

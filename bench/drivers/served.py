@@ -28,11 +28,9 @@ class HttpDriver:
 
     async def _play(self, calls: Sequence[TraceCall], stream: bool) -> list[list[int]]:
         frontier = Frontier(calls)
-        outputs: list[list[int]] = [[] for _ in calls]
 
         async def send(index: int) -> None:
-            outputs[index] = await _complete(client, calls[index], stream)
-            for child in frontier.finish(index, len(outputs[index])):
+            for child in frontier.finish(index, await _complete(client, calls[index], stream)):
                 tasks.create_task(send(child))
 
         direct = DefaultAsyncHttpxClient(trust_env=False)
@@ -42,7 +40,7 @@ class HttpDriver:
         async with client, asyncio.TaskGroup() as tasks:
             for index in frontier.start():
                 tasks.create_task(send(index))
-        return outputs
+        return frontier.outputs
 
 
 async def _complete(client: AsyncOpenAI, call: TraceCall, stream: bool) -> list[int]:

@@ -27,7 +27,6 @@ class VllmDriver:
 
     def run(self, calls: Sequence[TraceCall]) -> list[list[int]]:
         engine, frontier = self.llm.llm_engine, Frontier(calls)
-        outputs: list[list[int]] = [[] for _ in calls]
         ready = frontier.start()
         while frontier.unfinished:
             for index in ready:
@@ -36,10 +35,8 @@ class VllmDriver:
                 )
             ready = []
             for result in engine.step():
-                index = int(result.request_id)
-                outputs[index] = list(result.outputs[0].token_ids)
-                ready += frontier.finish(index, len(outputs[index]))
-        return outputs
+                ready += frontier.finish(int(result.request_id), list(result.outputs[0].token_ids))
+        return frontier.outputs
 
 
 def _sampling(call: TraceCall) -> vllm.SamplingParams:

@@ -28,16 +28,14 @@ def load(folder: str, device: str, dtype: str, threads: int | None, random_weigh
 def padded(model: Any, calls: Sequence[TraceCall], batch: int) -> list[list[int]]:
     """`generate` on left-padded batches of calls that sample alike. A batch of 1 is the plain loop."""
     frontier = Frontier(calls)
-    outputs: list[list[int]] = [[] for _ in calls]
     waiting = frontier.start()
     while waiting:
         first = calls[waiting[0]]
         group = [index for index in waiting if calls[index].temperature == first.temperature][:batch]
         waiting = [index for index in waiting if index not in group]
         for index, tokens in zip(group, _generate(model, [calls[index] for index in group]), strict=True):
-            outputs[index] = tokens[: calls[index].max_tokens]
-            waiting += frontier.finish(index, len(outputs[index]))
-    return outputs
+            waiting += frontier.finish(index, tokens[: calls[index].max_tokens])
+    return frontier.outputs
 
 
 def _generate(model: Any, calls: Sequence[TraceCall]) -> list[list[int]]:
@@ -63,7 +61,6 @@ def continuous(model: Any, calls: Sequence[TraceCall], kv_tokens: int) -> list[l
         per_request_processors=True,
     )
     frontier = Frontier(calls)
-    outputs: list[list[int]] = [[] for _ in calls]
     with model.continuous_batching_context_manager(sampling, continuous_batching_config=batching) as manager:
         ready = frontier.start()
         while frontier.unfinished:
@@ -80,7 +77,5 @@ def continuous(model: Any, calls: Sequence[TraceCall], kv_tokens: int) -> list[l
             result = manager.get_result()
             if result is None or result.error:
                 raise ModelError(f"transformers' continuous batching failed: {result and result.error}")
-            index = int(result.request_id)
-            outputs[index] = result.generated_tokens
-            ready = frontier.finish(index, len(outputs[index]))
-    return outputs
+            ready = frontier.finish(int(result.request_id), result.generated_tokens)
+    return frontier.outputs

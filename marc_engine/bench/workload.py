@@ -120,10 +120,11 @@ def warm_up_trace() -> list[TraceCall]:
 
 
 class Frontier:
-    """Says which calls may start, with at most `window` questions under way."""
+    """Says which calls may start, with at most `window` questions under way, and keeps their tokens."""
 
     def __init__(self, calls: Sequence[TraceCall], window: int | None = None) -> None:
         self.unfinished = len(calls)
+        self.outputs: list[list[int]] = [[] for _ in calls]
         self._calls = calls
         self._left = Counter(call.question for call in calls)
         self._window = window or len(self._left)
@@ -137,11 +138,12 @@ class Frontier:
         """The indices of the first calls."""
         return [index for _ in range(self._window) for index in self._admit()]
 
-    def finish(self, index: int, tokens: int) -> list[int]:
+    def finish(self, index: int, tokens: list[int]) -> list[int]:
         """Checks that a call sampled all of its tokens, and returns the calls that start now."""
-        call = self._calls[index]
-        if tokens != call.max_tokens:
-            raise ModelError(f"call {index} ({call.stage}) sampled {tokens} tokens, not {call.max_tokens}")
+        call, count = self._calls[index], len(tokens)
+        if count != call.max_tokens:
+            raise ModelError(f"call {index} ({call.stage}) sampled {count} tokens, not {call.max_tokens}")
+        self.outputs[index] = tokens
         self.unfinished -= 1
         self._left[call.question] -= 1
         return self._children[index] + ([] if self._left[call.question] else self._admit())
@@ -163,10 +165,10 @@ class Played:
         return max(self.ends) - min(self.starts)
 
 
-def play(engine: "Engine", calls: Sequence[TraceCall], window: int | None = None) -> Played:
-    """Runs a trace on our engine. By default as many questions are under way as keep it busy."""
+def play(engine: "Engine", calls: Sequence[TraceCall]) -> Played:
+    """Runs a trace on our engine. As many questions are under way as keep it busy."""
     roots_a_question = sum(call.parent is None for call in calls) / len({call.question for call in calls})
-    frontier = Frontier(calls, window or math.ceil(engine.concurrency / roots_a_question))
+    frontier = Frontier(calls, math.ceil(engine.concurrency / roots_a_question))
     finished: SimpleQueue[tuple[int, Future[Completion]]] = SimpleQueue()
     completions: dict[int, Completion] = {}
     starts, ends = [0.0] * len(calls), [0.0] * len(calls)
@@ -185,5 +187,5 @@ def play(engine: "Engine", calls: Sequence[TraceCall], window: int | None = None
         ends[index], completions[index] = time.perf_counter(), future.result()
         if completions[index].error:
             raise ModelError(f"call {index} ({calls[index].stage}) failed: {completions[index].error}")
-        ready = frontier.finish(index, len(completions[index].token_ids))
+        ready = frontier.finish(index, completions[index].token_ids)
     return Played([completions[index] for index in range(len(calls))], starts, ends)

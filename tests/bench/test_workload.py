@@ -35,13 +35,13 @@ def test_each_call_starts_once_after_its_parent_and_within_the_window(seed):
         assert len({calls[index].question for index in running}) <= window
         assert all(calls[index].parent in (None, *ended) for index in running)
         ended.append(running.pop(rng.randrange(len(running))))
-        running += frontier.finish(ended[-1], calls[ended[-1]].max_tokens)
+        running += frontier.finish(ended[-1], [0] * calls[ended[-1]].max_tokens)
     assert sorted(ended) == list(range(len(calls)))
 
 
 def test_a_call_that_stops_early_is_refused():
     with pytest.raises(ModelError, match="sampled 799 tokens, not 800"):
-        Frontier(panel_trace(1)).finish(0, 799)
+        Frontier(panel_trace(1)).finish(0, [0] * 799)
 
 
 def test_only_float32_on_a_cpu_is_shortened_by_default():
