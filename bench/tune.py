@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -81,17 +81,13 @@ def tune(tuning: Tuning, conditions: Conditions, names: Sequence[str], most: int
     if tuning.machine != conditions.machine:
         tuning.machine, tuning.trials = conditions.machine, {}
     calls = panel_trace(SLICE["questions"], shorten=SLICE["shorten"])
-
-    def trials(peer: System) -> Iterator[tuple[System, Settings]]:
-        return ((peer, settings) for settings in tuning.untried(peer))
-
-    for peer, settings in islice(chain.from_iterable(trials(ALL_PEERS[name]) for name in names), most):
+    terms, peers = conditions.terms(calls), [ALL_PEERS[name] for name in names]
+    untried = ((peer, settings) for peer in peers for settings in tuning.untried(peer))
+    for peer, settings in islice(untried, most):
         timeout = min([SLICE_SECONDS, *(HOPELESS * seconds for seconds in tuning.ranking().values())])
         trial: Trial = {"settings": settings}
         try:
-            with closing(
-                EngineProcess(peer, conditions.folder, conditions.terms(calls), settings)
-            ) as process:
+            with closing(EngineProcess(peer, conditions.folder, terms, settings)) as process:
                 timed = process.run(calls, timeout)
                 trial |= {"version": process.version, "seconds": round(timed.seconds, 2)}
         except CannotRunError as error:

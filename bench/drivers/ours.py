@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import replace
 from importlib.metadata import version
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -67,20 +67,12 @@ class OurDriver:
         return measure_rates(self.engine)
 
 
-@dataclass(frozen=True)
-class Chat:
-    messages: Sequence[Message]
-    sampling: Sampling
-    reply_tokens: int
-    parent: int | None
-
-
 class ChatRecorder:
     """An engine that records its chats, and which of them waited for which."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._chats: list[Chat] = []
+        self._chats: list[tuple[Sequence[Message], TraceCall]] = []
         self._last: ContextVar[int | None] = ContextVar("last", default=None)  # new tasks inherit it
 
     def __getattr__(self, name: str) -> Any:
@@ -90,22 +82,13 @@ class ChatRecorder:
         self, messages: Sequence[Message], reply: Format | None = None, sampling: Sampling | None = None
     ) -> Completion:
         completion = await self._engine.chat(messages, reply, sampling)
-        self._chats.append(
-            Chat(messages, sampling or Sampling(), len(completion.token_ids), self._last.get())
-        )
+        used, tokens = sampling or Sampling(), len(completion.token_ids)
+        call = TraceCall([], tokens, used.temperature, "chat", 0, parent=self._last.get(), top_p=used.top_p)
+        self._chats.append((messages, call))
         self._last.set(len(self._chats) - 1)
         return completion
 
     def trace(self) -> list[TraceCall]:
-        return [
-            TraceCall(
-                prompt=self._engine.tokenizer.encode_chat(chat.messages),
-                max_tokens=chat.reply_tokens,
-                temperature=chat.sampling.temperature,
-                stage="chat",
-                question=0,
-                parent=chat.parent,
-                top_p=chat.sampling.top_p,
-            )
-            for chat in self._chats
-        ]
+        """Prompts are encoded only now, so that the timed sweep does not pay for it."""
+        encode = self._engine.tokenizer.encode_chat
+        return [replace(call, prompt=encode(messages)) for messages, call in self._chats]

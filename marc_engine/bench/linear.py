@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -32,10 +32,7 @@ class MatmulTime:
     rows: int
     seconds: float
     onednn_seconds: float
-    ratio: float = field(init=False)
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "ratio", self.onednn_seconds / self.seconds)
+    ratio: float
 
     def __str__(self) -> str:
         return f"{self.ratio:.2f} ({2 * self.rows * self.outputs * self.inputs / self.seconds / 1e9:,.0f})"
@@ -64,10 +61,10 @@ def compare_matmuls(subject: Subject, models: Sequence[str]) -> MatmulTimes:
     _, dtype = resolve("cpu", subject.dtype)
     torch.set_num_threads(subject.threads or torch.get_num_threads())
     found = [
-        MatmulTime(model, name, outputs, inputs, *times)
+        MatmulTime(model, name, outputs, inputs, rows, ours, theirs, theirs / ours)
         for model in models
         for name, (outputs, inputs) in matmul_shapes(read_config(locate(model))).items()
-        for times in _times(subject, dtype, outputs, inputs)
+        for rows, ours, theirs in _times(subject, dtype, outputs, inputs)
     ]
     return MatmulTimes(dtype, found)
 

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from marc_engine.bench import timeline
 from marc_engine.bench.cost import Prices
 from marc_engine.bench.machine import Rates
 from marc_engine.bench.repetition import Repetition
@@ -112,6 +111,8 @@ class Profiler:
 
     def write(self, repetition: Repetition, prices: Prices, rates: Rates) -> Profile:
         """Saves the figure and the trace, and returns the totals."""
+        from marc_engine.bench import timeline  # matplotlib is slow to import
+
         timeline.draw(repetition, prices, rates, self._utilisation).savefig(self._folder / "utilisation.png")
         (self._folder / "trace.json").write_text(json.dumps({"traceEvents": timeline.events(repetition)}))
         spans = self._kernel_spans or [(step.launched, step.finished) for step in repetition.steps]

@@ -1,27 +1,21 @@
 """A repetition over time: as a figure, and as a trace for Perfetto."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from marc_engine.bench.cost import Prices
 from marc_engine.bench.machine import Rates
 from marc_engine.bench.repetition import Repetition
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 STEPS_IN_A_BIN = 10
 MOST_BINS = 200
 
 
-def draw(
-    repetition: Repetition, prices: Prices, rates: Rates, nvml: Sequence[tuple[float, float]]
-) -> "Figure":
+def draw(repetition: Repetition, prices: Prices, rates: Rates, nvml: Sequence[tuple[float, float]]) -> Figure:
     """`nvml` holds a GPU's (time, utilisation). Without it, utilisation is the time spent in kernels."""
-    from matplotlib.figure import Figure
-
     zero, steps = min(repetition.played.starts), repetition.steps
     edges = np.linspace(0, repetition.played.seconds, min(len(steps) // STEPS_IN_A_BIN, MOST_BINS) + 2)
     ends = [step.finished - zero for step in steps]
