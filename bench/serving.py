@@ -119,11 +119,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     args = parser.parse_args(arguments)
     with one_line_errors():
         size = Size(args.questions, args.shorten)
-        print(
-            json.dumps(
-                compare(args.model, args.dtype, size, vllm=not args.no_vllm, stream=args.stream), indent=1
-            )
-        )
+        result = compare(args.model, args.dtype, size, vllm=not args.no_vllm, stream=args.stream)
+    print(json.dumps(result, indent=1))
 
 
 if __name__ == "__main__":

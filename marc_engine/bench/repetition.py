@@ -52,11 +52,8 @@ class Performance:
     @classmethod
     def of(cls, repetition: Repetition, prices: Prices, rates: Rates) -> "Performance":
         prices = prices.up_to(max(len(call.prompt) + call.max_tokens for call in repetition.calls))
-        stats, seconds, limit = (
-            repetition.stats,
-            repetition.played.seconds,
-            Limit(Work.of(repetition.calls), prices, rates),
-        )
+        stats, seconds = repetition.stats, repetition.played.seconds
+        limit = Limit(Work.of(repetition.calls), prices, rates)
         questions = len({call.question for call in repetition.calls})
         first_token = next(step.finished for step in repetition.steps if step.sampled_rows)
         return cls(

@@ -56,17 +56,9 @@ def measure(sizes: Sequence[int] = SIZES, seconds: float = SECONDS) -> list[Scor
 def table(comparisons: Sequence[ScoreComparison]) -> str:
     line = "{:<22} {:>9} {:>11} {:>11} {:>7}  {}".format
     lines = [line("Score", "Rows", "Ours, ms", "Peer, ms", "Ratio", "Fastest peer")]
-    for comparison in comparisons:
-        times = (f"{1000 * each:,.3f}" for each in (comparison.seconds, comparison.peers[comparison.fastest]))
-        lines.append(
-            line(
-                comparison.name,
-                f"{comparison.rows:,}",
-                *times,
-                f"{comparison.ratio:.1f}x",
-                comparison.fastest,
-            )
-        )
+    for each in comparisons:
+        times = (f"{1000 * seconds:,.3f}" for seconds in (each.seconds, each.peers[each.fastest]))
+        lines.append(line(each.name, f"{each.rows:,}", *times, f"{each.ratio:.1f}x", each.fastest))
     return "\n".join(lines)
 
 

@@ -76,10 +76,8 @@ class Pass:
             query, key = (_rotated(each, self.model.rotary[self.positions]) for each in (query, key))
         if self.cache is not None and self.positions is not None:
             keys, values = self.cache[layer]
-            key, value = (
-                keys.index_copy_(2, self.positions, key),
-                values.index_copy_(2, self.positions, value),
-            )
+            key = keys.index_copy_(2, self.positions, key)
+            value = values.index_copy_(2, self.positions, value)
         return _attention(query, key, value, self.mask)
 
     def store_cross_kv(self, kv: Tensor, layer: int) -> None:

@@ -22,10 +22,8 @@ class Subgroup:
 
 
 def subgroups(cohort: Cohort, answers: Answers) -> dict[str, Subgroup]:
-    sex, age = (
-        np.array([each.sex for each in cohort.cases]),
-        np.array([each.age for each in cohort.cases], float),
-    )
+    sex = np.array([each.sex for each in cohort.cases])
+    age = np.array([each.age for each in cohort.cases], float)
     kinds: dict[str, dict[str, Mask]] = {
         "sex": {name: sex == name for name in SEXES},
         "age": {f"age {name}": (low <= age) & (age < high) for name, (low, high) in AGES.items()},

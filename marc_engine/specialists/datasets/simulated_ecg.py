@@ -131,11 +131,8 @@ def _left_block(heart: _Heart, rng: Generator) -> None:
         0, 0.3
     )
     heart.main = _leads(rng.uniform(0.6, 1.2), rng.normal(-5, 30), chest)
-    heart.first, heart.last, heart.widening = (
-        heart.first.clip(0) * 0.3,
-        0.5 * heart.main,
-        rng.uniform(1.8, 2.3),
-    )
+    heart.first, heart.last = heart.first.clip(0) * 0.3, 0.5 * heart.main
+    heart.widening = rng.uniform(1.8, 2.3)
     heart.st, heart.t = -0.1 * heart.main, -rng.uniform(0.2, 0.4) * heart.main
 
 
