@@ -8,6 +8,7 @@ from functools import lru_cache
 
 from marc_engine.errors import InputError
 from marc_engine.tables.json_rows import DECODER
+from marc_engine.tables.records import Shown
 
 _MISSING = frozenset({"NA", "N/A", "#N/A", "NAN", "NONE", "NULL", "-", "-1"})
 _LETTER = re.compile(r"[(\[]?([A-Z])(?:[.):\]]+(?: .*)?)?")
@@ -15,8 +16,16 @@ _WHOLE = re.compile(r"(-?\d+)[.,]0+")
 _TRUTH = {"1": True, "TRUE": True, "YES": True, "0": False, "FALSE": False, "NO": False}
 
 
+def readable(cell: object) -> object:
+    """Raises the error that stands in the place of a cell that could not be read."""
+    if isinstance(cell, InputError):
+        raise cell
+    return cell
+
+
 def text(cell: object) -> str | None:
     """pandas writes a missing text as NaN."""
+    readable(cell)
     return None if cell is None or cell != cell else str(cell).strip() or None
 
 
@@ -26,7 +35,7 @@ def label(cell: object) -> str | None:
     >>> [label(cell) for cell in ("b", "(B)", "B. Aspirin", 2.0, " Yes. ", "N/A", "")]
     ['B', 'B', 'B. ASPIRIN', '2', 'YES', None, None]
     """
-    if isinstance(cell, list | dict | InputError):
+    if isinstance(readable(cell), list | dict):
         raise ValueError("must be one label")
     return None if cell is None else _label(str(cell))
 
@@ -63,7 +72,9 @@ def confidence(cell: object) -> float:
     >>> [confidence(cell) for cell in (0.6, "0,6", "60 %", "6E-1")]
     [0.6, 0.6, 0.6, 0.6]
     """
-    typed = "" if cell is None else str(cell).strip()
+    if isinstance(cell, Shown) and isinstance(cell.value, float):
+        cell = cell.value  # As in Excel's own sums, a display with fewer digits takes none away.
+    typed = "" if readable(cell) is None else str(cell).strip()
     if not typed or typed.upper() in _MISSING - {"NAN", "-1"}:
         return math.nan
     typed = typed.replace(",", ".")
@@ -81,7 +92,7 @@ def nested(cell: object) -> object:
     if isinstance(cell, str) and cell.startswith(("[", "{")):
         with suppress(ValueError, RecursionError):
             return DECODER.decode(cell)
-    return cell
+    return readable(cell)
 
 
 def texts(cell: object) -> tuple[str, ...]:

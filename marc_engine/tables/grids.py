@@ -2,12 +2,9 @@
 
 import csv
 import io
-import re
-import warnings
 import zipfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing
 from itertools import islice
 from statistics import mode
 from typing import IO, Any, NamedTuple
@@ -134,19 +131,30 @@ def excel_records(
     file: IO[bytes], sheet: str, wanted: frozenset[str], headerless: Headerless | None
 ) -> _Records:
     """The rows of `sheet`, or of the one visible sheet that has the header."""
-    import openpyxl
-
-    if sum(member.file_size for member in zipfile.ZipFile(file).infolist()) > MAX_WORKBOOK:
+    archive = zipfile.ZipFile(file)
+    if sum(member.file_size for member in archive.infolist()) > MAX_WORKBOOK:
         raise InputError(f"the workbook unpacks to over {MAX_WORKBOOK // 10**6} MB; save it as CSV")
-    with warnings.catch_warnings(action="ignore"):  # About styles and extensions, which are not used.
-        book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-    with closing(book):
-        titles = (
-            [sheet] if sheet else [each.title for each in book.worksheets if each.sheet_state == "visible"]
-        )
-        headers = {title: _find_header(_sheet_rows(book[title]), wanted, headerless) for title in titles}
-        title = _only_sheet(headers)
-        yield from _records(_sheet_rows(book[title]), headers[title], wanted, counted=False)
+    from marc_engine.tables.workbook import Sheet, Workbook
+
+    book = Workbook(archive)
+    sheets = {title: Sheet(book, title) for title in ([sheet] if sheet else book.visible)}
+    headers = {
+        title: _find_header(each.rows(unhidden=True), wanted, headerless) for title, each in sheets.items()
+    }
+    title = _only_sheet(headers)
+    chosen, header = sheets[title], headers[title]
+    for cell in header.cells:
+        if header.matches and isinstance(cell, InputError):
+            raise InputError(f"in the header, {cell}")
+    names = dict(enumerate(map(column_name, header.cells)))
+    for line, fields in _records(chosen.rows(), header, wanted, counted=False):
+        if isinstance(fields, dict):
+            if isinstance(fields.get(""), InputError):  # A column with no name is no part of the table.
+                fields[""] = ""
+            for column, is_drawn in chosen.pictures.pop(line, ()):
+                if (name := names.get(column)) or not is_drawn:
+                    fields[f"picture_in_{name}" if name else "picture"] = InputError("the row has a picture")
+        yield line, fields
 
 
 def _only_sheet(headers: Mapping[str, _Header]) -> str:
@@ -155,25 +163,3 @@ def _only_sheet(headers: Mapping[str, _Header]) -> str:
     if len(tables) > 1:
         raise InputError(f"the sheets {tables} each hold a table; name one, as in 'FILE.xlsx#{tables[0]}'")
     return max(headers, key=lambda title: headers[title].matches)
-
-
-def _sheet_rows(sheet: Any) -> Iterator[_Row]:
-    sheet.reset_dimensions()  # Some programs record a wrong size, and rows outside it would be lost.
-    for line, row in enumerate(sheet.iter_rows(), 1):
-        cells = [_shown(cell) for cell in row]
-        if any(str(cell).strip() for cell in cells):
-            yield line, cells
-
-
-def _shown(cell: Any) -> Any:
-    """A number as typed, and never rounded: Excel stores 25% as 0.25, 1.50 as 1.5 and 007 as 7."""
-    value = cell.value
-    if type(value) not in (int, float):
-        return "" if value is None else value
-    if cell.number_format.endswith("%"):
-        return f"{value * 100:.15g}%"
-    if digits := re.fullmatch(r"0+(?:\.(0+))?", cell.number_format):
-        padded = f"{value:0{len(digits[0])}.{len(digits[1] or '')}f}"
-        if float(padded) == value:
-            return padded
-    return str(value)

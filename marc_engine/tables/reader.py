@@ -111,7 +111,7 @@ def _download(uri: str) -> Path:
 def _parquet_records(file: io.BufferedReader, wanted: frozenset[str]) -> Iterator[tuple[int, dict[str, Any]]]:
     from pyarrow.parquet import ParquetFile
 
-    table = ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+    table = ParquetFile(file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
     names = column_names(table.schema_arrow.names, wanted)
     classes = _class_labels(table.schema_arrow.metadata or {})
     line = 1

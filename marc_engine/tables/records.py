@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from marc_engine.errors import InputError
 
@@ -19,12 +19,27 @@ class Record(NamedTuple):
     Args:
         line: The line on which the row starts, from 1. In Excel and Parquet, the row's number.
         fields: The cells, by column name in lower case with underscores. An empty cell is "" or None, and
-            NaN stays NaN. CSV cells, Excel numbers and JSON decimals are text. A name that has two
-            values holds an InputError.
+            NaN stays NaN. CSV cells, Excel numbers and JSON decimals are text. A cell that cannot
+            be read holds an InputError that says why: a name with two values or, in Excel, an error or
+            something hidden. A picture adds one, under `picture_in_COLUMN` or `picture`.
     """
 
     line: int
     fields: dict[str, Any]
+
+
+class Shown(str):
+    """The text of a workbook's cell that stands for another `value`.
+
+    That is a number before it was rounded, a time or part of a date, or None for Excel's `#N/A`.
+    """
+
+    value: Any
+
+    def __new__(cls, text: str, value: Any = None) -> Self:
+        self = super().__new__(cls, text)
+        self.value = value
+        return self
 
 
 @dataclass(frozen=True, slots=True)
