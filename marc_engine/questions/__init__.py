@@ -1,7 +1,8 @@
 """Rows in, one Question type out."""
 
+from marc_engine.questions.images import ImageRow
 from marc_engine.questions.question import Question
 from marc_engine.questions.reader import read_questions
 from marc_engine.tables import BrokenRow, read_table
 
-__all__ = ["BrokenRow", "Question", "read_questions", "read_table"]
+__all__ = ["BrokenRow", "ImageRow", "Question", "read_questions", "read_table"]

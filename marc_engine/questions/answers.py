@@ -1,37 +1,49 @@
 """From an answer cell to a gold letter, with no guessing.
 
-A cell holds a code (a letter, a number, or a mark for "none") or an option's text, and some cells
+A cell holds a code (a letter, a number, a mask, or a mark for "none") or an option's text, and some cells
 can be either: `2` among the options 1, 2, 4, 8, or `B` among blood groups. So a column is surveyed
 from end to end, and its unambiguous cells decide how the others are read.
 """
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Literal
 
 from marc_engine.errors import InputError
 from marc_engine.questions.layout import OPTION_COLUMNS
-from marc_engine.questions.options import LABEL, Options, as_text
+from marc_engine.questions.options import LABEL, MARKS, Options, as_text, is_marked, written_out
 from marc_engine.questions.question import LETTERS
-from marc_engine.tables.records import column_name
+from marc_engine.tables.records import Shown, column_name
 
-_Kind = Literal["letter", "number", "none", "several", "text"]
+_Kind = Literal["letter", "number", "mask", "none", "several", "text"]
 AnswerCell = tuple[str, _Kind, int, tuple[int, ...]]
 """A cell, its kind and value as a code, and the options that it names as text."""
 Meaning = tuple[set[int | None], str]
 """Every option that a cell can mean, None for no answer, and the complaint if that is not exactly one."""
 
+_Code = tuple[_Kind, int, int, str]
+"""A kind and a value, the count of options, and the first one's label."""
+
+_UNMARKED = "no option is marked as right"
 _BASES = ("0", "1")
 _NONE = {"-1", "-", "?", "na", "n/a", "#n/a", "<na>", "nan", "none", "null", "[]"}
 _LETTER = re.compile(
     r"(?:(?:the )?(?:correct )?(?:answer|ans)(?: is)?\b[:. ]*)?[(\[]?['\"]?([a-z])['\"]?[)\]:]?"
 )
-_NUMBER = re.compile(r"[(\[]?(-?\d{1,9})[)\]]?")
+_NUMBER = re.compile(r"[(\[]?(-?\d{1,9})(?:\.00)?[)\]]?")
 _BETWEEN = re.compile(r"\band\b|\bor\b|[\s,;/|&+()\[\]'\"\u3001]+")
+# These fit a mask, and are also a number or two: 10, 001, "0, 1".
+_MASK_OR_NUMBERS = re.compile(r"1[01]*|0+1|0+|\W*0\W+1\W*|1,0")
 _CODE_COLUMN = re.compile(r"cop|.*_(idx|index|letter)")
+
+
+@lru_cache(1024)
+def _fold_short(text: str) -> str:
+    return _fold(text)
 
 
 def _fold(text: str) -> str:
@@ -59,15 +71,67 @@ def _code(cell: str) -> tuple[_Kind, int]:
 
 
 @lru_cache(1024)
-def _code_among(cell: str, labels: tuple[str, ...]) -> tuple[_Kind, int]:
-    """The same where the options have labels of their own: their columns' names, or a mapping's keys."""
+def _mask(cell: str, count: int) -> tuple[int, ...] | None:
+    """The options that a mask marks as right. It may go on over option columns that the row leaves empty.
+
+    >>> _mask("0 1 0 0", 4), _mask("[true, false, true]", 3), _mask("0100", 3), _mask("0 1", 4)
+    ((1,), (0, 2), (1,), None)
+    """
+    cell = cell.lower()
+    marks = list(cell) if cell.isdecimal() else [part for part in _BETWEEN.split(cell) if part]
+    if len(marks) < count or not {*marks} <= {"0", "1", "0.0", "1.0", "true", "false"}:
+        return None
+    return tuple(at for at, mark in enumerate(marks) if MARKS[mark])
+
+
+@lru_cache(1024)
+def _code_among(cell: str, labels: tuple[str, ...], count: int) -> tuple[_Kind, int]:
+    """The same among `count` options, which may have labels: their columns' names, or a mapping's keys."""
     kind, code = _code(cell)
     if labels and labels[0] not in _BASES:
-        if re.fullmatch(r"[(\[]?\w[\w ]*[.)\]]?", cell) and column_name(cell) in labels:
+        if re.fullmatch(r"[(\[]?\w[\w :-]*[.)\]]?", cell) and column_name(cell) in labels:
             return "letter", labels.index(column_name(cell))
         if kind == "letter" and len(labels[0]) == 1 and not labels[0].isascii():
             return "text", 0  # A Latin B may stand for the Cyrillic letter like it, which comes third.
+        if kind == "number" and labels[0].isdecimal():
+            return "text", 0  # The id of another question's option.
+    if _mask(cell, count) is not None and not _MASK_OR_NUMBERS.fullmatch(cell):
+        return "mask", 0
     return kind, code
+
+
+def _as_cell(value: Any, options: Options) -> str:
+    """A list of answers, or a mapping that says of each option if it is right, as the text of one cell."""
+    if type(value) is str and value.startswith("{"):
+        with suppress(InputError):
+            value = written_out(value)
+    if isinstance(value, dict) and len(value) > 1:
+        value = [str(key).removesuffix("_correct") for key, mark in value.items() if is_marked(mark)]
+        if not value:
+            raise InputError(_UNMARKED)
+    if isinstance(value, list):
+        if len(value) < 2:
+            return as_text(value[0]) if value else ""
+        if (
+            len(value) > len(LETTERS)
+            or _mask(cell := " ".join(map(as_text, value)), len(options.texts)) is None
+        ):
+            raise _several(f"{value!s:.60}")
+        return cell
+    return "" if isinstance(value, Shown) and value.value is None else as_text(value)
+
+
+def joined_answer(cells: Sequence[Any], count: int) -> Any:
+    """One answer out of columns that each name a right option, or each say whether one of `count` is right.
+
+    >>> joined_answer(["B", ""], 4), joined_answer(["A", "C"], 4), joined_answer(["", "x", ""], 3)
+    (['B'], ['A', 'C'], [False, True, False])
+    """
+    texts = [as_text(cell) for cell in cells]
+    given = [text for text in dict.fromkeys(texts) if text]
+    if given and len(texts) >= count and all(text.lower() in MARKS for text in given):
+        return [MARKS[text.lower()] for text in texts]
+    return [text for text in given if _code(text)[0] != "none"] or given[:1]
 
 
 def _with_text(cell: str, options: Options) -> tuple[int, ...]:
@@ -75,8 +139,12 @@ def _with_text(cell: str, options: Options) -> tuple[int, ...]:
     for texts in (options.texts, options.bare):
         if cell in texts:
             return tuple([at for at, text in enumerate(texts) if text == cell])
-    if len(cell) < 3 and min(map(len, options.bare or options.texts)) > 4:
-        return ()  # The usual case, a code among long options, needs no folding.
+    if len(cell) < 3:  # The usual case, a code, is compared with the short options only.
+        texts = options.bare or options.texts
+        if min(map(len, texts)) > 4:
+            return ()
+        folded = _fold_short(cell)
+        return tuple([at for at, text in enumerate(texts) if len(text) < 5 and _fold_short(text) == folded])
     folded = _fold(cell)
     for texts in (options.texts, options.bare):
         if found := [at for at, text in enumerate(texts) if _fold(text) == folded]:
@@ -97,60 +165,77 @@ class AnswerColumn:
         self._told = label_base is not None
         self._holds_codes = bool(_CODE_COLUMN.fullmatch(name))
         self._holds_texts = name.endswith("_text")
+        self._holds_masks = False
         self._kinds: dict[str, int] = defaultdict(int)  # The kinds of the cells with one reading only.
         self._numbers: dict[int, int] = defaultdict(int)
+        self._maybe_masks = 0
+        # In a column that is named for codes, the cells that are an option's text too: how many, and a line.
+        self._either: Counter[_Code] = Counter()
+        self._either_lines: dict[_Code, int] = {}
         self._proof: dict[int, str] = {}  # For each base, a row that shows it.
         self._widths: dict[int, int] = defaultdict(int)
         self._last_options: dict[int, int] = {}  # By count of options, a line whose answer is that count.
 
     def observe(self, line: int, value: Any, options: Options) -> AnswerCell:
-        cell, kind, code, named = reading = self._reading(value, options)
-        count = len(options.texts)
+        count, labels = len(options.texts), options.labels
         self._widths[count] += 1
-        if kind == "several" and named:  # "AB" among blood groups.
+        cell = str(value) if type(value) is int else _as_cell(value, options)
+        if not cell:
+            return cell, "none", 0, ()
+        kind, code = _code_among(cell, labels, count) if len(cell) < 200 else ("text", 0)
+        named = _with_text(cell, options)
+        if len(cell) > 1 and kind in ("number", "several") and _mask(cell, count) is not None:
+            self._maybe_masks += 1
+        is_text = kind == "text" or (self._holds_texts and kind != "none")
+        in_range = 0 <= code < count + (kind == "number")
+        if is_text or (not in_range and (kind == "several" or (named and not self._holds_codes))):
+            kind = "text"
+        if not named:
+            if kind != "text":
+                self._count((kind, code, count, labels[0] if labels else ""), line, 1)
+        elif kind in ("text", "several") or not in_range:  # "AB" is a blood group.
             self._kinds["text"] += 1
-        if not cell or bool(named) != (kind == "text"):
-            return reading
+        elif self._holds_codes:
+            either = kind, code, count, labels[0] if labels and labels[0] in _BASES else ""
+            self._either[either] += 1
+            self._either_lines.setdefault(either, line)
+        return cell, kind, code, named
+
+    def _count(self, found: _Code, line: int, times: int) -> None:
+        kind, code, count, first_label = found
         if kind == "number" and not 0 <= code <= count:
-            self._kinds["quantity"] += 1
-            return reading
-        self._kinds[kind] += 1
+            self._kinds["quantity"] += times
+            return
+        self._kinds[kind] += times
         if kind == "number":
-            self._numbers[code] += 1
+            self._numbers[code] += times
             if code == 0 and 0 not in self._proof:
                 self._proof[0] = f"line {line} has the answer 0"
             if code == count:
                 self._last_options.setdefault(count, line)
-            if options.labels and options.labels[0] in _BASES:
-                first = int(options.labels[0])
-                self._proof.setdefault(first, f"line {line} numbers its options from {first}")
-        return reading
-
-    def _reading(self, value: Any, options: Options) -> AnswerCell:
-        if isinstance(value, list):
-            if len(value) > 1:
-                raise _several(f"{value!s:.60}")
-            value = value[0] if value else None
-        cell = as_text(value)
-        if not cell:
-            return cell, "none", 0, ()
-        kind, code = _code_among(cell, options.labels) if len(cell) < 80 else ("text", 0)
-        if kind != "text" and self._holds_codes:
-            return cell, kind, code, ()
-        named = _with_text(cell, options)
-        in_range = 0 <= code < len(options.texts) + (kind == "number")
-        if (self._holds_texts and kind != "none") or (not in_range and (named or kind == "several")):
-            kind = "text"
-        return cell, kind, code, named
+            if first_label in _BASES:
+                self._proof.setdefault(
+                    int(first_label), f"line {line} numbers its options from {first_label}"
+                )
 
     def settle(self, *, alone: bool) -> None:
-        """Decide from where the numbers count. `alone`: no other column gives the answers."""
+        """Decide what the column holds, and from where it counts. `alone`: no other gives the answers."""
+        kinds = self._kinds
+        if kinds["text"] > kinds["letter"] + kinds["number"]:  # Its cells outweigh its name.
+            self._holds_codes = False
+        if self._holds_codes:
+            for either, times in self._either.items():
+                self._count(either, self._either_lines[either], times)
+        self._holds_masks = kinds["mask"] > 0 and 2 * (kinds["mask"] + self._maybe_masks) > sum(
+            kinds.values()
+        )
+        if self._holds_masks:
+            return
         # A question shorter than most proves nothing: it may have lost an option, as "None" is in pandas.
         usual = max(self._widths, key=lambda width: (self._widths[width], width), default=0)
         for count, line in self._last_options.items():
             if count >= usual:
                 self._proof.setdefault(1, f"line {line} has the answer {count} for {count} options")
-        kinds = self._kinds
         if self._base is not None:
             # A rare slip costs its own row. More than that are two files joined, each with its own base.
             against = self._numbers[0 if self._base else usual]
@@ -177,7 +262,13 @@ class AnswerColumn:
 
     def read(self, reading: AnswerCell, count: int) -> Meaning:
         cell, kind, code, named = reading
-        if named and kind != "text":
+        if self._holds_masks and _mask(cell, count) is not None:
+            kind, named = "mask", ()
+        elif self._holds_codes and kind != "text":
+            named = ()
+        elif named and not 0 <= code < count + (kind == "number"):
+            kind = "text"
+        elif named and kind != "text":
             # "None", "2" or "AB" is an option's text, unless the column is one of codes.
             kinds, single = self._kinds, kind in ("letter", "number")
             codes = kinds["letter"] + kinds["number"] + kinds[kind] + (kind == "number" and self._told)
@@ -188,8 +279,13 @@ class AnswerColumn:
         if kind == "text":
             return {*named}, f"the answer {cell!r:.60} matches {'several options' if named else 'no option'}"
         shown = " ".join(cell.split())
+        if kind == "mask":
+            marked = _mask(cell, count) or ()
+            if not marked:
+                raise InputError(_UNMARKED)
+            kind, code = "letter" if len(marked) == 1 else "several", marked[0]
         if kind == "several":
-            raise _several(shown)
+            raise _several(f"{shown:.60}")
         base = self._base if kind == "number" else 0
         if kind != "none" and not 0 <= code - (base or 0) < count + (base is None):
             raise InputError(f"the answer {shown} names none of the {count} options")

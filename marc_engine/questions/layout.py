@@ -8,13 +8,14 @@ from string import ascii_lowercase
 from typing import Any
 
 from marc_engine.errors import InputError
+from marc_engine.questions.images import image_columns
 from marc_engine.tables.records import column_name
 
 # For each role, its usual names, the likeliest first.
 _NAMES = {
     "id": "id question_id qid realidx pubid uid uuid",
-    "question": "question_text question questions_text lead_in leadin stem question_stem qtext sent1 "
-    "prompt query "
+    "question": "question_text questiontext question questions_text lead_in leadin stem question_stem qtext "
+    "sent1 prompt query "
     "pregunta pergunta frage domanda вопрос 问题 题目 問題 질문",
     "context": "context contexts passage vignette clinical_vignette case_vignette case clinical_case "
     "case_text case_description patient_case scenario clinical_scenario history patient_history presentation "
@@ -23,15 +24,22 @@ _NAMES = {
     "opciones alternativas optionen opzioni варианты 选项 選択肢",
     "answer": "answer answer_idx answer_index answer_letter answer_key answer_text cop correct_answer "
     "correct_answers correct_option correct_choice correct_index correct_letter right_answer final_decision "
+    "correct_key correct_answer_id correct_answer_key correct_option_id correct_option_key correct_choice_id "
     "correct_ans ra respuesta respuesta_correcta resposta resposta_correta gabarito antwort richtige_antwort "
     "lösung réponse bonne_réponse risposta risposta_corretta ответ правильный_ответ 答案 正确答案 正解 정답",
     "subject": "subject subject_name category specialty topic meta_info",
+    "image": "",
 }
 NAMES = {role: names.split() for role, names in _NAMES.items()}
 # Beside one of these, `answer` is a model's.
 _GOLD = ("gold", "gold_answer", "gold_label", "gold_index", "ground_truth", "true_answer", "true_label")
 # These can mean other things, so they give the answer only where no plainer name does.
-_VAGUE_ANSWERS = ("correct", "label", "target", "key", "ans", "solution", "right", "truth")
+_VAGUE_ANSWERS = ("correct", "label", "target", "key", "ans", "solution", "right", "truth", "answer_id")
+# An answer in several columns: one for each right option, or one for each option that says if it is right.
+_ANSWER_PART = re.compile(
+    r"(?:answer|(?:is_)?correct(?:_answer|_option)?)_?(\d\d?)|(?:is_)?correct_([a-z])"
+    r"|(?:option_|answer_|choice_)?([a-z]|\d\d?)_(?:is_)?correct"
+)
 _LIKE_AN_ANSWER = re.compile(r"(answer|correct|gold|right|true)_.*")
 
 # Options in columns of their own: a prefix and a letter or a number. The value is (prefix, position).
@@ -57,6 +65,11 @@ class Layout:
     subject: tuple[str, ...]
     options_again: tuple[str, ...] = ()
     """A column of all the options beside those that hold one each. They must agree."""
+    answer_parts: tuple[str, ...] = ()
+    """Columns that give one answer together, as Moodle's `Answer 1` and `Answer 2` do."""
+    image: tuple[str, ...] = ()
+    unused: tuple[str, ...] = ()
+    """The other columns in which an image may stand."""
 
 
 def chosen_columns(columns: Mapping[str, str]) -> dict[str, tuple[str, ...]]:
@@ -87,6 +100,8 @@ def find_layout(names: Sequence[str], chosen: Mapping[str, tuple[str, ...]]) -> 
     free = set(names).difference(*chosen.values())
     found = {role: tuple(name for name in usual if name in free) for role, usual in NAMES.items()}
     roles = {role: columns[:1] for role, columns in found.items()}
+    parts = _answer_parts(free, has_options="options" in chosen or bool(roles["options"]))
+    free.difference_update(parts)
     if "options" not in chosen and (each := option_columns(sorted(free))):
         roles["options_again"] = tuple(name for name in roles["options"] if name not in ("answers", "option"))
         roles["options"] = each
@@ -94,10 +109,29 @@ def find_layout(names: Sequence[str], chosen: Mapping[str, tuple[str, ...]]) -> 
     if "context" not in chosen:  # Every part of the case is read, a stem beside a lead-in too.
         roles["context"] = tuple(name for name in found["context"] if name not in roles["question"])
     if "answer" not in chosen:
-        roles["answer"] = _answer_columns(
-            free.difference(*(roles[role] for role in NAMES if role != "answer"))
-        )
+        others = free.difference(*(roles[role] for role in NAMES if role != "answer"))
+        if parts and others.isdisjoint(_GOLD):
+            roles["answer_parts"] = parts
+        roles["answer"] = () if "answer_parts" in roles else _answer_columns(others)
+    if "image" not in chosen:
+        roles["image"], roles["unused"] = image_columns(sorted(free.difference(*roles.values())))
     return Layout(**roles)
+
+
+def _answer_parts(free: set[str], *, has_options: bool) -> tuple[str, ...]:
+    """
+    >>> _answer_parts({"a", "b", "c", "answer_1", "answer_2"}, has_options=False)
+    ('answer_1', 'answer_2')
+    """
+    places = {name: match[match.lastindex or 0] for name in free if (match := _ANSWER_PART.fullmatch(name))}
+    rest = free - places.keys()
+    if not has_options and not option_columns(sorted(rest)):  # Then `answer_1` is an option.
+        places = {name: place for name, place in places.items() if name not in OPTION_COLUMNS}
+    parts = sorted(places, key=lambda name: (len(places[name]), places[name]))
+    plain = [name for name in NAMES["answer"] if name in rest]
+    if parts and len(plain) == 1 and places[parts[0]] == "2":  # `Answer` and `Answer 2`.
+        return (*plain, *parts)
+    return tuple(parts) if len(parts) > 1 and not plain else ()
 
 
 def _answer_columns(free: set[str]) -> tuple[str, ...]:

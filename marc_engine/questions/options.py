@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 from marc_engine.errors import InputError
 from marc_engine.questions.layout import option_columns
+from marc_engine.questions.listings import without_answer_cue
 from marc_engine.questions.question import LETTERS
 from marc_engine.tables.json_rows import DECODER
-from marc_engine.tables.records import column_name
+from marc_engine.tables.records import Shown, column_name
 
 # "A. ", "(a) ", "A: ", "1) " and their full-width forms. "1.5" and "1:2" are numbers.
 LABEL = re.compile(
@@ -20,10 +21,13 @@ LABEL = re.compile(
 _QUOTED = re.compile(r"'(?:[^'\\]|\\.)*+'?" + r'|"(?:[^"\\]|\\.)*+"?', re.DOTALL)
 _NEVER_PRINTED = re.compile(r'"\s*"|0[box]|#', re.IGNORECASE)  # Python would join, convert or drop these.
 _MAX_LITERAL = 100_000  # Characters. Python's parser takes hundreds of bytes for each.
-_ANSWER_LINE = re.compile(r"\n[ \t]*(?:correct )?ans(?:wer)? ?:(.*)\Z", re.IGNORECASE | re.DOTALL)
+_ANSWER_LINE = re.compile(r"\n[ \t]*(?:correct )?ans(?:wer)? ?:", re.IGNORECASE)
+MARKS = dict.fromkeys(("1", "1.0", "true", "yes", "x", "*"), True)
+MARKS |= dict.fromkeys(("0", "0.0", "false", "no", ""), False)
 _NUMBERS = [str(number) for number in range(1, 28)]
-_LABEL_KEYS = ("label", "key", "letter", "aid", "id")
+_LABEL_KEYS = ("label", "key", "letter", "aid", "id", "option_id", "choice_id")
 _TEXT_KEYS = ("text", "value", "atext", "content", "option")
+_MARK_KEYS = frozenset({"correct", "is_correct", "isCorrect", "is_answer", "right", "fraction"})
 
 
 class Options(NamedTuple):
@@ -35,6 +39,8 @@ class Options(NamedTuple):
     """What the file calls them, if not A, B, C."""
     disorder: str = ""
     """Their own letters, if those skip one or are out of order."""
+    mask: str = ""
+    """If each says whether it is right: "false true false"."""
 
 
 def as_text(value: Any) -> str:
@@ -46,9 +52,21 @@ def as_text(value: Any) -> str:
         return str(value)
     if isinstance(value, InputError):
         raise value
-    if hasattr(value, "isoformat"):
+    if isinstance(value, Shown) and isinstance(value.value, float):
+        return str(value)
+    if isinstance(value, Shown) and value.value is None:
+        raise InputError(f"a cell shows the error {value}")
+    if isinstance(value, Shown) or hasattr(value, "isoformat"):
         raise InputError(f"a cell holds the date or time {value}: Excel does that to 1/2 unless it is text")
     raise InputError(f"text was expected, not {value!s:.60}")
+
+
+def is_marked(value: Any) -> bool:
+    """Whether an option is marked as right. Moodle marks it with a share of the points."""
+    mark = as_text(value).lower()
+    if mark not in MARKS and not re.fullmatch(r"-?\d+(\.\d+)?", mark):
+        raise InputError(f"an option is marked {mark!r:.40}, which is neither true nor false")
+    return MARKS[mark] if mark in MARKS else float(mark) > 0
 
 
 def from_list(values: Sequence[Any], labels: tuple[str, ...] = ()) -> Options:
@@ -91,7 +109,14 @@ def from_cell(value: Any) -> Options:
     if all(isinstance(item, dict) for item in value):
         labels = [next((item[key] for key in _LABEL_KEYS if key in item), None) for item in value]
         texts = [next((item[key] for key in _TEXT_KEYS if key in item), item) for item in value]
-        return from_list(texts) if None in labels else _from_pairs(list(zip(labels, texts, strict=True)))
+
+        def in_order(parts: list[Any]) -> Options:
+            return from_list(parts) if None in labels else _from_pairs(list(zip(labels, parts, strict=True)))
+
+        if all(map(_MARK_KEYS.isdisjoint, value)):
+            return in_order(texts)
+        marks = [any(is_marked(item[key]) for key in _MARK_KEYS & item.keys()) for item in value]
+        return in_order(texts)._replace(mask=" ".join(in_order([*map(str, marks)]).texts))
     return from_list(value)
 
 
@@ -103,9 +128,7 @@ def from_question(text: str) -> tuple[str, Options]:
         raise InputError("the row has no options; name their columns with --column options=NAME,NAME")
     options = text[starts[-1] :]
     if cue := _ANSWER_LINE.search(options):
-        if cue[1].strip():
-            raise InputError("the answer is written into the question; give it a column of its own")
-        options = options[: cue.start()]
+        options = options[: cue.start()] + without_answer_cue(options[cue.start() :])
     return text[: starts[-1]].strip(), _from_string(options)
 
 
@@ -134,9 +157,10 @@ def _from_pairs(pairs: list[tuple[Any, Any]]) -> Options:
     if len(texts) < len(pairs):
         raise InputError("two options have the same label")
     order = option_columns(list(texts))
-    if not texts.keys() <= set(order):
+    are_ids = order[:2] == ("?", "?") and order[-1].isdigit()  # They count on from the question before.
+    if are_ids or not texts.keys() <= set(order):
         return from_list(list(texts.values()), tuple(texts))
-    return from_list([texts.get(key) for key in order], order if order and order[0].isdigit() else ())
+    return from_list([texts.get(key) for key in order], () if order[:1] == ("a",) else order)
 
 
 def _from_string(text: str) -> Options:

@@ -15,8 +15,10 @@ from tempfile import SpooledTemporaryFile
 from typing import Any
 
 from marc_engine.errors import InputError, MarcError
-from marc_engine.questions.answers import AnswerCell, AnswerColumn, gold_letter
+from marc_engine.questions.answers import AnswerCell, AnswerColumn, gold_letter, joined_answer
+from marc_engine.questions.images import HAS_IMAGE, ImageRow, is_given, is_image, shows_image
 from marc_engine.questions.layout import Layout, chosen_columns, find_layout, header_names, mmlu_header
+from marc_engine.questions.listings import without_listing
 from marc_engine.questions.options import Options, as_text, from_cell, from_list, from_question
 from marc_engine.questions.question import Question, check_options
 from marc_engine.tables import BrokenRow, read_table
@@ -25,8 +27,9 @@ from marc_engine.tables.records import column_name
 MAX_CONTEXT_PARTS = 1000
 """Each is looked for in the question."""
 _YES_NO_MAYBE = Options(("yes", "no", "maybe"), ())
-# A row's id, question, subject, the fields of its Options, and its answers by column. Plain, for `marshal`.
-_Draft = tuple[str, str, str, tuple[Any, ...], tuple[tuple[str, AnswerCell], ...]]
+# A row's id, question, subject, its options with and without their letters, their `disorder`, its answers by
+# column, and why it cannot be asked. Plain, for `marshal`.
+_Draft = tuple[str, str, str, tuple[str, ...], tuple[str, ...], str, tuple[tuple[str, AnswerCell], ...], str]
 
 
 def read_questions(
@@ -39,8 +42,8 @@ def read_questions(
     Args:
         path: A JSON, JSON Lines, CSV, TSV, Excel or Parquet file, which may be compressed. `FILE.xlsx#NAME`
             names a sheet, and `hf://datasets/OWNER/NAME/PATH` a file on the Hugging Face hub.
-        columns: The file's column for a role (id, question, context, options, answer or subject), where
-            its name is not a usual one. Commas separate several: `{"options": "w,x,y,z"}`.
+        columns: The file's column for a role (id, question, context, options, answer, subject or image),
+            where its name is not a usual one. Commas separate several: `{"options": "w,x,y,z"}`.
         label_base: The number, 0 or 1, by which the file's answers call the first option. Needed only
             where the file does not show it.
     """
@@ -54,7 +57,7 @@ def read_questions(
                     raise InputError(draft)
                 yield file.question(draft)
             except InputError as error:
-                yield BrokenRow(file.path, line, str(error))
+                yield (ImageRow if str(error) == HAS_IMAGE else BrokenRow)(file.path, line, str(error))
     except OSError as error:
         raise MarcError(f"{file.path}: cannot write a temporary file ({error}); set TMPDIR") from error
 
@@ -108,14 +111,13 @@ class _QuestionFile:
         self._answers_alone = True
         self._ids = _Ids()
         self._gold_of_code = lru_cache(256)(self._gold)
+        self._finds_images = chosen.get("image") != ()
         self._usable = self._lettered = 0
 
     def _find_layout(self, names: tuple[str, ...]) -> Layout:
         self._absent.difference_update(names)
         layout = find_layout(names, self._chosen)
         self._answers_alone &= len(layout.answer) < 2
-        for name in layout.answer:
-            self._answers.setdefault(name, AnswerColumn(name, self._label_base))
         return layout
 
     def drafts(self) -> Iterator[tuple[int, _Draft | str]]:
@@ -144,24 +146,55 @@ class _QuestionFile:
         if isinstance(fields.get("data"), dict):  # As in the Open Medical-LLM Leaderboard's sets.
             fields = {column_name(name): value for name, value in fields["data"].items()} | fields
         layout = self._layout(tuple(fields))
-        stem, options = _stem_and_options(fields, layout)
-        if layout.context and (context := _context(fields, layout.context, stem)):
-            stem = f"{context}\n\n{stem}"
-        name, subject = _joined(fields, layout.id, "-"), _joined(fields, layout.subject, ", ")
+        has_image = False
+        for name in layout.image:
+            has_image = has_image or is_given(fields.get(name))
+        for name in layout.unused:
+            has_image = has_image or is_image(fields[name])
+        try:
+            stem, options = _stem_and_options(fields, layout)
+            if layout.context and (context := _context(fields, layout.context, stem)):
+                stem = f"{context}\n\n{stem}"
+            name, subject = _joined(fields, layout.id, "-"), _joined(fields, layout.subject, ", ")
+            answers = self._observed(line, fields, layout, options)
+        except InputError as error:
+            raise (InputError(HAS_IMAGE) if has_image else error) from None
+        texts, bare, labels, disorder, _ = options
         if not name:
-            text = "\0".join((stem, *(options.bare or options.texts)))
+            text = "\0".join((stem, *(bare or texts)))
             name = blake2b(text.encode(errors="replace"), digest_size=8).hexdigest()
-        answers: tuple[tuple[str, AnswerCell], ...] = ()
-        for column in layout.answer:
-            answers += ((column, self._answers[column].observe(line, fields.get(column), options)),)
+        # A row with one of these faults still takes its id, and shows how the file writes its answers.
+        fault = HAS_IMAGE if has_image or (self._finds_images and shows_image(stem, texts)) else ""
+        try:
+            stem = without_listing(stem, bare or texts, labels)
+        except InputError as error:
+            fault = fault or str(error)
         self._ids.note(name)
         self._usable += 1
-        if options.bare or options.disorder:
+        if bare or disorder:
             self._lettered += 1
-        return name, stem, subject, options[:], answers
+        return name, stem, subject, texts, bare, disorder, answers, fault
+
+    def _observed(
+        self, line: int, fields: dict[str, Any], layout: Layout, options: Options
+    ) -> tuple[tuple[str, AnswerCell], ...]:
+        given = [(name, fields.get(name)) for name in layout.answer]
+        if parts := layout.answer_parts:
+            given.append((parts[0], joined_answer([fields[name] for name in parts], len(options.texts))))
+        if options.mask and "answer" not in self._chosen:
+            given.append((layout.options[0], options.mask))
+        answers: tuple[tuple[str, AnswerCell], ...] = ()
+        for name, value in given:
+            if name not in self._answers:
+                self._answers[name] = AnswerColumn(name, self._label_base)
+            answers += ((name, self._answers[name].observe(line, value, options)),)
+        return answers
 
     def question(self, draft: _Draft) -> Question:
-        name, stem, subject, (texts, bare, _, disorder), answers = draft
+        name, stem, subject, texts, bare, disorder, answers, fault = draft
+        if fault:
+            self._ids.unique(name)
+            raise InputError(fault)
         # In a file that does not letter its options, "A. baumannii" and "B. cereus" are names.
         if 2 * self._lettered > self._usable:
             if disorder:

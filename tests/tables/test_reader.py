@@ -164,7 +164,7 @@ def test_excel_numbers_read_as_shown_and_a_date_is_reported(tmp_path):
         cell.number_format = shown
     book.save(path)
     question, broken = read_questions(path)
-    assert question.options == ("25%", "1.50", "007", "0.125")
+    assert question.options == ("25%", "1.50", "007", "0.1")
     assert broken.line == 3 and "date" in broken.cause
 
 

@@ -1,0 +1,63 @@
+"""Whether a question comes with an image, which no model here is shown."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from marc_engine.tables import BrokenRow
+
+HAS_IMAGE = "the question has an image, which the model cannot be shown"
+_COLUMN = re.compile(
+    r"(?<!clinical_)(?<![a-z])(images?|imgs?|pictures?|pics?|photos?|photographs?|figures?|figs?|media"
+    r"|imagen|imagem|immagine|bild|abbildung)(?:url|path|file)?(?![a-z])|图片|画像|이미지|изображение|рисунок"
+)
+_AFTER_THE_ANSWER = re.compile(
+    r"(?<![a-z])(exp|expl\w+|rationale|solution|feedback|source|reference)s?(?![a-z])"
+)
+_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".bmp", ".tif", ".tiff", ".webp", ".svg", ".dcm")
+_ENDINGS = (*_SUFFIXES, *map(str.upper, _SUFFIXES))
+_NONE = {"", "0", "0.0", "-", "no", "false", "na", "n/a", "#n/a", "nan", "none", "null", "[]", "{}", "['']"}
+_MARKUP = re.compile(
+    r"<(img|svg)\b|<image[ _]?\d*>|!\[[^]\[]{0,200}\]\(|\[(img|image)[ _]?\d*[]:]|\\includegraphics",
+    re.IGNORECASE,
+)
+
+
+class ImageRow(BrokenRow):
+    """A row that is not asked, since its question has an image."""
+
+
+def image_columns(unused: Iterable[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The columns whose name says that they hold an image, and the others that may.
+
+    >>> image_columns(["image_url", "imaging", "explanation_image"])
+    (('image_url',), ('imaging',))
+    """
+    names = [name for name in unused if not _AFTER_THE_ANSWER.search(name)]
+    return tuple(filter(_COLUMN.search, names)), tuple(name for name in names if not _COLUMN.search(name))
+
+
+def is_given(cell: Any) -> bool:
+    """Of a cell in a column of images."""
+    if isinstance(cell, list | dict):
+        return any(map(is_given, cell.values() if isinstance(cell, dict) else cell))
+    return bool(cell) and (isinstance(cell, bytes) or str(cell).strip().lower() not in _NONE)
+
+
+def is_image(cell: Any) -> bool:
+    """Of a cell in any column: an image's file name, or its bytes as the `datasets` library stores them."""
+    if type(cell) is str:
+        return ("." in cell and cell.endswith(_ENDINGS)) or cell.startswith("data:image/")
+    if type(cell) is list:
+        return any(is_image(each) for each in cell if type(each) is not list)
+    if type(cell) is dict:
+        return cell.keys() == {"bytes", "path"} and any(cell.values())
+    return type(cell) is bytes and cell.startswith((b"\x89PNG", b"\xff\xd8\xff", b"GIF8"))
+
+
+def shows_image(stem: str, options: tuple[str, ...]) -> bool:
+    """In HTML, Markdown or LaTeX, by a placeholder, or as options that are files."""
+    text = stem + "".join(options)
+    if "<" in text or "[" in text or "\\" in text:
+        return bool(_MARKUP.search(text)) or is_image(options[0])
+    return is_image(options[0])
