@@ -25,9 +25,7 @@ _LABELLINGS: list[Sequence[str]] = [
     "甲乙丙丁戊",
 ]
 _END_OF_LABEL = r"(?:[.):\]\u3001\uff09\uff0e\uff1a]| ?[-\u2013] )"
-_FIRST_LABELS = re.compile(
-    rf"(?<![a-z0-9])([ab\uff41\uff42])({_END_OF_LABEL})|^[ \t]*([ab])[ \t]", re.IGNORECASE | re.MULTILINE
-)
+_FIRST_LABELS = re.compile(rf"([ABab\uff21\uff22])(?<![A-Za-z0-9].)({_END_OF_LABEL}|(?<![^\n].)[ \t])")
 _HEADING = re.compile(
     r"(?:^|(?<=[.?!:\n\u3002\uff1f]))[ \t#*]*(?:(?:answer|possible) )?"
     r"(?:choices|options|answers|alternativ[ae]s|opciones|optionen|选项|選択肢)[ *]*[:\uff1a]?[\s*]*\Z",
@@ -44,8 +42,8 @@ def has_lettered_list(question: str) -> bool:
     (True, False)
     """
     styles = set()
-    for letter, style, bare in _FIRST_LABELS.findall(question):
-        if (letter or bare).lower() in "a\uff41":
+    for letter, style in _FIRST_LABELS.findall(question):
+        if letter in "Aa\uff21":
             styles.add(style)
         elif style in styles:
             return True

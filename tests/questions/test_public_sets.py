@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from marc_engine.questions import Question, read_questions
+from marc_engine.questions import ImageRow, Question, read_questions
 
 
 def own_rows(path):
@@ -43,7 +43,6 @@ def by_text(row):
         ("other_questions/mmlu_pro_health.jsonl", 818, lambda row: row["answer_idx"]),
         ("other_questions/headqa_es_test.json", 2742, lambda row: row["answer"][1]),
         ("other_questions/ori_pqal.json", 1000, lambda row: "ABC"["ynm".index(row["final_decision"][0])]),
-        ("marc_paper/medmcqa_250_questions.json", 250, lambda row: " ABCD"[row["cop"]]),
         ("marc_paper/medqa_250_questions.json", 250, lambda row: row["answer_idx"]),
         ("replies/*.jsonl.gz", 818, lambda row: row["answer"]),
     ],
@@ -54,6 +53,13 @@ def test_gold_letters_are_the_files_own(shared_data, pattern, count, own_gold):
     questions = [each for path in paths for each in read_questions(path)]
     assert len(questions) == count and all(isinstance(each, Question) for each in questions)
     assert [each.gold for each in questions] == [own_gold(row) for path in paths for row in own_rows(path)]
+
+
+def test_one_question_of_the_papers_medmcqa_set_has_pictures_for_options(shared_data):
+    path = shared_data / "marc_paper" / "medmcqa_250_questions.json"
+    read = ["image" if isinstance(each, ImageRow) else each.gold for each in read_questions(path)]
+    assert read == ["image" if "<img" in row["opa"] else " ABCD"[row["cop"]] for row in own_rows(path)]
+    assert read.count("image") == 1
 
 
 def test_pubmedqa_keeps_its_abstract_and_not_its_conclusion(shared_data):
