@@ -71,7 +71,7 @@ def orders(question: str, options: Sequence[str], count: int) -> list[str]:
     if has_lettered_list(question) or any(re.search(_ORDINAL, text, re.IGNORECASE) for text in options):
         return ["".join(letters)] * count
     texts = [unicodedata.normalize("NFKC", text) for text in options]
-    english = _is_english(" ".join((question[-300:], *(text[:50] for text in texts))).lower())
+    english = (_english(question[-300:]) or _english(" ".join(text[:50] for text in texts))) > 0
     held = _named_by_question(question, letters, english).union(
         *(_named(text, letters, english) for text in texts)
     )
@@ -93,9 +93,11 @@ def orders(question: str, options: Sequence[str], count: int) -> list[str]:
     return ["".join(order) for order in shown]
 
 
-def _is_english(text: str) -> bool:
-    """False also where it is too short to tell."""
-    return len(_ENGLISH.findall(text)) + bool(_PERHAPS_ENGLISH.search(text)) > len(_NOT_ENGLISH.findall(text))
+def _english(text: str) -> int:
+    """The signs of English, less those of other languages."""
+    text = text.lower()
+    signs = len(_ENGLISH.findall(text)) + bool(_PERHAPS_ENGLISH.search(text))
+    return signs - len(_NOT_ENGLISH.findall(text))
 
 
 def _labels(text: str, letters: Sequence[str]) -> list[tuple[int, re.Match[str]]]:
