@@ -84,7 +84,7 @@ Columns = Annotated[
     Option(
         "--column",
         metavar="ROLE=NAME",
-        help="The file's column for id, question, context, options, answer or subject. Repeatable.",
+        help="The file's column for id, question, context, options, answer, subject or image. Repeatable.",
     ),
 ]
 LabelBase = Annotated[

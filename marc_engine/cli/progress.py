@@ -63,9 +63,9 @@ def summary(tally: Tally) -> str:
         "deferred": tally.deferred,
         "with no readable answer": tally.unanswered,
         "failed": tally.failed,
-        "broken rows skipped": tally.broken_rows,
     }
-    return ", ".join(parts + [f"{count:,} {what}" for what, count in counts.items() if count])
+    parts += [f"{count:,} {what}" for what, count in counts.items() if count]
+    return ", ".join(filter(None, [*parts, str(tally.input_counts)]))
 
 
 def rate(per_second: float) -> str:

@@ -140,7 +140,8 @@ def _rows(file: Path) -> Iterator[tuple[int, str]]:
             raise InputError(str(row))
         cells = [row.fields[name] for name in COLUMNS if name in row.fields]
         if not cells or not isinstance(cells[0], str | None):
-            raise InputError(f"{file}, line {row.line}: {lack}")
+            cause = cells[0] if cells and isinstance(cells[0], InputError) else lack
+            raise InputError(f"{file}, line {row.line}: {cause}")
         yield row.line, cells[0] or ""
     if row is None:
         raise InputError(f"{file}: {lack}")

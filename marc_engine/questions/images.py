@@ -16,7 +16,7 @@ _AFTER_THE_ANSWER = re.compile(
 )
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".bmp", ".tif", ".tiff", ".webp", ".svg", ".dcm")
 _ENDINGS = (*_SUFFIXES, *map(str.upper, _SUFFIXES))
-_NONE = {"", "0", "0.0", "-", "no", "false", "na", "n/a", "#n/a", "nan", "none", "null", "[]", "{}", "['']"}
+_NONE = {"", "0", "0.0", "-", "no", "false", "na", "n/a", "#n/a", "nan", "none", "null"}
 _MARKUP = re.compile(
     r"<(img|svg)\b|<image[ _]?\d*>|!\[[^]\[]{0,200}\]\(|\[(img|image)[ _]?\d*[]:]|\\includegraphics",
     re.IGNORECASE,
@@ -41,7 +41,7 @@ def is_given(cell: Any) -> bool:
     """Of a cell in a column of images."""
     if isinstance(cell, list | dict):
         return any(map(is_given, cell.values() if isinstance(cell, dict) else cell))
-    return bool(cell) and (isinstance(cell, bytes) or str(cell).strip().lower() not in _NONE)
+    return bool(cell) and (isinstance(cell, bytes) or str(cell).strip(" \t\n[]{}'\"").lower() not in _NONE)
 
 
 def is_image(cell: Any) -> bool:

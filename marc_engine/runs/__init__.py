@@ -1,6 +1,7 @@
 """Stored results, the sweeps that make them, and their reports."""
 
 from marc_engine.llm.factory import Model
+from marc_engine.runs.counts import InputCounts
 from marc_engine.runs.database import is_run
 from marc_engine.runs.estimation import Estimate, estimate
 from marc_engine.runs.exports import export
@@ -11,6 +12,7 @@ from marc_engine.runs.sweeping import sweep
 
 __all__ = [
     "Estimate",
+    "InputCounts",
     "Model",
     "Result",
     "Run",

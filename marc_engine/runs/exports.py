@@ -131,7 +131,7 @@ def _to_parquet(results: Iterable[Result], path: Path) -> None:
 
     schema = pa.schema({name: "string" if kind == "json" else kind for name, kind in _TYPES.items()})
     rows = _table_rows(results)
-    with pq.ParquetWriter(path, schema, compression="zstd") as file:
+    with pq.ParquetWriter(path, schema, compression="zstd", write_page_checksum=True) as file:
         while group := list(islice(rows, ROW_GROUP)):
             file.write_table(pa.Table.from_pylist(group, schema))
 

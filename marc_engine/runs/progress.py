@@ -1,8 +1,9 @@
 """How far a sweep has come."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from marc_engine.questions.question import is_right
+from marc_engine.runs.counts import InputCounts
 
 
 @dataclass
@@ -16,7 +17,7 @@ class Tally:
     labelled: int = 0
     right: int = 0
     right_by_chance: float = 0.0
-    broken_rows: int = 0
+    input_counts: InputCounts = field(default_factory=InputCounts)
     unanswered: int = 0
     """Questions that did not fail, but got no answer that could be read."""
 
@@ -45,6 +46,10 @@ class Tally:
             self.labelled += count
             self.right += count * right
             self.right_by_chance += count * len(accepted) / n_options
+
+    @property
+    def broken_rows(self) -> int | None:
+        return self.input_counts.skipped_rows
 
     @property
     def pending(self) -> int:

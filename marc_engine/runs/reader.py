@@ -16,6 +16,7 @@ from marc_engine.panel_settings import FITTED_FOR, RESCORED
 from marc_engine.questions import Question
 from marc_engine.runs import database
 from marc_engine.runs.config import FIRST_THRESHOLD
+from marc_engine.runs.counts import InputCounts
 from marc_engine.runs.rows import QUESTION, VerdictRow, conclusion, unpack, unpack_question
 
 if TYPE_CHECKING:
@@ -54,8 +55,11 @@ class Run:
             self.recipe: dict[str, Any] = database.fact(self._db, "recipe")
             """The run config: the model, its revision and precision, and the panel's settings."""
             began_with_first_defaults = database.began_in_format_2(self._db)
-            self.curated: bool = database.fact(self._db, "enrolment")["curated"]
-            """Whether a file was chosen for disagreement."""
+            registration = database.fact(self._db, "enrolment")
+        self.curated: bool = registration["curated"]
+        """Whether a file was chosen for disagreement."""
+        self.input_counts = InputCounts.of(registration)
+        """The rows that were skipped, and the repeats among the questions."""
         stored = {name: self.recipe[name] for name in RESCORED}
         given = {name: value for name, value in scoring.items() if value is not None}
         self._stored = Scoring(**stored)

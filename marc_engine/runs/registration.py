@@ -1,5 +1,6 @@
 """Brings a run's questions in line with a selection, or refuses files that contradict its verdicts."""
 
+import json
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -8,8 +9,10 @@ from os import PathLike
 from typing import Any
 
 from marc_engine.errors import InputError
-from marc_engine.questions import read_questions
+from marc_engine.questions import ImageRow, read_questions
+from marc_engine.runs.counts import InputCounts
 from marc_engine.runs.database import fact, set_fact
+from marc_engine.runs.rereading import keep_as_answered
 from marc_engine.runs.rows import pack_question
 from marc_engine.runs.selection import Selection
 from marc_engine.tables import BrokenRow, read_table
@@ -20,10 +23,14 @@ CURATION_MARKS = ("distinct_answers", "disagreement")
 _COLUMNS = "file, own_id, position, hash, subject, gold, accepted, n_options, body"
 _SAME_ROW = "given.file = questions.file AND given.own_id = questions.own_id"
 _NO_LIMIT = -1
+_EARLIER_READER = (
+    ". If the file is unchanged, the version that began the run read that row differently: give the file the "
+    "name and the --column flags that it had then. Either way the run keeps its verdicts"
+)
 
 
-def register(db: sqlite3.Connection, selection: Selection, notify: Callable[[str], None]) -> int:
-    """Afterwards the run holds its finished questions and the selected ones. Returns the broken rows' count.
+def register(db: sqlite3.Connection, selection: Selection, notify: Callable[[str], None]) -> InputCounts:
+    """Afterwards the run holds its finished questions and the selected ones.
 
     The caller's transaction makes this all or nothing. The questions pass through a temporary table, so
     memory does not grow with the files.
@@ -31,13 +38,16 @@ def register(db: sqlite3.Connection, selection: Selection, notify: Callable[[str
     fingerprint = selection.fingerprint()
     last = fact(db, "enrolment")
     if last and fingerprint is not None and last["fingerprint"] == fingerprint:
-        return last["broken"]
+        pending = db.execute("SELECT 1 FROM questions WHERE key NOT IN (SELECT key FROM scores)").fetchone()
+        if "counts" in last or not pending:  # With no counts, an earlier reader made the pending questions.
+            return InputCounts.of(last)
 
-    broken = 0
+    broken = with_images = 0
 
     def skip(row: BrokenRow) -> None:
-        nonlocal broken
+        nonlocal broken, with_images
         broken += 1
+        with_images += isinstance(row, ImageRow)
         notify(str(row))
 
     db.execute("DELETE FROM questions WHERE key NOT IN (SELECT key FROM scores)")
@@ -47,13 +57,32 @@ def register(db: sqlite3.Connection, selection: Selection, notify: Callable[[str
     db.executemany(f"INSERT INTO given VALUES ({'?,' * 9}?)", _read(selection, list(files), fresh, skip))
     if not fresh:
         db.execute("CREATE INDEX temp.given_ids ON given (file, own_id)")
+        db.execute("CREATE INDEX temp.given_places ON given (file, position)")
+        keep_as_answered(db, selection, files, notify)
         for file, name in files.items():
             _check_finished(db, file, name, notify)
     _add_selected(db, selection, files)
     db.execute("DROP TABLE given")
     curated = (not fresh and last["curated"]) or any(map(_is_curated, selection.files))
-    set_fact(db, "enrolment", {"fingerprint": fingerprint, "broken": broken, "curated": curated})
-    return broken
+    counts = {"with_images": with_images, **_count_repeats(db)}
+    now = {"fingerprint": fingerprint, "broken": broken, "curated": curated, "counts": counts}
+    set_fact(db, "enrolment", now)
+    return InputCounts.of(now)
+
+
+def _count_repeats(db: sqlite3.Connection) -> dict[str, int]:
+    repeated_options = 0
+
+    def likeness(body: str) -> int:
+        nonlocal repeated_options
+        question, *options = (" ".join(text.split()) for text in json.loads(body))
+        distinct = frozenset(options)
+        repeated_options += len(distinct) < len(options)
+        return hash((question.casefold(), distinct))
+
+    db.create_function("likeness", 1, likeness)
+    (repeated,) = db.execute("SELECT count(*) - count(DISTINCT likeness(body)) FROM questions").fetchone()
+    return {"repeated_options": repeated_options, "repeated_questions": repeated}
 
 
 def _is_curated(path: str | PathLike[str]) -> bool:
@@ -133,6 +162,7 @@ def _check_finished(db: sqlite3.Connection, file: int, name: str, notify: Callab
             f"the run has answered question {id}, but in {name} that question "
             + ("is missing" if now is None else "has another text or other options")
             + ": choose another --out, or to add a file, name it after the run's own"
+            + ("" if "counts" in fact(db, "enrolment") else _EARLIER_READER)
         )
     db.execute(f"DELETE FROM scores WHERE key IN (SELECT key {changed})")
     db.execute(f"DELETE FROM questions WHERE file = {file} AND key NOT IN (SELECT key FROM scores)")

@@ -56,13 +56,17 @@ class Selection:
         """A sample is the questions of lowest rank, so it ignores their order and holds every smaller one."""
         return hashlib.sha256(f"{self.sample_seed} {question_hash}".encode()).hexdigest()[:16]
 
-    def fingerprint(self) -> str | None:
-        """Equal only for selections that give the same questions. None if a file is not on this machine."""
+    def fingerprint(self, reader: str | None = None) -> str | None:
+        """Equal only for selections that give the same questions. None if a file is not on this machine.
+
+        `reader` is the version of marc-engine that reads them, by default this one.
+        """
+        reader = reader or version("marc-engine")
         contents = []
         for path in map(Path, self.files):
             if not path.is_file():
                 return None
             with path.open("rb") as file:
                 contents.append(hashlib.file_digest(file, "sha256").hexdigest())
-        facts = {**vars(self), "files": self.names, "contents": contents, "reader": version("marc-engine")}
+        facts = {**vars(self), "files": self.names, "contents": contents, "reader": reader}
         return hashlib.sha256(to_json(facts).encode()).hexdigest()

@@ -89,7 +89,7 @@ class Writer:
             database.upgrade(db, self.folder)
             has_verdicts = self.has_verdicts
             has_loaded = db.execute("SELECT 1 FROM sittings").fetchone()
-            broken = register(db, selection, notify)
+            counts = register(db, selection, notify)
             given = config()
             if has_verdicts:
                 require_same(self.config, given, self.folder)
@@ -100,7 +100,7 @@ class Writer:
             if retry_failed:
                 db.execute("DELETE FROM scores WHERE error IS NOT NULL")
         (total,) = db.execute("SELECT count(*) FROM questions").fetchone()
-        self.tally = Tally(total, broken_rows=broken)
+        self.tally = Tally(total, input_counts=counts)
         alike = "accepted, n_options, answer, error IS NOT NULL, deferred"
         finished = f"SELECT {alike}, count(*) FROM scores JOIN questions USING (key) GROUP BY {alike}"
         for accepted, *others in db.execute(finished):

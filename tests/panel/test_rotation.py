@@ -112,3 +112,52 @@ def test_every_order_is_a_permutation_and_the_first_is_the_question_s_own():
     for _ in range(60):
         first, *others = orders(QUESTION, rng.choices(pieces, [9] * 8 + [1, 1], k=rng.randint(2, 26)), 5)
         assert all(sorted(order) == list(first) for order in others)
+
+
+FRENCH = "Quel médicament est un anticoagulant ?"
+
+
+@pytest.mark.parametrize("question", [QUESTION, FRENCH, "Dawa gani huzuia damu kuganda?"])
+@pytest.mark.parametrize(
+    ("pointer", "named"),
+    [
+        *((text, "AB") for text in ("A et B", "Nur A und B", "a e b", "A和B都对", "1 i 2", "AB", "①②")),
+        *((text, "AB") for text in ("\u0410 и \u0411", "甲和乙", "\uff21と\uff22", "A/B", "Réponses A,B")),
+        *((text, "ABC") for text in ("A to C", "A-C", "A bis C", "1 à 3")),
+        *((text, "B") for text in ("Nur B", "仅B", "Solo la b", "Seulement 2")),
+        ("A seulement", "A"),
+    ],
+)
+def test_named_options_keep_their_letters_in_any_language(question, pointer, named):
+    for options in ([*DRUGS, pointer], [*DRUGS, pointer, "Digoxin", "Lithium"]):
+        assert all(
+            order["ABC".index(each)] == each for order in orders(question, options, 6) for each in named
+        )
+
+
+@pytest.mark.parametrize(
+    ("question", "last"),
+    [
+        ("哪种药是抗凝药", ["以上都不是"]),
+        (QUESTION, ["以上都不是"]),
+        (QUESTION, ["Keine der genannten"]),
+        (FRENCH, ["Les trois", "Rien de cela"]),
+        ("Dawa gani huzuia damu kuganda?", ["Zote hapo juu", "Hakuna kati ya hizo"]),
+        ("Mikä lääke estää hyytymistä?", ["Ei mikään edellisistä"]),
+        ("Welk van deze middelen is een antistollingsmiddel?", ["Niets hiervan"]),
+    ],
+)
+def test_an_option_about_the_others_stays_below_them_in_any_language(question, last):
+    shown = orders(question, [*DRUGS, *last], 4)
+    assert {order[3:] for order in shown} == {"DE"[: len(last)]} and len(set(shown)) > 1
+
+
+def test_a_question_in_another_language_may_name_an_option():
+    assert {
+        order[1] for order in orders("Lequel est plus sûr que la réponse B ?", [*OPTIONS, "Zinc"], 4)
+    } == {"B"}
+
+
+@pytest.mark.parametrize("listing", ["(A) Iron or (B) zinc", "\nA. Iron\nB. Zink", "\na) iron\nb) zinc"])
+def test_nothing_rotates_under_a_question_that_letters_a_list_itself(listing):
+    assert orders(f"Which of the metals? {listing}", ["Iron", "Zinc"], 2) == ["AB", "AB"]

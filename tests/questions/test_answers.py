@@ -177,3 +177,100 @@ def test_what_marc_questions_prints_reads_back_the_same(jsonl):
 def test_a_message_that_quotes_a_cell_is_one_line(jsonl, answer):
     _, broken = golds(jsonl(listed("A", answer)))
     assert " ".join(answer.split()) in broken
+
+
+@pytest.mark.parametrize("name", ["answer_idx", "answer_letter", "cop", "answer"])
+def test_a_column_of_texts_is_read_as_texts_whatever_its_name(in_each_format, name):
+    rows = listed("WARFARIN", "HEPARIN", name=name) + listed("20", options=["5", "10", "20", "40"], name=name)
+    rows += listed("E", "B", options=["B", "C", "D", "E"], name=name) + listed("1", options=DOSES, name=name)
+    assert golds(in_each_format(rows)) == list("CBCDAD")
+
+
+def test_a_column_of_codes_stays_one_where_its_name_says_so(jsonl):
+    assert golds(jsonl(listed("B", options=BLOOD, name="answer_idx"))) == ["B"]
+    assert golds(jsonl(medmcqa(4, 1, options=DOSES))) == ["D", "A"]
+    assert "names none" in golds(jsonl(medmcqa(4, 1) + medmcqa(8, options=["2", "4", "6", "8"])))[-1]
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        *(between.join for between in (" ", ",", "; ", "|", "")),
+        lambda marks: [int(mark) for mark in marks],
+        lambda marks: [mark == "1" for mark in marks],
+        lambda marks: {letter: mark == "1" for letter, mark in zip("ABCD", marks, strict=False)},
+    ],
+)
+def test_a_mask_names_the_option_that_it_marks(in_each_format, write):
+    rows = listed(*map(write, ["0100", "1000", "0001", "0110", "0000"]))
+    rows += listed(*map(write, ["01", "10"]), options=DRUGS[:2]) + listed(write("0010"), options=DRUGS[:3])
+    *single, several, unmarked, second, first, short = golds(in_each_format(rows))
+    assert [*single, second, first, short] == list("BADBAC")
+    assert several.startswith("!several right answers") and unmarked == "!no option is marked as right"
+
+
+def test_numbers_are_not_masks_where_no_other_cell_is_one(jsonl):
+    assert golds(jsonl(listed("001", "003", "002", options=DRUGS[:3]))) == list("ACB")
+    assert golds(jsonl(listed("100", options=["50 mg", "100 mg", "200 mg"])))[0].startswith("!")
+    assert golds(jsonl(listed([0, 1], options=DRUGS[:2])))[0].startswith("!several")
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        lambda row: ["opt_1", "opt_2", "opt_3", "opt_4"],
+        lambda row: [f"{row}f3a-{at}c" for at in range(4)],
+        lambda row: [4 * row + at + 1 for at in range(4)],
+        lambda row: [f"answer_{letter}" for letter in "abcd"],
+    ],
+)
+@pytest.mark.parametrize("name", ["answer", "correctOptionId"])
+def test_an_answer_may_be_its_options_key(in_each_format, keys, name):
+    rows = [
+        {
+            "question": f"Which {row}?",
+            "options": [{"id": key, "text": text} for key, text in zip(keys(row), DRUGS, strict=True)],
+            name: keys(row)[row % 4],
+        }
+        for row in range(9)
+    ]
+    assert golds(in_each_format(rows)) == list("ABCDABCDA")
+
+
+@pytest.mark.parametrize(("key", "yes", "no"), [("isCorrect", True, False), ("fraction", 100, -33.3)])
+def test_options_may_say_themselves_which_is_right(in_each_format, key, yes, no):
+    def row(*right):
+        pairs = zip("DCBA", DRUGS, strict=True)
+        options = [{"key": at, "text": text, key: yes if at in right else no} for at, text in pairs]
+        return {"question": "Which?", "options": options}
+
+    one, several = golds(in_each_format([row("B"), row("A", "C")]))
+    assert one == "B" and several.startswith("!several right answers")
+
+
+@pytest.mark.parametrize(
+    ("header", "rows"),
+    [
+        ("Answer 1,Answer 2", ["B,", ",C", "A,C"]),
+        ("Answer,Answer 2", ["Heparin,", "Warfarin,Warfarin", "Aspirin,Warfarin"]),
+        ("correct_answer_1,correct_answer_2", ["2,-", "3,", "1,3"]),
+        ("A correct,B correct,C correct", ["0,1,0", "FALSE,FALSE,TRUE", "1,0,1"]),
+        ("correct_1,correct_2,correct_3", [",x,", ",,1", "yes,no,yes"]),
+    ],
+)
+def test_an_answer_may_take_several_columns(typed, header, rows):
+    text = f"question,A,B,C,{header}\n" + "".join(f"Which?,Aspirin,Heparin,Warfarin,{row}\n" for row in rows)
+    *single, several = golds(typed(text))
+    assert single == ["B", "C"] and several.startswith("!several right answers")
+
+
+def test_numbered_answer_columns_are_the_options_where_no_others_are(typed):
+    assert golds(typed("question,Answer 1,Answer 2,Answer 3,Correct\nWhich?,Tin,Zinc,Iron,3\n")) == ["C"]
+
+
+def test_the_sample_exports_of_question_banks(shared_data):
+    inputs = shared_data.parent / "inputs"
+    first, second = golds(inputs / "moodle.csv")
+    assert first == "B" and second.startswith("!several right answers")
+    assert golds(inputs / "anki.csv", columns={"options": "Q_1,Q_2,Q_3,Q_4", "answer": "Answers"}) == ["B"]
+    assert golds(inputs / "answer-text-is-a-number.jsonl") == list("CCD")

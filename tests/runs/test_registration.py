@@ -1,8 +1,9 @@
 import pytest
 
+from marc_engine.cli.progress import summary
 from marc_engine.errors import InputError, ModelError
 from marc_engine.panel import Settings
-from marc_engine.runs import Run, Selection, sweep
+from marc_engine.runs import InputCounts, Run, Selection, sweep
 from tests.runs.standins import Heard, StandIn, Unloadable, ids, results, rows, save
 
 
@@ -127,3 +128,20 @@ def test_a_file_is_never_taken_for_the_runs_folder(file):
 def test_a_file_named_twice_is_refused(out, file):
     with pytest.raises(InputError, match="named 2 times"):
         answer(out, file, file)
+
+
+def test_the_run_counts_what_its_scores_do_not_show(out, file):
+    questions = rows(8)
+    questions[0]["answer"] = "Z"
+    questions[1]["image"] = "rash.png"
+    questions[2]["options"] = ["Fever", "Cough", "Fever ", "Pain"]
+    questions[3]["question"] = questions[4]["question"] = questions[5]["question"].upper()
+    questions[4]["options"] = questions[4]["options"][::-1]
+    expected = InputCounts(skipped_rows=2, with_images=1, repeated_options=1, repeated_questions=2)
+    tally = answer(out, save(file, questions))
+    assert tally.input_counts == answer(out, file, model=Unloadable).input_counts == expected
+    assert summary(tally).endswith(
+        "2 broken rows skipped (1 with an image), 1 question with a repeated option, 2 repeated questions"
+    )
+    with Run(out) as run:
+        assert (len(run), run.input_counts) == (6, expected)

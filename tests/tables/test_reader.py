@@ -206,3 +206,12 @@ def test_class_labels_in_parquet_mean_their_names(tmp_path):
     metadata = {"huggingface": json.dumps({"info": {"features": features}})}
     pq.write_table(table.replace_schema_metadata(metadata), tmp_path / "test.parquet")
     assert golds(tmp_path / "test.parquet") == ["C", "A", None]
+
+
+def test_a_parquet_page_that_fails_its_checksum_is_refused(tmp_path):
+    path = tmp_path / "a.parquet"
+    pq.write_table(pa.Table.from_pylist(ROWS), path, compression="none", write_page_checksum=True)
+    assert list(read_questions(path)) == READ
+    path.write_bytes(path.read_bytes().replace(b"Iron", b"Lead"))
+    with pytest.raises(InputError, match="checksum"):
+        golds(path)
