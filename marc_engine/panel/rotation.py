@@ -21,9 +21,9 @@ _LABEL = re.compile(
     rf"(?![{_WORD}%]|['’-][{_WORD}]{{2}}|(?<=\d)(?:\.|,\d)\d)"
 )
 _RUN = re.compile(rf"[^{_WORD}]*([A-Za-z]{{2,}})[^{_WORD}]*")
-# The first labels in other scripts: Cyrillic, Greek, Arabic, Hebrew, Korean, Japanese and Chinese.
+# The first labels in other scripts: Cyrillic, Greek, Arabic, Hebrew, Korean, circled, Japanese and Chinese.
 _OTHER_LABEL = re.compile(
-    r"(?<!\w)[А-ДабгдΑ-Ε\u0623\u0628\u062c\u062f\u05d0-\u05d3가나다라](?!\w)|[\u1100-\u1105]"
+    r"(?<!\w)[А-ДабгдΑ-Ε\u0623\u0628\u062c\u062f\u05d0-\u05d3가나다라](?!\w)|[\u3131-\u3141①-⑳]"
     r"|(?<![ァ-ー])[アイウエ](?![ァ-ー])|[甲乙丙丁](?=[\W和与及或]|$)"
 )
 _LISTS = re.compile(r"(?:[\s().,&+/、和与及或]|\b(?:and|or|nor|not|but|y|o|ni)\b)*", re.IGNORECASE)
@@ -75,7 +75,7 @@ def orders(question: str, options: Sequence[str], count: int) -> list[str]:
     held = _named_by_question(question, letters, english).union(
         *(_named(text, letters, english) for text in texts)
     )
-    if any(not text.isascii() and _OTHER_LABEL.search(text) for text in texts):
+    if any(not text.isascii() and _OTHER_LABEL.search(text) for text in options):
         held = set(letters)
     # No rule finds "none of the above" in every language, but it stands last, or next to last beside "all".
     barriers = [bool(re.search(_SWEEPING, text, re.IGNORECASE)) for text in texts]

@@ -7,9 +7,10 @@ from end to end, and its unambiguous cells decide how the others are read.
 
 import re
 import unicodedata
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal
 
@@ -25,8 +26,6 @@ AnswerCell = tuple[str, _Kind, int, tuple[int, ...]]
 Meaning = tuple[set[int | None], str]
 """Every option that a cell can mean, None for no answer, and the complaint if that is not exactly one."""
 
-_Code = tuple[_Kind, int, int, str]
-"""A kind and a value, the count of options, and the first one's label."""
 
 _UNMARKED = "no option is marked as right"
 _BASES = ("0", "1")
@@ -156,6 +155,22 @@ def _with_text(cell: str, options: Options) -> tuple[int, ...]:
     return ()
 
 
+def _in_range(kind: _Kind, code: int, count: int) -> bool:
+    return 0 <= code < count + (kind == "number")
+
+
+@dataclass(slots=True)
+class _Repeated:
+    """Cells that are alike, in rows with as many options. `line` is the first one's."""
+
+    cell: AnswerCell
+    line: int
+    count: int
+    labels: tuple[str, ...]
+    other_case: str
+    times: int = 0
+
+
 class AnswerColumn:
     """One column of answers. `observe` every row, `settle`, then `read` what was observed."""
 
@@ -168,64 +183,90 @@ class AnswerColumn:
         self._holds_masks = False
         self._kinds: dict[str, int] = defaultdict(int)  # The kinds of the cells with one reading only.
         self._numbers: dict[int, int] = defaultdict(int)
-        self._maybe_masks = 0
-        # In a column that is named for codes, the cells that are an option's text too: how many, and a line.
-        self._either: Counter[_Code] = Counter()
-        self._either_lines: dict[_Code, int] = {}
         self._proof: dict[int, str] = {}  # For each base, a row that shows it.
         self._widths: dict[int, int] = defaultdict(int)
         self._last_options: dict[int, int] = {}  # By count of options, a line whose answer is that count.
+        self._maybe_masks = 0
+        # Most cells are one of a few codes. Each is worked out once, and then only counted.
+        self._codes: dict[tuple[str, tuple[str, ...], int], _Repeated] = {}
+        # In a column that is named for codes, those that are an option's text too wait until it is settled.
+        self._either: dict[tuple[object, ...], _Repeated] = {}
 
     def observe(self, line: int, value: Any, options: Options) -> AnswerCell:
-        count, labels = len(options.texts), options.labels
-        self._widths[count] += 1
-        cell = str(value) if type(value) is int else _as_cell(value, options)
+        texts = options.bare or options.texts
+        if type(value) is str and value[:1] != "{":
+            cell = value.strip()
+        else:
+            cell = str(value) if type(value) is int else _as_cell(value, options)
+        key = cell, options.labels, len(texts)
+        known = self._codes.get(key)
+        if (
+            known
+            and (self._holds_codes or min(map(len, texts)) > 4)
+            and cell not in texts
+            and known.other_case not in texts
+        ):
+            known.times += 1
+            return known.cell
+        count = len(texts)
+        if len(cell) > 12 and cell in texts:  # Too long for a code.
+            found: AnswerCell = cell, "text", 0, _with_text(cell, options)
+        else:
+            found = self._parsed(cell, options)
+        _, kind, code, named = found
+        new = _Repeated(found, line, count, options.labels, cell.swapcase() if len(cell) < 3 else "")
+        if named and kind not in ("text", "several") and self._holds_codes and _in_range(kind, code, count):
+            self._either.setdefault(
+                (kind, code, count, options.labels[:1] in (("0",), ("1",))), new
+            ).times += 1
+        elif not named and len(cell) < 3 and len(self._codes) < 1000:
+            self._codes.setdefault(key, new).times += 1
+        else:
+            new.times = 1
+            self._count(new)
+        return found
+
+    def _parsed(self, cell: str, options: Options) -> AnswerCell:
         if not cell:
             return cell, "none", 0, ()
-        kind, code = _code_among(cell, labels, count) if len(cell) < 200 else ("text", 0)
+        count = len(options.texts)
+        kind, code = _code_among(cell, options.labels, count) if len(cell) < 200 else ("text", 0)
         named = _with_text(cell, options)
-        if len(cell) > 1 and kind in ("number", "several") and _mask(cell, count) is not None:
-            self._maybe_masks += 1
-        is_text = kind == "text" or (self._holds_texts and kind != "none")
-        in_range = 0 <= code < count + (kind == "number")
-        if is_text or (not in_range and (kind == "several" or (named and not self._holds_codes))):
-            kind = "text"
-        if not named:
-            if kind != "text":
-                self._count((kind, code, count, labels[0] if labels else ""), line, 1)
-        elif kind in ("text", "several") or not in_range:  # "AB" is a blood group.
-            self._kinds["text"] += 1
-        elif self._holds_codes:
-            either = kind, code, count, labels[0] if labels and labels[0] in _BASES else ""
-            self._either[either] += 1
-            self._either_lines.setdefault(either, line)
-        return cell, kind, code, named
+        is_beyond = not _in_range(kind, code, count) and (
+            kind == "several" or (named and not self._holds_codes)
+        )
+        return cell, "text" if is_beyond or (self._holds_texts and kind != "none") else kind, code, named
 
-    def _count(self, found: _Code, line: int, times: int) -> None:
-        kind, code, count, first_label = found
-        if kind == "number" and not 0 <= code <= count:
+    def _count(self, found: _Repeated, *, as_code: bool = False) -> None:
+        (cell, kind, code, named), line, count, times = found.cell, found.line, found.count, found.times
+        self._widths[count] += times
+        if kind in ("number", "several") and _mask(cell, count) is not None:
+            self._maybe_masks += times
+        if named and not as_code:
+            if kind in ("text", "several") or not _in_range(kind, code, count):  # "AB" is a blood group.
+                self._kinds["text"] += times
+        elif kind == "number" and not 0 <= code <= count:
             self._kinds["quantity"] += times
-            return
-        self._kinds[kind] += times
-        if kind == "number":
-            self._numbers[code] += times
-            if code == 0 and 0 not in self._proof:
-                self._proof[0] = f"line {line} has the answer 0"
-            if code == count:
-                self._last_options.setdefault(count, line)
-            if first_label in _BASES:
-                self._proof.setdefault(
-                    int(first_label), f"line {line} numbers its options from {first_label}"
-                )
+        elif cell and kind != "text":
+            self._kinds[kind] += times
+            if kind == "number":
+                self._numbers[code] += times
+                if code == 0:
+                    self._proof.setdefault(0, f"line {line} has the answer 0")
+                if code == count:
+                    self._last_options.setdefault(count, line)
+                if found.labels and (first := found.labels[0]) in _BASES:
+                    self._proof.setdefault(int(first), f"line {line} numbers its options from {first}")
 
     def settle(self, *, alone: bool) -> None:
         """Decide what the column holds, and from where it counts. `alone`: no other gives the answers."""
         kinds = self._kinds
+        for each in self._codes.values():
+            self._count(each)
         if kinds["text"] > kinds["letter"] + kinds["number"]:  # Its cells outweigh its name.
             self._holds_codes = False
-        if self._holds_codes:
-            for either, times in self._either.items():
-                self._count(either, self._either_lines[either], times)
+        for each in self._either.values():
+            self._count(each, as_code=self._holds_codes)
         self._holds_masks = kinds["mask"] > 0 and 2 * (kinds["mask"] + self._maybe_masks) > sum(
             kinds.values()
         )
@@ -266,7 +307,7 @@ class AnswerColumn:
             kind, named = "mask", ()
         elif self._holds_codes and kind != "text":
             named = ()
-        elif named and not 0 <= code < count + (kind == "number"):
+        elif named and not _in_range(kind, code, count):
             kind = "text"
         elif named and kind != "text":
             # "None", "2" or "AB" is an option's text, unless the column is one of codes.

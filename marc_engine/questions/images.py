@@ -14,8 +14,7 @@ _COLUMN = re.compile(
 _AFTER_THE_ANSWER = re.compile(
     r"(?<![a-z])(exp|expl\w+|rationale|solution|feedback|source|reference)s?(?![a-z])"
 )
-_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".bmp", ".tif", ".tiff", ".webp", ".svg", ".dcm")
-_ENDINGS = (*_SUFFIXES, *map(str.upper, _SUFFIXES))
+_ENDINGS = {".png", ".jpg", "jpeg", ".gif", ".bmp", ".tif", "tiff", "webp", ".svg", ".dcm"}
 _NONE = {"", "0", "0.0", "-", "no", "false", "na", "n/a", "#n/a", "nan", "none", "null"}
 _MARKUP = re.compile(
     r"<(img|svg)\b|<image[ _]?\d*>|!\[[^]\[]{0,200}\]\(|\[(img|image)[ _]?\d*[]:]|\\includegraphics",
@@ -47,9 +46,9 @@ def is_given(cell: Any) -> bool:
 def is_image(cell: Any) -> bool:
     """Of a cell in any column: an image's file name, or its bytes as the `datasets` library stores them."""
     if type(cell) is str:
-        return ("." in cell and cell.endswith(_ENDINGS)) or cell.startswith("data:image/")
+        return (cell[-4:].lower() in _ENDINGS and "." in cell[-5:-3]) or cell[:11] == "data:image/"
     if type(cell) is list:
-        return any(is_image(each) for each in cell if type(each) is not list)
+        return bool(cell) and type(cell[0]) is not list and is_image(cell[0])
     if type(cell) is dict:
         return cell.keys() == {"bytes", "path"} and any(cell.values())
     return type(cell) is bytes and cell.startswith((b"\x89PNG", b"\xff\xd8\xff", b"GIF8"))
@@ -58,6 +57,6 @@ def is_image(cell: Any) -> bool:
 def shows_image(stem: str, options: tuple[str, ...]) -> bool:
     """In HTML, Markdown or LaTeX, by a placeholder, or as options that are files."""
     text = stem + "".join(options)
-    if "<" in text or "[" in text or "\\" in text:
-        return bool(_MARKUP.search(text)) or is_image(options[0])
-    return is_image(options[0])
+    if ("<" in text or "[" in text or "\\" in text) and _MARKUP.search(text):
+        return True
+    return "." in options[0] and is_image(options[0])

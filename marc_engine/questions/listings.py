@@ -65,9 +65,10 @@ def without_listing(stem: str, options: Sequence[str], labels: Sequence[str] = (
     'Which?'
     """
     lowered = stem.lower()
-    for text in (options[-1], options[0]):  # Few questions get past this.
-        if text.partition(" ")[0].lower().strip(".,") not in lowered:
-            return stem
+    if options[-1].partition(" ")[0].lower().strip(".,") not in lowered:  # Most questions end here.
+        return stem
+    if not all(text.rpartition(" ")[2].lower().strip(".,") in lowered for text in options):
+        return stem
     if len(lowered) != len(stem):
         lowered = "".join(character.lower()[0] for character in stem)
     whole, texts = _GAPS.sub("", lowered), [_squeezed(text) for text in options]

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from hashlib import blake2b
+from itertools import repeat
 from os import PathLike, fspath
 from tempfile import SpooledTemporaryFile
 from typing import Any
@@ -66,7 +67,7 @@ def _spooled(items: Iterator[Any]) -> Iterator[Any]:
     """The same items, held in a temporary file until the last has been made."""
     with SpooledTemporaryFile(1 << 22) as spool:
         batch, size, written = [], 0, 0
-        for packed in map(marshal.dumps, items):
+        for packed in map(marshal.dumps, items, repeat(2)):  # This version does not look for repeats.
             batch.append(packed)
             if (size := size + len(packed)) > 1 << 16:
                 pickle.dump(batch, spool)
@@ -81,18 +82,20 @@ class _Ids:
     """Makes ids unique. A first pass with a Bloom filter finds the few that may repeat, and must be kept."""
 
     _BITS = 1 << 24
+    _MASK = _BITS - 1
 
     def __init__(self) -> None:
         self._once, self._twice = bytearray(self._BITS // 8), bytearray(self._BITS // 8)
         self._times: Counter[str] = Counter()
 
     def note(self, name: str) -> None:
-        byte, bit = divmod(hash(name) % self._BITS, 8)
-        (self._twice if self._once[byte] >> bit & 1 else self._once)[byte] |= 1 << bit
+        place = hash(name) & self._MASK
+        byte, bit = place >> 3, 1 << (place & 7)
+        (self._twice if self._once[byte] & bit else self._once)[byte] |= bit
 
     def unique(self, name: str) -> str:
-        byte, bit = divmod(hash(name) % self._BITS, 8)
-        if self._twice[byte] >> bit & 1 or "#" in name:
+        place = hash(name) & self._MASK
+        if self._twice[place >> 3] >> (place & 7) & 1 or "#" in name:
             while name in self._times:
                 self._times[name] += 1
                 name = f"{name}#{self._times[name]}"
@@ -110,7 +113,7 @@ class _QuestionFile:
         self._answers: dict[str, AnswerColumn] = {}
         self._answers_alone = True
         self._ids = _Ids()
-        self._gold_of_code = lru_cache(256)(self._gold)
+        self._gold_of_code = lru_cache(256)(lambda answers, count: self._gold(answers, range(count)))
         self._finds_images = chosen.get("image") != ()
         self._usable = self._lettered = 0
 
@@ -118,6 +121,8 @@ class _QuestionFile:
         self._absent.difference_update(names)
         layout = find_layout(names, self._chosen)
         self._answers_alone &= len(layout.answer) < 2
+        for name in (*layout.answer, *layout.answer_parts[:1], *layout.options[:1]):
+            self._answers.setdefault(name, AnswerColumn(name, self._label_base))
         return layout
 
     def drafts(self) -> Iterator[tuple[int, _Draft | str]]:
@@ -128,7 +133,7 @@ class _QuestionFile:
             try:
                 if isinstance(row, BrokenRow):
                     raise InputError(row.cause)
-                yield row.line, self._draft(*row)
+                yield row.line, self._draft(row.line, row.fields)
             except InputError as error:
                 first_fault = first_fault or f"; line {row.line}: {error}"
                 yield row.line, str(error)
@@ -146,11 +151,10 @@ class _QuestionFile:
         if isinstance(fields.get("data"), dict):  # As in the Open Medical-LLM Leaderboard's sets.
             fields = {column_name(name): value for name, value in fields["data"].items()} | fields
         layout = self._layout(tuple(fields))
-        has_image = False
-        for name in layout.image:
-            has_image = has_image or is_given(fields.get(name))
+        has_image = bool(layout.image) and any(map(is_given, map(fields.get, layout.image)))
         for name in layout.unused:
-            has_image = has_image or is_image(fields[name])
+            if (cell := fields[name]) and (type(cell) is not str or "." in cell or ":" in cell):
+                has_image = has_image or is_image(cell)
         try:
             stem, options = _stem_and_options(fields, layout)
             if layout.context and (context := _context(fields, layout.context, stem)):
@@ -178,16 +182,15 @@ class _QuestionFile:
     def _observed(
         self, line: int, fields: dict[str, Any], layout: Layout, options: Options
     ) -> tuple[tuple[str, AnswerCell], ...]:
-        given = [(name, fields.get(name)) for name in layout.answer]
-        if parts := layout.answer_parts:
-            given.append((parts[0], joined_answer([fields[name] for name in parts], len(options.texts))))
-        if options.mask and "answer" not in self._chosen:
-            given.append((layout.options[0], options.mask))
         answers: tuple[tuple[str, AnswerCell], ...] = ()
-        for name, value in given:
-            if name not in self._answers:
-                self._answers[name] = AnswerColumn(name, self._label_base)
-            answers += ((name, self._answers[name].observe(line, value, options)),)
+        for name in layout.answer:
+            answers += ((name, self._answers[name].observe(line, fields.get(name), options)),)
+        if parts := layout.answer_parts:
+            value = joined_answer([fields[name] for name in parts], len(options.texts))
+            answers += ((parts[0], self._answers[parts[0]].observe(line, value, options)),)
+        if options.mask and "answer" not in self._chosen:
+            name = layout.options[0]
+            answers += ((name, self._answers[name].observe(line, options.mask, options)),)
         return answers
 
     def question(self, draft: _Draft) -> Question:
@@ -201,7 +204,7 @@ class _QuestionFile:
                 raise InputError(f"the options are labelled {disorder}, which skips one or is out of order")
             texts = bare or texts
         if len(answers) == 1 and not answers[0][1][3]:  # It is no option's text, so only their count matters.
-            gold = self._gold_of_code(answers, range(len(texts)))
+            gold = self._gold_of_code(answers, len(texts))
         else:
             gold = self._gold(answers, texts)
         return Question(self._ids.unique(name), stem, texts, gold, subject or None)
@@ -236,8 +239,11 @@ def _stem_and_options(fields: dict[str, Any], layout: Layout) -> tuple[str, Opti
 
 
 def _joined(fields: dict[str, Any], names: tuple[str, ...], between: str) -> str:
-    if len(names) < 2:
-        return as_text(fields.get(names[0])) if names else ""
+    if len(names) == 1:
+        value = fields.get(names[0])
+        return value.strip() if type(value) is str else as_text(value)
+    if not names:
+        return ""
     return between.join(filter(None, (as_text(fields.get(name)) for name in names)))
 
 

@@ -59,6 +59,7 @@ def _records(rows: Iterable[_Row], header: _Header, wanted: frozenset[str], *, c
     heading, known = {*header.cells}, {*names}
     named = max(index for index, name in enumerate(names, 1) if name)
     widest = max(len(names), header.usual_width)
+    distinct = len(names) if len(known) == len(names) else -1
     for line, cells in rows:
         if line <= header.line:
             continue
@@ -66,6 +67,9 @@ def _records(rows: Iterable[_Row], header: _Header, wanted: frozenset[str], *, c
             yield line, cells
         elif cells[-1] in heading and {*map(column_name, cells)} == known:
             names = column_names(cells, wanted)  # Files joined end to end, perhaps in another column order.
+            distinct = len(names) if len(known) == len(names) else -1
+        elif len(cells) == distinct:
+            yield line, dict(zip(names, cells))  # noqa: B905, which doubles the call's time
         elif counted and (not named <= len(cells) <= widest or any(cells[len(names) :])):
             yield line, f"{len(cells)} cells where the table has {named} columns"
         else:
@@ -95,13 +99,13 @@ def _csv_rows(file: IO[str], separator: str) -> Iterator[_Row]:
     def lines() -> Iterator[str]:
         nonlocal size
         while text := again.popleft() if again else file.readline(MAX_ROW + 1):
-            if len(text) > MAX_ROW:
-                raise too_long(line + len(taken))
             taken.append(text)
             size += len(text)
             if size > MAX_ROW:
+                if len(text) > MAX_ROW:
+                    raise too_long(line + len(taken) - 1)
                 return
-            yield text.rstrip(" \n") + "\n"
+            yield text.rstrip(" \n") + "\n" if text[-2:] == " \n" or text[-1] != "\n" else text
             if taken and again:  # Inside a quote, these lines have already been seen not to close it.
                 return
 
@@ -121,7 +125,7 @@ def _csv_rows(file: IO[str], separator: str) -> Iterator[_Row]:
             rows = reader(lines(), strict=True)
             # Quotes in pairs, as in `"Dished face" is seen in`, are read as a spreadsheet reads them.
             cells = "a quote is not closed" if taken[0].count('"') % 2 else next(reader(taken, strict=False))
-        if any(map(str.strip, cells)):
+        if cells and (cells[0].strip() or any(map(str.strip, cells))):
             yield line, cells
         line, size = line + len(taken), 0
         taken.clear()

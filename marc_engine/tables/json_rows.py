@@ -33,7 +33,7 @@ def json_records(
     for line, value in _lines(file) if one_a_line else _document(file, is_row):
         if isinstance(value, dict):
             names = names_of(keys := tuple(value))
-            if columnar and (rows := _by_columns(value)):
+            if columnar and names and type(value[keys[0]]) is not str and (rows := _by_columns(value)):
                 yield from ((line, by_name([*zip(names, cells, strict=True)])) for cells in rows)
             else:
                 yield line, value if names == keys else by_name([*zip(names, value.values(), strict=True)])
@@ -56,7 +56,8 @@ def _by_columns(value: dict[str, Any]) -> list[Sequence[Any]]:
 
 def _parse(text: str) -> Any:
     try:
-        return DECODER.decode(text.strip("\ufeff, \n"))
+        value, end = DECODER.raw_decode(text := text.strip("\ufeff, \t\n"))
+        return value if end == len(text) else DECODER.decode(text)
     except (ValueError, RecursionError) as error:
         return error
 

@@ -5,6 +5,7 @@ import json
 import zipfile
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack
+from itertools import repeat
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
@@ -120,12 +121,14 @@ def _parquet_records(file: io.BufferedReader, wanted: frozenset[str]) -> Iterato
         if group.total_byte_size > MAX_ROW * max(group.num_rows, 1):
             raise too_long(line)
         for batch in table.iter_batches(128, row_groups=[index], use_threads=False):
-            for cells in zip(*(column.to_pylist() for column in batch.columns), strict=True):
-                fields = by_name([*zip(names, cells, strict=True)])
-                for name in classes.keys() & fields.keys():
-                    fields[name] = classes[name].get(fields[name], fields[name])
-                yield line, fields
-                line += 1
+            columns = [column.to_pylist() for column in batch.columns]
+            for at, name in enumerate(names):
+                if meanings := classes.get(name):
+                    columns[at] = [meanings.get(cell, cell) for cell in columns[at]]
+            pairs = map(zip, repeat(names), zip(*columns, strict=True))
+            rows = map(dict, pairs) if len({*names}) == len(names) else map(by_name, map(list, pairs))
+            yield from enumerate(rows, line)
+            line += batch.num_rows
 
 
 def _class_labels(metadata: dict[bytes, bytes]) -> dict[str, dict[int, str]]:
