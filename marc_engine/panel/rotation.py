@@ -122,7 +122,8 @@ def _named(option: str, letters: Sequence[str], english: bool) -> set[str]:
     run = match[1].upper() if (match := _RUN.fullmatch(option)) else ""
     if run and [*run] == sorted({*run} & {*letters}):  # "ACD"
         return {*run}
-    labels, named = _labels(option, letters), set()
+    labels = _labels(option, letters)
+    named: set[str] = set()
     for is_number in (False, True):
         alike = [(at, label) for at, label in labels if label[0].isdigit() == is_number]
         if len({at for at, _ in alike}) == 1 and all(_is_harmless(label, english) for _, label in alike):

@@ -124,7 +124,7 @@ class Workbook:
         if len(element) == 1 and (only := element[0]).tag == self._t:
             text = only.text or ""
             return _unescaped(text) if "_x" in text else text
-        runs = []
+        runs: list[tuple[str, Font | None]] = []
         for each in element:
             if each.tag == self._t:
                 runs.append((_unescaped(each.text or ""), None))
@@ -197,8 +197,8 @@ class Sheet:
                 raise InputError("a picture is anchored to no cell, so its row is unknown; move or delete it")
             top, left = int(row) + 1, int(anchor.findtext("{*}from/{*}col", "0"))
             bottom = int(anchor.findtext("{*}to/{*}row", "0")) + (anchor.findtext("{*}to/{*}rowOff") != "0")
-            kind = "drawing" if anchor.find(".//{*}pic") is None else "picture"
-            yield _Area(kind, top, max(top, bottom), left, left)
+            is_drawn = anchor.find(".//{*}pic") is None
+            yield _Area("drawing" if is_drawn else "picture", top, max(top, bottom), left, left)
 
     def rows(self, *, unhidden: bool = False) -> Iterator[tuple[int, list[Any] | str]]:
         """Each row that is not empty: its number, and its cells or why it has none.
@@ -226,7 +226,8 @@ class Sheet:
         strings, styles = book.strings, {str(at): style for at, style in enumerate(book.styles)}
         plain = {name for name, style in styles.items() if style.keeps_text}
         columns: dict[str, int] = {}
-        waiting, areas = sorted(self._areas, key=lambda area: -area.top), []
+        waiting = sorted(self._areas, key=lambda area: -area.top)
+        areas: list[_Area] = []
         for row in book.children(self._part, "sheetData"):
             line = int(float(row.get("r", line + 1)))
             cells: list[Any] = []
