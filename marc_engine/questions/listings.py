@@ -10,30 +10,37 @@ from string import ascii_lowercase
 
 from marc_engine.errors import InputError
 
+# Full-width forms and fixed spaces, each to one plain character.
+_NARROW = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | dict.fromkeys(
+    (0xA0, 0x202F, 0x3000), 0x20
+)
+_WIDE = re.compile("[\uff01-\uff5e\xa0\u202f\u3000İ]")
 # Spacing and punctuation, in which two copies of a list may differ.
-_LOOSE = r"\s.,;:|*()\[\]'\"\u2013\u2014\u2022\u3001\u3002\uff08\uff09\uff0c\uff0e\uff1a\uff1b-"
+_LOOSE = r"\s.,;:|*()\[\]'\"\u2013\u2014•、。-"
 _GAPS = re.compile(f"[{_LOOSE}]+")
 _KEPT = re.compile(f"[^{_LOOSE}]")
 _LABELLINGS: list[Sequence[str]] = [
     ascii_lowercase,
     [str(number) for number in range(1, 27)],
     ["i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix", "x"],
-    *(
-        [chr(ord(first) + at) for at in range(9)]
-        for first in "\uff41\u0430\u03b1\u2460"  # Full-width, Cyrillic, Greek and circled.
-    ),
+    *([chr(ord(first) + at) for at in range(9)] for first in "\u0430\u03b1①"),  # Cyrillic, Greek, circled.
     "甲乙丙丁戊",
 ]
-_END_OF_LABEL = r"(?:[.):\]\u3001\uff09\uff0e\uff1a]| ?[-\u2013] )"
-_FIRST_LABELS = re.compile(rf"([ABab\uff21\uff22])(?<![A-Za-z0-9].)({_END_OF_LABEL}|(?<![^\n].)[ \t])")
+_END_OF_LABEL = r"(?:[.):\]、]| ?[-\u2013] )"
+_FIRST_LABELS = re.compile(rf"([ab])(?<![a-z0-9].)({_END_OF_LABEL}|(?<![^\n].)[ \t])")
 _HEADING = re.compile(
-    r"(?:^|(?<=[.?!:\n\u3002\uff1f]))[ \t#*]*(?:(?:answer|possible) )?"
-    r"(?:choices|options|answers|alternativ[ae]s|opciones|optionen|选项|選択肢)[ *]*[:\uff1a]?[\s*]*\Z",
-    re.IGNORECASE,
+    r"(?:^|(?<=[.?!:\n。]))[ \t#*]*(?:(?:answer|possible) )?"
+    r"(?:choices|options|answers|alternativ[ae]s|opciones|optionen|选项|選択肢)[ *]*:?[\s*]*\Z"
 )
 _ANSWER_CUE = re.compile(r"\s*(?:correct )?ans(?:wer)? ?:(.*)", re.IGNORECASE | re.DOTALL)
-_CLOSING = " \t.,;|*)]'\"\u3002\uff09\uff1b"
-_ENDS = (*".?!:\n\u3002\uff1f\uff1a",)
+_CLOSING = " \t.,;|*)]'\"。"
+
+
+def _folded(text: str) -> str:
+    """In plain lower case, with each character in its place."""
+    if not text.isascii() and _WIDE.search(text):
+        text = text.translate(_NARROW).replace("İ", "i")  # The only letter that grows in lower case.
+    return text.lower()
 
 
 def has_lettered_list(question: str) -> bool:
@@ -42,8 +49,8 @@ def has_lettered_list(question: str) -> bool:
     (True, False)
     """
     styles = set()
-    for letter, style in _FIRST_LABELS.findall(question):
-        if letter in "Aa\uff21":
+    for letter, style in _FIRST_LABELS.findall(_folded(question)):
+        if letter == "a":
             styles.add(style)
         elif style in styles:
             return True
@@ -64,29 +71,27 @@ def without_listing(stem: str, options: Sequence[str], labels: Sequence[str] = (
     >>> without_listing("Which?\\nAnswer Choices: (A) Iron (B) zinc.", ["Iron", "Zinc"])
     'Which?'
     """
-    lowered = stem.lower()
-    if options[-1].partition(" ")[0].lower().strip(".,") not in lowered:  # Most questions end here.
+    folded = _folded(stem)
+    if _folded(options[-1]).partition(" ")[0].strip(".,") not in folded:  # Most questions end here.
         return stem
-    if not all(text.rpartition(" ")[2].lower().strip(".,") in lowered for text in options):
+    if not all(_folded(text).rpartition(" ")[2].strip(".,") in folded for text in options):
         return stem
-    if len(lowered) != len(stem):
-        lowered = "".join(character.lower()[0] for character in stem)
-    whole, texts = _GAPS.sub("", lowered), [_squeezed(text) for text in options]
+    whole, texts = _GAPS.sub("", folded), [_squeezed(text) for text in options]
     for names in filter(lambda names: len(names) >= len(texts), [*_LABELLINGS, [*map(_squeezed, labels)]]):
-        if (span := _find(stem, whole, names, texts)) is None:
+        if (span := _find(folded, whole, names, texts)) is None:
             continue
-        before, rest = stem[: span[0]].rstrip(" \t([*\uff08\u2022-"), stem[span[1] :]
+        before, rest = folded[: span[0]].rstrip(" \t([*•-"), folded[span[1] :]
         rest = rest.removeprefix("-") if options[-1].endswith("-") else rest
         after = rest.lstrip(_CLOSING)
-        more = len(names) > len(texts) and rf"\W*{re.escape(names[len(texts)])}{_END_OF_LABEL}"
-        if more and re.match(more, after, re.IGNORECASE):
+        if len(names) > len(texts) and re.match(rf"\W*{re.escape(names[len(texts)])}{_END_OF_LABEL}", after):
             raise InputError("the question lists more options than the row has")
         # Otherwise the list is part of a sentence, or its last option goes on.
-        is_apart = before.endswith(_ENDS) and (rest.startswith((". ", "\u3002")) or _ANSWER_CUE.match(after))
+        is_apart = before[-1:] in ".?!:\n。" and (rest.startswith((". ", "。")) or _ANSWER_CUE.match(after))
         if is_apart or after[:1] in "\r\n":
             heading = _HEADING.search(before, max(len(before) - 40, 0))
-            before = before[: heading.start()] if heading else before
-            return f"{before.strip()}\n{without_answer_cue(after).strip()}".strip()
+            start = heading.start() if heading else len(before)
+            kept = stem[len(stem) - len(without_answer_cue(after)) :]
+            return f"{stem[:start].strip()}\n{kept.strip()}".strip()
     letters = [whole[at - 1] for text in texts if (at := whole.rfind(text)) > 0]
     if letters != sorted(letters) == list(ascii_lowercase[: len(texts)]) and has_lettered_list(stem):
         raise InputError("the question lists the options under other letters than the row does")
@@ -94,7 +99,7 @@ def without_listing(stem: str, options: Sequence[str], labels: Sequence[str] = (
 
 
 def _squeezed(text: str) -> str:
-    return _GAPS.sub("", text.replace("İ", "i").lower())
+    return _GAPS.sub("", _folded(text))
 
 
 def _find(stem: str, whole: str, labels: Sequence[str], texts: Sequence[str]) -> tuple[int, int] | None:

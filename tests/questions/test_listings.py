@@ -27,6 +27,8 @@ def read(jsonl, question, options=METALS):
         " (i) Iron; (ii) Zinc; (iii) Lead",
         "\nA Iron\nB Zinc\nC Lead",
         "\n\u0410) Iron\n\u0411) Zinc\n\u0412) Lead",
+        "\nAnswer\xa0Choices:\xa0(A)\xa0Iron\xa0(B)\xa0Zinc\xa0(C)\xa0Lead\xa0",
+        "\n选项\uff1a\uff21\uff0eIron\u3000\uff22\uff0eZinc\u3000\uff23\uff0eLead",
         "①Iron②Zinc③Lead",
     ],
 )
