@@ -110,3 +110,12 @@ def test_only_an_earlier_export_is_replaced(written, tmp_path, name):
 
     assert all(texts())
     assert not any(texts(replies=False))
+
+
+def test_a_parquet_export_has_checksums_that_show_damage(written):
+    path = written("a.parquet")
+    data, column = bytearray(path.read_bytes()), pq.read_metadata(path).row_group(0).column(0)
+    data[column.data_page_offset - 1] ^= 1
+    path.write_bytes(data)
+    with pytest.raises(OSError, match="checksum"):
+        pq.read_table(path, page_checksum_verification=True)
