@@ -39,11 +39,8 @@ class TextRow(NamedTuple):
 
 
 def rows_of(path: Path, names: Collection[str], skipped: list[Skipped]) -> Iterator[TextRow]:
-    """A table's rows as text. Broken ones go to `skipped`, as do those with an unreadable cell in `names`."""
+    """A table's rows as text. Broken ones go to `skipped`."""
     for row in read_table(path, names):
-        faults = () if isinstance(row, BrokenRow) else map(row.fields.get, names)
-        if fault := next((cell for cell in faults if isinstance(cell, InputError)), None):
-            row = BrokenRow(str(path), row.line, str(fault))
         if isinstance(row, BrokenRow):
             skipped.append(Skipped("broken row", str(row)))
         else:
