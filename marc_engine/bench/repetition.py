@@ -21,10 +21,10 @@ class Repetition:
     def run(cls, engine: Engine, calls: Sequence[TraceCall]) -> "Repetition":
         steps: list[StepRecord] = []
         engine.loop.wait()
-        before, engine.steps = replace(engine.stats), steps
+        before, engine.loop.records = replace(engine.stats), steps
         played = play(engine, calls)
         engine.loop.wait()
-        engine.steps = None
+        engine.loop.records = None
         counts = (now - then for now, then in zip(astuple(engine.stats), astuple(before), strict=True))
         return cls(calls, played, Stats(*counts), steps)
 

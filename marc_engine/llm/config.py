@@ -1,6 +1,5 @@
 """A model's description, read from its config by its family. What that does not cover is refused."""
 
-import json
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -104,13 +103,6 @@ def _check_sizes(config: ModelConfig, text: ConfigValues) -> None:
             text.refuse("sliding_window", attention.window)
         if attention.rope and not 0 < 2 * len(attention.rope.frequencies) <= heads.size:
             text.refuse("rope_parameters", text.rope_parameters)
-
-
-def read_end_tokens(source: Source) -> frozenset[int]:
-    """The tokens at which transformers would stop. Call it once the model's files are here."""
-    name = "generation_config.json" if (source.folder / "generation_config.json").exists() else "config.json"
-    ids = json.loads((source.folder / name).read_bytes()).get("eos_token_id")
-    return frozenset([ids] if isinstance(ids, int) else ids or ())
 
 
 def _check_architecture(name: str, saved: dict[str, Any]) -> None:

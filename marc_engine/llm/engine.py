@@ -14,7 +14,7 @@ from marc_engine.llm.model import Transformer
 from marc_engine.llm.runner import Runner
 from marc_engine.llm.scheduler import Scheduler
 from marc_engine.llm.source import locate
-from marc_engine.llm.stats import Stats, StepRecord
+from marc_engine.llm.stats import Stats
 from marc_engine.llm.tokenizer import load_tokenizer
 from marc_engine.llm.weights import saved_weights, seeded_weights
 from marc_kernels.ops import PAGE
@@ -126,15 +126,6 @@ class Engine(Frontend):
         return Occupancy(
             len(scheduler.running), len(scheduler.waiting), pages, pages - scheduler.tree.available
         )
-
-    @property
-    def steps(self) -> list[StepRecord] | None:
-        """Set this to a list, and a record of each step is added to it."""
-        return self.loop.records
-
-    @steps.setter
-    def steps(self, records: list[StepRecord] | None) -> None:
-        self.loop.records = records
 
 
 def _check_sizes(**sizes: int | None) -> None:

@@ -25,6 +25,7 @@ class Loop:
     def __init__(self, scheduler: Scheduler, runner: Runner, *, overlap: bool, has_text: bool) -> None:
         self.scheduler, self.runner, self.stats = scheduler, runner, scheduler.stats
         self.records: list[StepRecord] | None = None
+        """Set this to a list, and a record of each step is added to it."""
         self.failure: ModelError | None = None
         self._overlap, self._has_text = overlap, has_text
         self._lock = threading.Lock()

@@ -159,7 +159,7 @@ def test_a_finished_reply_is_a_sound_prefix_for_the_next_call(engine_ahead, plai
 @pytest.mark.parametrize(("without", "ahead"), [((), True), (("overlap",), False)])
 def test_each_step_is_launched_before_the_last_is_read(engine_ahead, without, ahead):
     engine = engine_ahead(without=without)
-    engine.steps = steps = []
+    engine.loop.records = steps = []
     engine.generate(random_prompts([5, 40]), max_tokens=12, ignore_eos=True)
     engine.loop.wait()
     assert [step.launched < last.finished for last, step in pairwise(steps)] == [ahead] * 11
