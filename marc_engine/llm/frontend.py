@@ -34,10 +34,8 @@ class Frontend:
     ) -> None:
         self.info, self._scored, self._client = info, ScoredPrompts(start), Client()
         if tokenizer and tokenizer.end_token is not None and tokenizer.end_token < vocabulary:
-            end_tokens = {
-                *end_tokens,
-                tokenizer.end_token,
-            }  # A fine-tune may keep its base model's config.
+            # A fine-tune may keep its base model's config.
+            end_tokens = {*end_tokens, tokenizer.end_token}
         self._tokenizer, self._end_tokens = tokenizer, end_tokens
         self._vocabulary, self._model_context = vocabulary, model_context
         if tokenizer is not None:

@@ -90,9 +90,8 @@ def pool_tokens(
         return asked
     left = (free - weights - room) // token_bytes
     share = left * 19 // 20 if device.type == "cuda" else min(left // 2, CPU_POOL_TOKENS)
-    if (
-        device.type == "cuda" and not slots
-    ):  # With a large vocabulary, the slots take more than that twentieth.
+    if device.type == "cuda" and not slots:
+        # With a large vocabulary, the slots take more than that twentieth.
         share = min(share, left * token_bytes // (token_bytes + slot_bytes // TOKENS_PER_SLOT))
     return max(share, SMALLEST_POOL_TOKENS)
 

@@ -135,10 +135,8 @@ class Transformer:
             heads = spec.attention.heads
             qkv = view(self.qkv, (heads.query + 2 * heads.kv) * heads.size)
             query = view(self.query, heads.query * heads.size).unflatten(1, (heads.query, heads.size))
-            attended, hidden = (
-                view(self.attended, heads.query * heads.size),
-                view(self.hidden, spec.mlp.width),
-            )
+            attended = view(self.attended, heads.query * heads.size)
+            hidden = view(self.hidden, spec.mlp.width)
 
             k.add_norm(result, residual, layer.attention_norm, eps, normed, count, join)
             k.linear(normed, layer.qkv, qkv, count)

@@ -40,9 +40,8 @@ def with_first_defaults(settings: Settings, stored: RunConfig) -> Settings:
 def require_same(stored: Mapping[str, Any], given: Mapping[str, Any], run: Path) -> None:
     """Refuses a `given` config, or part of one, that differs from the stored."""
     found = differences(stored, given)
-    found = [
-        each for each in found if each.name == "corpus"
-    ] or found  # It brings a prompt and a model along.
+    # A corpus brings a prompt and a model along.
+    found = [each for each in found if each.name == "corpus"] or found
     if not found:
         return
     advice = "resume with what made it, or choose another --out"
