@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from os.path import commonprefix
 from typing import TYPE_CHECKING
 
 from marc_engine.bench.machine import Rates
@@ -116,7 +115,9 @@ def prompt_nodes(calls: Sequence[TraceCall]) -> Iterator[tuple[int, int, list[in
             if len(calls[index].prompt) > start:
                 branches[calls[index].prompt[start]].append(index)
         for under in branches.values():
-            end = len(commonprefix([calls[index].prompt for index in under]))  # noqa: RUF071
+            prompts = [calls[index].prompt for index in under]
+            first, last = min(prompts), max(prompts)  # In sorted order, all share what these two do.
+            end = next((at for at in range(start, len(first)) if first[at] != last[at]), len(first))
             yield start, end, under
             stack.append((end, under))
 
