@@ -141,7 +141,7 @@ def _is_harmless(label: re.Match[str], english: bool) -> bool:
         return True
     if not english or _follows(_NAMES_AN_OPTION, label) or _GOES_ON.match(label.string, label.end()):
         return False
-    words = len(label.string.split(maxsplit=4))
+    words = len(label.string[:80].split())
     return label[0].isdigit() or label[0] == "a" or (label[0] == "A" and words > 3)
 
 

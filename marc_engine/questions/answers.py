@@ -69,7 +69,6 @@ def _code(cell: str) -> tuple[_Kind, int]:
     return "text", 0
 
 
-@lru_cache(1024)
 def _mask(cell: str, count: int) -> tuple[int, ...] | None:
     """The options that a mask marks as right. It may go on over option columns that the row leaves empty.
 

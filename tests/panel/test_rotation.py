@@ -9,8 +9,10 @@ from marc_engine.panel import Panel
 from marc_engine.panel.fusion import shares
 from marc_engine.panel.rotation import orders
 from marc_engine.panel.signals import ballots
+from marc_engine.questions import read_questions
 from marc_engine.questions.question import first_letters
 from tests.panel.scripted import OPTIONS, QUESTION
+from tests.tables.files import save
 
 DRUGS = ["Aspirin", "Heparin", "Insulin"]
 
@@ -161,3 +163,27 @@ def test_a_question_in_another_language_may_name_an_option():
 @pytest.mark.parametrize("listing", ["(A) Iron or (B) zinc", "\nA. Iron\nB. Zink", "\na) iron\nb) zinc"])
 def test_nothing_rotates_under_a_question_that_letters_a_list_itself(listing):
     assert orders(f"Which of the metals? {listing}", ["Iron", "Zinc"], 2) == ["AB", "AB"]
+
+
+class FirstLettering:
+    """Knows the answer, and gives the first letter under which the prompt shows it."""
+
+    concurrency = 4
+
+    def __init__(self, known):
+        self.known = known
+
+    async def chat(self, messages, reply=None, sampling=None):
+        letter = re.search(rf"\b([A-D])[.)] {self.known}", "".join(each.content for each in messages))[1]
+        read = {each: float(each == letter) for each in "ABCD"}
+        return Completion("", [], fields={"answer": Field(letter, probabilities=read)})
+
+
+@pytest.mark.parametrize("at", range(4))
+def test_options_that_stand_twice_have_one_letter_in_every_order(tmp_path, at):
+    text = f"{QUESTION}\nAnswer Choices: " + " ".join(map("({}) {}".format, "ABCD", OPTIONS))
+    (read,) = read_questions(save(tmp_path / "a.jsonl", [{"question": text, "options": OPTIONS}]))
+    for question, n_orders in ((read.question, 4), (text, 1)):
+        verdict = Panel(FirstLettering(OPTIONS[at]), mode="fast").ask(question, OPTIONS)
+        assert {each.answer for each in verdict.specialists} == {"ABCD"[at]}
+        assert len({each.order for each in verdict.specialists}) == n_orders
