@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from marc_engine.llm.identity import IDENTITY, same_model
+from marc_engine.llm.identity import FILES, IDENTITY, same_model
 
 
 class Mismatch(NamedTuple):
@@ -27,7 +27,7 @@ class Mismatch(NamedTuple):
 
 def differences(stored: Mapping[str, Any], given: Mapping[str, Any]) -> list[Mismatch]:
     """Where `given`, which may be only some of the settings, departs from `stored`. A model may move."""
-    same = IDENTITY if "model" in given and same_model(stored, given) else ()
+    same = IDENTITY if "model" in given and same_model(stored, given) else (FILES,)
     return [each for name in given if name not in same for each in _walk(name, stored.get(name), given[name])]
 
 

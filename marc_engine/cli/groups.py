@@ -4,9 +4,11 @@ from annotationlib import Format
 from collections.abc import Callable, Mapping
 from functools import wraps
 from inspect import Parameter, Signature, signature
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from marc_engine.cli import options as opt
+from marc_engine.errors import InputError
 from marc_engine.panel_settings import SETTINGS
 
 if TYPE_CHECKING:
@@ -18,8 +20,10 @@ Command = Callable[..., None]
 
 def model(
     model: opt.ModelName = opt.DEFAULT_MODEL,
+    revision: opt.Revision = None,
     base_url: opt.BaseUrl = None,
     timeout: opt.Timeout = None,
+    reasoning_effort: opt.ReasoningEffort = None,
     device: opt.Device = "auto",
     dtype: opt.Dtype = "auto",
     quantize: opt.Quantize = None,
@@ -29,9 +33,10 @@ def model(
 ) -> Model:
     from marc_engine.llm.factory import Model
 
-    return Model(
-        model, device, dtype, threads, batch_size, kv_tokens, quantize, base_url=base_url, timeout=timeout
-    )
+    if revision is not None and (base_url or Path(model).expanduser().is_dir()):
+        raise InputError("--revision is for a model on Hugging Face, not for a folder or --base-url")
+    local = device, dtype, threads, batch_size, kv_tokens, quantize, revision
+    return Model(model, *local, base_url=base_url, timeout=timeout, reasoning_effort=reasoning_effort)
 
 
 def panel(**given: Any) -> Settings:

@@ -44,6 +44,15 @@ Timeout = Annotated[
     float | None,
     Option("--timeout", metavar="SECONDS", help="How long to wait for the endpoint before asking again."),
 ]
+ReasoningEffort = Annotated[
+    str | None,
+    Option(
+        "--reasoning-effort", metavar="LEVEL", help="How much the endpoint's model thinks: none, low, high..."
+    ),
+]
+Revision = Annotated[
+    str | None, Option("--revision", metavar="REV", help="The model's branch, tag or commit on Hugging Face.")
+]
 Device = Annotated[str, Option("--device", metavar="DEVICE", help="auto, cpu, cuda or cuda:N.")]
 Dtype = Annotated[str, Option("--dtype", metavar="DTYPE", help="auto, float32, bfloat16 or float16.")]
 Quantize = Annotated[

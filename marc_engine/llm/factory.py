@@ -1,12 +1,15 @@
 """A model as the user named it, and the one place that picks its back end."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
-from marc_engine.errors import InputError
+from marc_engine.errors import InputError, ModelError
 from marc_engine.llm.generator import NamedGenerator
 from marc_engine.llm.identity import folder_revision
 from marc_engine.llm.remote.address import Address
+
+REMOTE = ("base_url", "timeout", "reasoning_effort")
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Model:
         revision: A branch, tag or commit on the hub.
         base_url: An OpenAI-compatible endpoint. Credentials in it are never shown or stored.
         timeout: Seconds to wait for one reply of that endpoint.
+        reasoning_effort: How much that endpoint's model thinks, in its words: `none`, `low`, `high`.
     """
 
     name: str
@@ -36,11 +40,15 @@ class Model:
     revision: str | None = None
     base_url: str | None = field(default=None, repr=False)
     timeout: float | None = None
+    reasoning_effort: str | None = None
 
     def __post_init__(self) -> None:
         if self.base_url is None:
-            if self.timeout is not None:
-                raise InputError("--timeout is for a remote model, and needs --base-url")
+            for name in REMOTE:
+                if vars(self)[name] is not None:
+                    raise InputError(
+                        f"--{name.replace('_', '-')} is for a remote model, and needs --base-url"
+                    )
             return
         Address.parse(self.base_url)
         if self.dtype != "auto" or self.quantize or self.kv_tokens:
@@ -50,16 +58,19 @@ class Model:
         if self.base_url is not None:
             from marc_engine.llm.remote.generator import Remote
 
-            return Remote(self.name, self.base_url, concurrency=self.max_sequences, timeout=self.timeout)
+            return Remote(
+                self.name, concurrency=self.max_sequences, **{name: vars(self)[name] for name in REMOTE}
+            )
         from marc_engine.llm.engine import Engine
 
-        settings = {name: value for name, value in vars(self).items() if name not in ("base_url", "timeout")}
+        settings = {name: value for name, value in vars(self).items() if name not in REMOTE}
         return Engine(settings.pop("name"), **settings)
 
     def identity(self) -> dict[str, Any]:
         """What tells this model from another, found without loading it or calling its endpoint."""
         if self.base_url is not None:
-            return {"model": self.name, "base_url": Address.parse(self.base_url).url}
+            url = Address.parse(self.base_url).url
+            return {"model": self.name, "base_url": url, "reasoning_effort": self.reasoning_effort}
         from marc_engine.llm.source import locate
 
         source = locate(self.name, self.revision)
@@ -68,6 +79,17 @@ class Model:
             "revision": source.revision or folder_revision(source.folder),
             "base_url": None,
         } | self.precision()
+
+    def resuming(self, stored: Mapping[str, Any]) -> Self:
+        """At the revision in the identity `stored`, unless the user named another, or it is not to be had."""
+        if self.base_url or stored.get("base_url") or self.revision or self.name != stored.get("model"):
+            return self
+        pinned = replace(self, revision=stored["revision"])
+        try:
+            pinned.identity()
+        except ModelError:
+            return self
+        return pinned
 
     def precision(self) -> dict[str, str | None]:
         """With no dtype for "auto", which means the run's own, or in a new run, the first engine's."""

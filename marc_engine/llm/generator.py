@@ -81,6 +81,18 @@ class EngineInfo(ModelInfo):
     kv_tokens: int
 
 
+@dataclass(frozen=True)
+class RemoteInfo(ModelInfo):
+    base_url: str
+    """Without credentials."""
+    reasoning_effort: str | None
+    sampling: tuple[str, ...]
+    """The sampling parameters that the endpoint accepts."""
+    has_logprobs: bool
+    has_schema: bool
+    """Whether it holds a reply to a JSON schema."""
+
+
 class Occupancy(NamedTuple):
     running: int
     waiting: int
@@ -129,12 +141,21 @@ class LocalGenerator(NamedGenerator, Protocol):
     def occupancy(self) -> Occupancy: ...
     @property
     def failure(self) -> ModelError | None: ...
-    def client(self) -> Self: ...
+    def client(self, private: bool = False) -> Self: ...
     def encode(self, prompt: Prompt) -> list[int]: ...
     def encode_chat(self, messages: Sequence[Message]) -> list[int]: ...
     def submit(
         self, prompt: Prompt, sampling: Sampling, reply: Format | Json | None, on_token: "OnToken | None"
     ) -> "Future[Completion]": ...
+
+
+def require_logprobs(generator: Generator) -> None:
+    """Refuses a generator that is known to give no `Choice` its probabilities."""
+    info = generator.info if isinstance(generator, NamedGenerator) else None
+    if isinstance(info, RemoteInfo) and not info.has_logprobs:
+        raise InputError(
+            f"{info.base_url} gives no log probabilities, which fast mode needs: use --mode vote"
+        )
 
 
 def check_messages(messages: Sequence[Message]) -> None:

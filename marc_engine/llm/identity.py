@@ -1,6 +1,7 @@
 """What tells one model from another."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,22 +9,61 @@ from typing import Any
 from marc_engine.llm.generator import Generator, NamedGenerator
 
 BLOCK, BLOCKS = 4096, 4096
-IDENTITY = ("model", "revision", "quantize")
+FILES = "files"
+"""Beside a hub commit, the `folder_revision` of its files, once they have been downloaded."""
+VARIANTS = ("quantize", "reasoning_effort")
+IDENTITY = ("model", "revision", *VARIANTS, FILES)
+
+Identity = Mapping[str, Any]
 
 
 def identify(generator: Generator) -> dict[str, Any] | None:
-    """Each of `IDENTITY`, or None for a generator that does not say what it runs."""
+    """What it runs, under names from `IDENTITY`, or None for a generator that does not say."""
     if not isinstance(generator, NamedGenerator):
         return None
     info = generator.info
     revision = info.revision or folder_revision(Path(info.model))
-    return {"model": info.model, "revision": revision, "quantize": info.quantize}
+    variants = {name: value for name, value in vars(info).items() if name in VARIANTS and value}
+    return {"model": info.model, "revision": revision, "quantize": None} | variants
 
 
-def same_model(one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
-    """By revision, so a folder may move; by name where a remote model has not yet given its revision."""
-    key = "revision" if one.get("revision") and other.get("revision") else "model"
-    return one.get(key) == other.get(key) and one.get("quantize") == other.get("quantize")
+def same_model(stored: Identity, given: Identity) -> bool:
+    """By its files, so a folder may move or be a copy from the hub, and a commit may change the README.
+
+    A remote model goes by the name that its endpoint reports, and until it has, by the user's.
+    """
+    if any(stored.get(name) != given.get(name) for name in VARIANTS):
+        return False
+    if not (stored.get("revision") and given.get("revision")):
+        return stored.get("model") == given.get("model")
+    if stored["revision"] == given["revision"]:
+        return True
+    is_one_repository = _is_on_hub(stored) and _is_on_hub(given) and stored["model"] == given["model"]
+    if is_one_repository:
+        from marc_engine.llm.source import listing, locate
+
+        old, new = (listing(each["model"], each["revision"]) for each in (stored, given))
+        if old and new:
+            return old == new
+    if (files := files_of(stored)) and is_one_repository and not files_of(given):
+        locate(given["model"], given["revision"]).download()  # The hub no longer lists the older commit.
+    return files is not None and files == files_of(given)
+
+
+def files_of(identity: Identity) -> str | None:
+    """None for a remote model, and for a hub commit whose files were not recorded and are not here."""
+    if not _is_on_hub(identity):
+        return identity["revision"] if identity["revision"].startswith("files-") else None
+    from marc_engine.llm.source import downloaded
+
+    if recorded := identity.get(FILES):
+        return recorded
+    folder = downloaded(identity["model"], identity["revision"])
+    return folder_revision(folder) if folder else None
+
+
+def _is_on_hub(identity: Identity) -> bool:
+    return not identity.get("base_url") and bool(re.fullmatch("[0-9a-f]{40}", identity["revision"]))
 
 
 def folder_revision(folder: Path) -> str:

@@ -64,7 +64,8 @@ class Source:
         path = self.folder / "generation_config.json"
         path = path if path.exists() else self.folder / "config.json"
         try:
-            ids = json.loads(path.read_bytes()).get("eos_token_id")
+            saved = json.loads(path.read_bytes())
+            ids = saved.get("eos_token_id", saved.get("text_config", {}).get("eos_token_id"))
             return {ids} if isinstance(ids, int) else set(map(operator.index, ids or ()))
         except (OSError, ValueError, TypeError, AttributeError) as error:
             raise ModelError(f"cannot read the end tokens in {path}: {first_line(error)}") from None

@@ -7,7 +7,7 @@ from typing import Any
 from marc_engine.coroutines import run_blocking, together
 from marc_engine.errors import InputError
 from marc_engine.llm.entailment import load_entailment
-from marc_engine.llm.generator import Generator, SupportsChat
+from marc_engine.llm.generator import Generator, SupportsChat, require_logprobs
 from marc_engine.llm.identity import identify
 from marc_engine.panel.rotation import orders
 from marc_engine.panel.scoring import Scoring, beats_chance, conclude, verified
@@ -32,6 +32,8 @@ class Panel:
             raise InputError(f"a panel takes an engine, as in Panel(Engine(name)), not {generator!r:.80}")
         self.generator = generator
         self.settings = checked = Settings(**settings)
+        if checked.mode == "fast":
+            require_logprobs(generator)
         if checked.calibrator and (identity := identify(generator)):
             checked.calibrator.require_model(identity)
         if checked.corpus:

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import cache
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -56,13 +57,11 @@ def sweep(
     deadline = None if max_hours is None else time.monotonic() + 3600 * max_hours
     panel, watcher = settings or Settings(), watcher or Watcher()
     with open_writer(Path(out)) as writer:
-        is_local = not (model.base_url or writer.config.get("base_url"))
-        if is_local and model.revision is None and model.name == writer.config.get("model"):
-            model = replace(model, revision=writer.config["revision"])  # The hub's newest may have changed.
         given = panel
         if writer.has_first_defaults:
             panel = with_first_defaults(given, writer.config)
-        writer.begin(selection, lambda: run_config(model, panel), watcher.notify, retry_failed)
+        config = cache(lambda: run_config(model.resuming(writer.config), panel))
+        writer.begin(selection, config, watcher.notify, retry_failed)
         if panel != given:
             watcher.notify(
                 f"{out} began in release 0.1, and keeps its prompts, its rule and its threshold. "
@@ -78,7 +77,7 @@ def sweep(
             return False
 
         if not is_enough() and writer.tally.pending:
-            dtype, revision = writer.config.get("dtype", model.dtype), writer.config.get("revision")
+            dtype, revision = writer.config.get("dtype", model.dtype), config().get("revision")
             with engines(replace(model, dtype=dtype, revision=revision), panel, workers, ray) as starts:
                 answer(writer, writer.jobs(), starts, watcher, is_enough, deadline)
         return writer.tally

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, Protocol
 
 from marc_engine.errors import InputError, MarcError, ModelError
 from marc_engine.llm.factory import Model
-from marc_engine.panel import Panel, Settings
+from marc_engine.llm.identity import FILES, files_of
+from marc_engine.panel import Panel, Settings, Verdict
 from marc_engine.questions import Question
 from marc_engine.runs.rows import VerdictRow, pack
 
@@ -34,6 +35,8 @@ class PanelWorker:
         engine = model.load()
         self._info = asdict(engine.info)
         self._info["revision"] = engine.info.revision or model.identity()["revision"]
+        if files := files_of(self._info):
+            self._info[FILES] = files
         self._panel = Panel(engine, **vars(settings))
 
     async def describe(self) -> dict[str, Any]:
@@ -41,9 +44,19 @@ class PanelWorker:
 
     async def answer(self, question: Question) -> VerdictRow:
         try:
-            return pack(await self._panel.consult(question))
+            return pack(_usable(await self._panel.consult(question)))
         except InputError as error:
             return VerdictRow(error=str(error))
+
+
+def _usable(verdict: Verdict) -> Verdict:
+    """Where nothing at all could be read, the question has failed, and `--retry-failed` asks it again."""
+    specialists = verdict.specialists
+    if not any(each.answer or each.explanation or each.confidence is not None for each in specialists):
+        raise InputError(
+            f"no specialist's reply had a usable field; the first: {specialists[0].reply!r:.200}"
+        )
+    return verdict
 
 
 class Host:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from filelock import FileLock, Timeout
 
 from marc_engine.errors import InputError, MarcError
+from marc_engine.llm.identity import FILES, IDENTITY
 from marc_engine.questions import Question
 from marc_engine.runs import database
 from marc_engine.runs.config import RunConfig, require_same
@@ -115,12 +116,11 @@ class Writer:
     def admit(self, engine: Mapping[str, Any]) -> None:
         """Records an engine that is about to answer.
 
-        The first one settles what the dtype "auto" means, and the revision of a remote model.
+        The first one settles what the dtype "auto" means, a remote model's revision, and a hub model's files.
         """
-        loaded = {name: engine[name] for name in ("revision", "dtype") if name in engine}
-        for name, value in loaded.items():
-            self.config.setdefault(name, value)
-        require_same(self.config, loaded, self.folder)
+        loaded = {name: engine[name] for name in (*IDENTITY, "dtype") if engine.get(name)}
+        require_same(loaded | {FILES: None} | self.config, loaded, self.folder)
+        self.config |= loaded | self.config
         self._invocation_facts["engines"].append(engine)
         with self._transaction():
             database.set_fact(self._db, "recipe", self.config)

@@ -27,8 +27,8 @@ class Echoing(StandIn):
 def test_an_unreadable_reply_is_kept_counted_and_shown(out, file, mode, monkeypatch, capsys):
     for limit in (2, 3):
         tally = sweep(out, Selection([file], limit=limit), Echoing(), Settings(mode=mode))
-    assert "3 deferred, 3 with no readable answer" in summary(tally)
-    assert [each.reply for each in results(out)[0].verdict.specialists] == [ECHO] * 4
+    assert "3 failed" in summary(tally)
+    assert ECHO in results(out)[0].error
     monkeypatch.setattr(Model, "load", lambda _: Echoing().load())
     with pytest.raises(SystemExit, match="0"):
         main(["ask", "Which?", "-o", "Iron", "-o", "Zinc", "--mode", mode])

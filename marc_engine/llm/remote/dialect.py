@@ -10,18 +10,26 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from marc_engine.errors import ModelError
+from marc_engine.llm.formats import Choice, Number, Text
 from marc_engine.llm.generator import Message
 from marc_engine.llm.remote.endpoint import Endpoint, RefusedError
+from marc_engine.llm.remote.form import Line, lines_of
 from marc_engine.llm.remote.response import Response
+from marc_engine.llm.remote.schema import is_object, response_format
 from marc_engine.llm.sampling import Sampling
 
 SAMPLING = ("temperature", "seed", "top_p", "top_k")
-"""No repetition penalty: it would fall on the copied labels, and on the letter just argued for."""
+NEUTRAL = {"store": False, "repetition_penalty": 1.0, "repeat_penalty": 1.0}
+"""Unasked, OpenAI may keep the text, and vLLM, SGLang and llama.cpp (the last name) apply a penalty of the
+model's own. That would fall on the copied labels, and on the letter just argued for."""
+SCHEMAS = ("with lengths", "plain")
 TOP_LOGPROBS = (20, 5)
 LIMITS = {"max_tokens": 256, "max_completion_tokens": 4096}
 """With the probe's budget. Ollama ignores the second, and only reasoning models refuse the first."""
 
 _PROBE = (Message("system", "Be brief."), Message("user", "Reply with the word OK."))
+_PROBE_LINES = lines_of((Choice("word", ("OK", "NO")), Text("note", 2), Number("certainty")))
+"""The prompt names none of these, so a reply that has them was held to its schema."""
 _PROBE_SAMPLING = Sampling(temperature=0.2, top_p=0.9, top_k=20, seed=1)
 _CONTROL_TOKEN = re.compile(
     r"<(?=[|\uff5c][^\s<>]{1,40}>|/?s>|[be]os>|(?:start|end)_of_turn>)|\[(?=/?(?:INST|SYSTEM_PROMPT)\])"
@@ -31,29 +39,37 @@ _CONTROL_TOKEN = re.compile(
 @dataclass(frozen=True)
 class Dialect:
     model: str
+    reasoning_effort: str | None = None
     system_role: bool = True
     limit: str = "max_tokens"
     sampling: tuple[str, ...] = SAMPLING
     top_logprobs: int = TOP_LOGPROBS[0]
+    neutral: tuple[str, ...] = tuple(NEUTRAL)
+    schema: str | None = SCHEMAS[0]
 
     def body(
-        self, messages: Sequence[Message], sampling: Sampling, tokens: int | None, logprobs: bool
+        self, messages: Sequence[Message], sampling: Sampling, tokens: int | None, lines: Sequence[Line]
     ) -> dict[str, Any]:
         values = {
             "temperature": float(sampling.temperature),
             "seed": None if sampling.seed is None else int(sampling.seed) % 2**31,
-            "top_p": float(sampling.top_p) if sampling.top_p < 1 else None,
+            "top_p": float(sampling.top_p) if sampling.top_p < 1 or sampling.temperature else None,
             "top_k": int(sampling.top_k) or None,
         }
-        body = {name: values[name] for name in self.sampling if values[name] is not None}
+        body: dict[str, Any] = {name: values[name] for name in self.sampling if values[name] is not None}
+        body |= {name: NEUTRAL[name] for name in self.neutral}
+        if self.reasoning_effort:
+            body["reasoning_effort"] = self.reasoning_effort
+        if lines and self.schema:
+            body["response_format"] = response_format(lines, lengths=self.schema == SCHEMAS[0])
         if tokens is not None:
             body[self.limit] = int(tokens)
-        if logprobs and self.top_logprobs:
+        if self.top_logprobs and any(isinstance(line.field, Choice) for line in lines):
             body |= {"logprobs": True, "top_logprobs": self.top_logprobs}
         return {"model": self.model, "messages": self._messages(messages), **body}
 
-    def probe(self) -> dict[str, Any]:
-        return self.body(_PROBE, _PROBE_SAMPLING, LIMITS[self.limit], logprobs=True)
+    def probe(self, tokens: int | None = None) -> dict[str, Any]:
+        return self.body(_PROBE, _PROBE_SAMPLING, tokens or LIMITS[self.limit], _PROBE_LINES)
 
     def _messages(self, messages: Sequence[Message]) -> list[dict[str, str]]:
         """A server reads `<|im_end|>` in a message as the token, unless a zero-width space breaks it."""
@@ -66,11 +82,20 @@ class Dialect:
         ]
 
 
-async def negotiate(endpoint: Endpoint, model: str) -> tuple[Dialect, Response]:
-    """The richest dialect that the endpoint accepts, and its reply. Most accept the first request."""
+async def negotiate(endpoint: Endpoint, wanted: Dialect) -> tuple[Dialect, Response]:
+    """The richest dialect that the endpoint accepts, and its reply."""
+    dialect, response = await _richest(endpoint, wanted)
+    if response.is_cut:  # It may be thinking, and only the reply's end shows what the endpoint can do.
+        with suppress(RefusedError):
+            response = await endpoint.post(dialect.probe(max(LIMITS.values())))
+    is_enforced = is_object(response.text) and '"word"' in response.text  # Some take a schema and ignore it.
+    return (dialect if is_enforced else replace(dialect, schema=None)), response
+
+
+async def _richest(endpoint: Endpoint, wanted: Dialect) -> tuple[Dialect, Response]:
     with suppress(RefusedError):
-        return Dialect(model), await endpoint.post(Dialect(model).probe())
-    dialect, response = await _plainest(endpoint, model)
+        return wanted, await endpoint.post(wanted.probe())
+    dialect, response = await _plainest(endpoint, wanted)
 
     async def adopt(richer: Dialect) -> bool:
         nonlocal dialect, response
@@ -78,23 +103,30 @@ async def negotiate(endpoint: Endpoint, model: str) -> tuple[Dialect, Response]:
             dialect, response = richer, await endpoint.post(richer.probe())
         return dialect is richer
 
-    for name in SAMPLING:
-        await adopt(replace(dialect, sampling=(*dialect.sampling, name)))
     for count in TOP_LOGPROBS:
         if await adopt(replace(dialect, top_logprobs=count)):
             break
+    for schema in SCHEMAS:
+        if await adopt(replace(dialect, schema=schema)):
+            break
+    for name in SAMPLING:
+        await adopt(replace(dialect, sampling=(*dialect.sampling, name)))
+    for name in NEUTRAL:
+        await adopt(replace(dialect, neutral=(*dialect.neutral, name)))
     return dialect, response
 
 
-async def _plainest(endpoint: Endpoint, model: str) -> tuple[Dialect, Response]:
-    refusals = []
+async def _plainest(endpoint: Endpoint, wanted: Dialect) -> tuple[Dialect, Response]:
+    """It keeps `reasoning_effort`: what the user has set is never dropped."""
+    plain, refusals = replace(wanted, sampling=(), top_logprobs=0, neutral=(), schema=None), []
     for system_role in (True, False):
         for limit in LIMITS:
-            dialect = Dialect(model, system_role, limit, sampling=(), top_logprobs=0)
+            dialect = replace(plain, system_role=system_role, limit=limit)
             try:
                 return dialect, await endpoint.post(dialect.probe())
             except RefusedError as refusal:
                 if refusal.status == 500:
                     raise ModelError(str(refusal)) from None
                 refusals.append(refusal)
-    raise ModelError(str(refusals[0]))
+    effort = wanted.reasoning_effort
+    raise ModelError(f"{refusals[0]}" + f"; it may not take the reasoning effort {effort!r}" * bool(effort))

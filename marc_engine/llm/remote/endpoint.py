@@ -45,6 +45,10 @@ class _TransientError(Exception):
         self.status, self.wait = status, wait
 
 
+class _UnusableReplyError(_TransientError):
+    """If it lasts, it is a refusal, as a lasting 500 is: some filters answer with an empty body."""
+
+
 class Endpoint:
     """Used from one event loop. No message of its errors holds a credential."""
 
@@ -96,9 +100,8 @@ class Endpoint:
                     ) from None
                 if tries >= ATTEMPTS and now - since > self._patience:
                     message = f"{self.url} still fails after {tries} tries: {failure}"
-                    raise (
-                        RefusedError(message, 500) if failure.status == 500 else ModelError(message)
-                    ) from None
+                    is_refusal = failure.status == 500 or isinstance(failure, _UnusableReplyError)
+                    raise (RefusedError(message, 500) if is_refusal else ModelError(message)) from None
                 if now - self._warned > WARNING_SECONDS:
                     self._warned = now
                     log.warning("%s failed (%s); trying again", self.url, failure.status or failure)
@@ -135,9 +138,9 @@ class Endpoint:
                 raise ModelError(
                     f"{self.url} sent no chat completion: is it an API, ending in /v1?"
                 ) from None
-            raise _TransientError("the reply is no chat completion") from None
+            raise _UnusableReplyError("the reply is no chat completion") from None
         if response.is_broken_off:
-            raise _TransientError("the reply was broken off")
+            raise _UnusableReplyError("the reply was broken off")
         return response
 
     def _failure(self, raw: httpx2.Response, status: int) -> Exception:
@@ -167,11 +170,13 @@ class Endpoint:
 
 
 def _error(raw: httpx2.Response) -> dict[str, Any]:
-    """OpenAI nests the error, Ollama may give a string, and older vLLM puts it at the top."""
+    """OpenAI nests the error, Gemini lists it, Ollama may give a string, and older vLLM puts it on top."""
     try:
         body = raw.json()
     except (ValueError, RecursionError):
         return {}
+    if isinstance(body, list) and body:
+        body = body[0]
     if not isinstance(body, dict):
         return {}
     error = body.get("error") or (body if raw.is_error else {})

@@ -1,4 +1,4 @@
-"""A reply format as a form for the model to fill in, since an endpoint cannot be held to one."""
+"""A reply format as a form for the model to fill in, where an endpoint enforces no schema."""
 
 import re
 from collections.abc import Sequence
@@ -47,19 +47,23 @@ def lines_of(reply: Format) -> list[Line]:
     return list(map(Line.of, *labels_and_fields(reply)))
 
 
-def with_form(messages: Sequence[Message], lines: Sequence[Line]) -> list[Message]:
+def ending_with(messages: Sequence[Message], form: str) -> list[Message]:
     """The form comes last, so that the endpoint's prefix cache still finds what the calls share."""
     *earlier, last = messages
     if last.role != "user":
-        return [*messages, Message("user", _form(lines))]
-    return [*earlier, replace(last, content=f"{last.content}\n\n{_form(lines)}")]
+        return [*messages, Message("user", form)]
+    return [*earlier, replace(last, content=f"{last.content}\n\n{form}")]
 
 
-def _form(lines: Sequence[Line]) -> str:
+def words(tokens: float) -> int:
+    return ceil(tokens * WORDS_PER_TOKEN)
+
+
+def form_of(lines: Sequence[Line]) -> str:
     """Small models copy a gap that describes its text, and answer in prose unless told how to begin."""
     fills = []
     if budgets := [line.field.max_tokens for line in lines if isinstance(line.field, Text)]:
-        fills.append(f'each "{GAP}", at most {ceil(fmean(budgets) * WORDS_PER_TOKEN)} words each time')
+        fills.append(f'each "{GAP}", at most {words(fmean(budgets))} words each time')
     if len(budgets) < len(lines):
         fills.append("each <blank>")
     paragraphs = [

@@ -6,22 +6,22 @@ import math
 import re
 import weakref
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from threading import Thread
 from typing import Any
 
 from marc_engine.errors import InputError, ModelError, PromptTooLongError, check_unicode, needs_extra
-from marc_engine.llm.formats import Choice, Format
-from marc_engine.llm.generator import Completion, Message, ModelInfo, check_messages
+from marc_engine.llm.formats import Format
+from marc_engine.llm.generator import Completion, Message, RemoteInfo, check_messages
 from marc_engine.llm.remote import PANEL_MODEL
 from marc_engine.llm.remote.address import Address
-from marc_engine.llm.remote.form import budget, lines_of, with_form
+from marc_engine.llm.remote.form import Line, budget, ending_with, form_of, lines_of
 from marc_engine.llm.remote.reading import before_stop, read_fields
+from marc_engine.llm.remote.schema import instructions, is_object, read_object
 from marc_engine.llm.sampling import Sampling
 
 with needs_extra("remote", "a remote model"):
-    from marc_engine.llm.remote.dialect import SAMPLING, negotiate
+    from marc_engine.llm.remote.dialect import SAMPLING, Dialect, negotiate
     from marc_engine.llm.remote.endpoint import Endpoint, RefusedError
     from marc_engine.llm.remote.response import Response
 
@@ -32,15 +32,6 @@ THINKING_TOKENS = 16_384
 _OVERFLOW = re.compile(r"context[ _](?:length|size|window)|(?:prompt|input) is too long|model length", re.I)
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class RemoteInfo(ModelInfo):
-    base_url: str
-    """Without credentials."""
-    sampling: tuple[str, ...]
-    """The sampling parameters that the endpoint accepts."""
-    has_logprobs: bool
 
 
 class Remote:
@@ -54,6 +45,7 @@ class Remote:
         concurrency: The most calls in flight, from all threads and event loops; 16 by default.
         timeout: Seconds to wait for one reply before the call is sent again; 600 by default.
         patience: Seconds that a call's failures may last before the endpoint counts as dead; 120 by default.
+        reasoning_effort: How much a reasoning model thinks, in the endpoint's words: `none`, `low`, `high`.
     """
 
     def __init__(
@@ -64,6 +56,7 @@ class Remote:
         concurrency: int | None = None,
         timeout: float | None = None,
         patience: float | None = None,
+        reasoning_effort: str | None = None,
     ) -> None:
         if model == PANEL_MODEL:
             raise InputError(
@@ -81,13 +74,22 @@ class Remote:
         self.close = weakref.finalize(self, loop.call_soon_threadsafe, loop.stop)
         self.close.atexit = False
         try:
-            self._dialect, first = asyncio.run_coroutine_threadsafe(negotiate(endpoint, model), loop).result()
+            probing = negotiate(endpoint, Dialect(model, reasoning_effort))
+            self._dialect, first = asyncio.run_coroutine_threadsafe(probing, loop).result()
         except BaseException:
             self.close()
             raise
         self._thinks = first.has_thought or self._dialect.limit != "max_tokens"
+        self._reported_name = first.model
         self.info = RemoteInfo(
-            model, first.model or model, None, endpoint.url, self._dialect.sampling, bool(first.logprobs)
+            model=model,
+            revision=first.model or model,
+            quantize=None,
+            base_url=endpoint.url,
+            reasoning_effort=reasoning_effort,
+            sampling=self._dialect.sampling,
+            has_logprobs=first.has_logprobs,
+            has_schema=self._dialect.schema is not None,
         )
         if refused := [name for name in SAMPLING if name not in self._dialect.sampling]:
             log.warning("%s refuses %s, and uses its own", endpoint.url, ", ".join(refused))
@@ -108,14 +110,17 @@ class Remote:
         self, messages: Sequence[Message], reply: Format | None, sampling: Sampling
     ) -> Completion:
         if reply is None:
-            response = await self._ask(messages, sampling, sampling.max_tokens, logprobs=False)
+            response = await self._ask(messages, sampling, sampling.max_tokens, ())
             text, fields = before_stop(response.text, sampling.stop), {}
         else:
             lines = lines_of(reply)
-            has_choice = any(isinstance(line.field, Choice) for line in lines)
-            response = await self._ask(with_form(messages, lines), sampling, budget(lines), has_choice)
+            form = instructions(lines) if self._dialect.schema else form_of(lines)
+            response = await self._ask(ending_with(messages, form), sampling, budget(lines), lines)
             text = response.text
-            fields = read_fields(text, lines, response.is_cut, response.probabilities)
+            if is_object(text):
+                fields = read_object(text, lines, response.probabilities)
+            else:
+                fields = read_fields(text, lines, response.is_cut, response.probabilities)
         return Completion(
             text,
             [],
@@ -126,22 +131,27 @@ class Remote:
         )
 
     async def _ask(
-        self, messages: Sequence[Message], sampling: Sampling, tokens: int, logprobs: bool
+        self, messages: Sequence[Message], sampling: Sampling, tokens: int, lines: Sequence[Line]
     ) -> Response:
         """Thinking counts against the limit, so a model that turns out to think is given room for it."""
 
         def body(limit: int | None) -> dict[str, Any]:
-            return self._dialect.body(messages, sampling, limit, logprobs)
+            return self._dialect.body(messages, sampling, limit, lines)
 
         async with self._slots:  # Held while backing off, so that a rate limit slows us down.
             if not self._thinks:
                 response = await self._post(body(tokens))
-                if not response.is_cut or (response.text and not response.has_thought):
+                self._thinks |= response.has_thought
+                if not response.is_cut or (response.text and not self._thinks):
                     return _uncropped(response, tokens)
                 self._thinks = True
-            with suppress(RefusedError):  # That room may exceed the context, or the endpoint's cap.
-                return self._unfiltered(await self._endpoint.post(body(tokens + THINKING_TOKENS)))
-            return await self._post(body(None))
+            try:
+                response = self._checked(await self._endpoint.post(body(tokens + THINKING_TOKENS)))
+            except RefusedError:  # That room may exceed the context, or the endpoint's cap.
+                response = await self._post(body(None))
+        # Where the chat template opens the thought, one that never ends has no mark at all.
+        is_all_thought = response.is_cut and not response.has_thought and not is_object(response.text)
+        return replace(response, text="") if is_all_thought else response
 
     async def _post(self, body: dict[str, Any]) -> Response:
         """A refusal is this call's fault only if the endpoint still answers the harmless prompt.
@@ -149,22 +159,29 @@ class Remote:
         Otherwise an expired key, which some report with a 400, would fail every question that is left.
         """
         try:
-            return self._unfiltered(await self._endpoint.post(body))
+            return self._checked(await self._endpoint.post(body))
         except RefusedError as refusal:
             if refusal.status == 413 or _OVERFLOW.search(str(refusal)):
                 raise PromptTooLongError(f"the prompt is too long: {refusal}") from None
             await self._endpoint.post(self._dialect.probe())
         try:  # The endpoint may have recovered in between.
-            return self._unfiltered(await self._endpoint.post(body))
+            return self._checked(await self._endpoint.post(body))
         except RefusedError as refusal:
             await self._endpoint.post(self._dialect.probe())
             raise InputError(str(refusal)) from None
 
-    def _unfiltered(self, response: Response) -> Response:
+    def _checked(self, response: Response) -> Response:
         if response.refusal:
             raise InputError(f"the model declined: {self._endpoint.quote(response.refusal)}")
-        if response.finish_reason == "content_filter":
-            raise InputError(f"the content filter of {self._endpoint.url} stopped the reply")
+        url, quote = self._endpoint.url, self._endpoint.quote
+        if response.is_filtered:
+            reason = quote(response.finish_reason or "")
+            raise InputError(f"the content filter of {url} stopped the reply ({reason})")
+        self._reported_name = first = self._reported_name or response.model
+        if first and response.model and response.model != first:
+            raise ModelError(
+                f"{url} now answers as {quote(response.model)}, not {quote(first)}: name one fixed model"
+            )
         return response
 
 

@@ -79,7 +79,7 @@ def _cues(line: Line, number: int, lines: Sequence[Line]) -> Iterator[str]:
     if name and not name.isdigit():
         yield rf"{_OPENING}(?:final )?{name}{_END}"
     if isinstance(line.field, Number):
-        for words in filter(None, (head, name)):
+        for words in filter(None, (head, phrase(line.head.partition(",")[0]), name)):
             yield rf"{_APART}{words}(?: level| score)?(?:{_COLON}| is\b)"
         if first_word := phrase(line.head.partition(" ")[0]):
             yield rf"{_OPENING}{first_word}{_COLON}"

@@ -10,8 +10,22 @@ from pydantic import BaseModel, Field, OnErrorOmit, TypeAdapter, ValidationError
 
 from marc_engine.llm.formats import Choice
 
-_THOUGHT_OPENS = re.compile(r"\s*(?:<(?:think|thinking|thought)>|\[THINK\])")
-_THOUGHT_CLOSES = re.compile(r"</(?:think|thinking|thought)>|\[/THINK\]")
+_THOUGHT_MARKS = {
+    **{f"<{tag}>": f"</{tag}>" for tag in ("think", "thinking", "thought", "reasoning", "seed:think")},
+    r"\[THINK\]": r"\[/THINK\]",  # Magistral
+    r"<unused94>": r"<unused95>",  # MedGemma
+    r"<\|channel>": r"<channel\|>",  # Gemma 4
+    r"<\|channel\|>analysis": r"<\|channel\|>final<\|message\|>",  # gpt-oss
+    r"<\|begin_of_thought\|>": r"<\|end_of_thought\|>",
+    r"\u25c1think\u25b7": r"\u25c1/think\u25b7",  # Kimi
+    r"\A\s*## Thinking\n": r"(?m:^)## Final Response\n",  # HuatuoGPT-o1
+    r"\A\s*thought\n|\Aanalysis(?=[A-Z])": r"assistantfinal",  # Gemma and gpt-oss, less special tokens
+}
+_THOUGHT_OPENS = re.compile("|".join(_THOUGHT_MARKS))
+_THOUGHT_CLOSES = re.compile("|".join(_THOUGHT_MARKS.values()))
+_FILTERED = re.compile(r"content_filter|refusal|sensitive|safety|recitation|blocklist|prohibited|spii", re.I)
+_NOT_LISTED = -9999
+"""OpenAI's log probability for a token that it has no figure for."""
 _AROUND_A_TOKEN = " \t\n*_$()[]{}<>.,:;\"'`\u2581\u0120"
 _ROUNDING = 1e-3
 
@@ -29,7 +43,7 @@ class _Message(BaseModel):
 
 
 class _Choice(BaseModel):
-    message: _Message
+    message: _Message | None = None
     finish_reason: str | None = None
     logprobs: Any = None
 
@@ -42,8 +56,16 @@ class _Details(BaseModel):
 class _Usage(BaseModel):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
+    total_tokens: int | None = None
     prompt_tokens_details: _Details | None = None
     completion_tokens_details: _Details | None = None
+
+    @property
+    def has_thought(self) -> bool:
+        """Gemini counts its thinking only in the total."""
+        shown = (self.prompt_tokens or math.inf) + (self.completion_tokens or 0)
+        reasoning = (self.completion_tokens_details or _Details()).reasoning_tokens
+        return bool(reasoning) or (self.total_tokens or 0) > shown
 
 
 class _Completion(BaseModel):
@@ -88,15 +110,19 @@ class Response:
         """Raises `ValueError` for anything but a chat completion."""
         completion = _Completion.model_validate(data)
         choice, usage = completion.choices[0], completion.usage or _Usage()
-        message, content = choice.message, choice.message.content or ""
+        if not (choice.message or choice.finish_reason):  # Gemini's blocked prompt has only the second.
+            raise ValueError("it has no message")
+        message = choice.message or _Message()
+        content, hidden = message.content or "", usage.has_thought
         if not isinstance(content, str):
+            hidden |= any(part.type == "thinking" for part in content)
             content = "".join(part.text for part in content if part.type == "text")
         # Some chat templates open the thought themselves, so only its end is in the reply.
         *thoughts, text = _THOUGHT_CLOSES.split(content.encode(errors="replace").decode())
-        is_thinking = _THOUGHT_OPENS.match(text)
-        hidden = (usage.completion_tokens_details or _Details()).reasoning_tokens
+        if is_thinking := _THOUGHT_OPENS.search(text):  # In a reply that has ended, what is before it stands.
+            text = text[: is_thinking.start()] if choice.finish_reason == "stop" else ""
         return cls(
-            text="" if is_thinking else text.replace("\r\n", "\n").strip(),
+            text=text.replace("\r\n", "\n").strip(),
             finish_reason=choice.finish_reason,
             has_thought=any((thoughts, is_thinking, hidden, message.reasoning, message.reasoning_content)),
             refusal=message.refusal,
@@ -109,7 +135,15 @@ class Response:
 
     @property
     def is_cut(self) -> bool:
-        return self.finish_reason in ("length", "model_length")  # The second is Mistral's.
+        return self.finish_reason in ("length", "model_length", "MAX_TOKENS")  # Mistral's, and Gemini's
+
+    @property
+    def is_filtered(self) -> bool:
+        return bool(_FILTERED.search(self.finish_reason or ""))
+
+    @property
+    def has_logprobs(self) -> bool:
+        return any(token.top_logprobs for token in self._tokens())
 
     @property
     def is_broken_off(self) -> bool:
@@ -118,10 +152,13 @@ class Response:
     def probabilities(self, choice: Choice, offset: int) -> dict[str, float] | None:
         """Each option's probability at the token that holds `text[offset]`, summed over its spellings.
 
-        An endpoint lists only the likeliest tokens, so an option that is not among them gets 0.
+        An endpoint lists only the likeliest tokens, so an option that is not among them gets 0. A list
+        that lacks the written token says nothing of the answer.
         """
         token = self._token_at(offset)
-        if token is None or not token.top_logprobs:
+        if token is None:
+            return None
+        if not any(each.token == token.token and each.logprob > _NOT_LISTED for each in token.top_logprobs):
             return None
         any_case = token.token.islower()
         if len(_spelled(token.token, choice.options, any_case)) != 1:
@@ -138,12 +175,15 @@ class Response:
             return None
         return {option: value / max(total, 1) for option, value in mass.items()}
 
+    def _tokens(self) -> list[_Token]:
+        try:
+            return _TOKENS.validate_python(self.logprobs["content"])
+        except (TypeError, KeyError, ValidationError):
+            return []
+
     def _token_at(self, offset: int) -> _Token | None:
         """The tokens may also spell the thinking before the text, and an end token after it."""
-        try:
-            tokens = _TOKENS.validate_python(self.logprobs["content"])
-        except (TypeError, KeyError, ValidationError):
-            return None
+        tokens = self._tokens()
         start = b"".join(token.spelling for token in tokens).rfind(self.text.encode())
         left = start + len(self.text[:offset].encode())
         for token in tokens if start >= 0 else ():

@@ -123,7 +123,7 @@ def test_a_run_keeps_no_credential_and_resumes_only_with_its_own_model(
         "run", tmp_path / "set.jsonl", "--out", tmp_path / "out", "--mode", "fast", "--model", tmp_path
     )
     assert "base_url" in local[2] and not endpoint.requests
-    endpoint.script = lambda body: says("OK", model="mock-2")
+    endpoint.script = lambda body: says("OK", tokens=[("OK", {"OK": 1})], model="mock-2")
     assert 'revision "mock-1", not "mock-2"' in run("out", "--mode", "fast")[2]
 
 

@@ -29,6 +29,7 @@ from tests.llm.remote.endpoint import (
 ASK = [Message("system", "You are brief."), Message("user", "Which?")]
 FORM = ("Answer:", Choice("answer", tuple("ABC"), ("Iron", "Zinc", "Lead")))
 WARM = Sampling(temperature=0.3, top_p=0.9, top_k=20, repetition_penalty=1.1, seed=2**62 + 5)
+NEUTRAL = {"store": False, "repetition_penalty": 1, "repeat_penalty": 1}
 
 
 def chat(endpoint, *replies, **settings):
@@ -45,6 +46,7 @@ def test_a_call_sends_the_form_last_and_the_sampling_values(endpoint):
     (body,) = endpoint.calls
     assert prompt(body).startswith("Which?\n") and "\nAnswer: <one of A, B, C>\n" in prompt(body)
     sent = {"temperature": 0.3, "top_p": 0.9, "top_k": 20, "seed": 5, "logprobs": True, "top_logprobs": 20}
+    sent |= NEUTRAL
     assert body.items() >= sent.items() and body.keys() - sent == {"model", "messages", "max_tokens"}
 
 
@@ -79,6 +81,7 @@ ODDS = {" B": 0.5, "B": 0.1, " (A": 0.2, " a": 0.05, " Both": 0.05, " D": 0.01}
         ("Answer: B", [("Answer:", {}), (" B", {})], None),
         ("Answer: B", [("Other tokens", {}), (" B", ODDS)], None),
         ("Answer: B", [("Answer:", {}), (" B", {" A": 1, " B": 1})], None),
+        ("Answer: B", [("Answer:", {}), (" B", {" A": 0.4, " C": 0.1})], None),
         ("Answer: Zinc", [("Answer:", {}), (" Zinc", ODDS)], None),
     ],
 )
@@ -113,7 +116,7 @@ def test_what_an_endpoint_refuses_is_left_out_and_nothing_else(endpoint, refuses
     endpoint.script = lambda body: error(400, "Invalid argument.") if refuses(body) else obedient(body)
     field = asyncio.run(Remote("m", endpoint.url).chat(ASK, FORM, WARM)).fields["answer"]
     (body,) = endpoint.calls
-    assert body.keys() - {"model", "messages", "top_logprobs"} == kept
+    assert body.keys() - {"model", "messages", "top_logprobs"} == kept | NEUTRAL.keys()
     assert "You are brief." in body["messages"][0]["content"]
     assert (field.probabilities is not None) == ("logprobs" in kept)
 
