@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from marc_engine.metrics.bootstrap import Difference
 from marc_engine.panel import Decision
-from marc_engine.reports.scorecard import Method, Scorecard, difference
+from marc_engine.reports.scorecard import Method, Scorecard
 from marc_engine.reports.tables import TITLES, number
 from marc_engine.runs.scores import Decisions
 
@@ -17,7 +18,7 @@ def scorecard(decisions: Sequence[Decision], correct: Sequence[bool | None]) -> 
     answers = np.array([each.answer for each in decisions], object)
     confidence = np.array([each.confidence for each in decisions], float)
     columns, rows = Decisions(answers, confidence, np.array(correct, bool)), np.arange(len(decisions))
-    return Scorecard.of(columns, np.full(len(rows), np.nan), rows, Method(draws=10_000))
+    return Scorecard.of(columns, rows, Method(draws=10_000))
 
 
 def values(card: Scorecard, names: Sequence[str] = SHOWN) -> list[str]:
@@ -25,10 +26,11 @@ def values(card: Scorecard, names: Sequence[str] = SHOWN) -> list[str]:
 
 
 def changes(before: Scorecard, after: Scorecard) -> list[str]:
-    """With 95% intervals, and in bold where that leaves 0 out."""
-    cells, found = [], difference(before, after)
+    """With 95% bootstrap intervals, and in bold where that leaves 0 out."""
+    cells = []
     for name in SHOWN:
-        value, interval = found[name].value, found[name].interval
+        found = Difference.of(before.scores[name], after.scores[name])
+        value, interval = found.value, found.interval
         text = number(name, value, signed=True)
         if interval:
             ends = " to ".join(number(name, end, signed=True).removesuffix(" pp") for end in interval)

@@ -12,6 +12,7 @@ from rich.text import Text
 
 from marc_engine.cli.terminal import plain
 from marc_engine.runs import Tally, Watcher
+from marc_engine.runs.progress import commonest_answer
 
 LOG_SECONDS = 30
 
@@ -59,6 +60,9 @@ def status(tally: Tally) -> str:
 
 def summary(tally: Tally) -> str:
     parts = [f"{tally.finished:,} of {tally.total:,} questions finished", *_accuracy(tally)]
+    if tally.labelled:
+        answer, right = commonest_answer(tally.by_accepted)
+        parts.append(f"always answering {answer} gives {right / tally.labelled:.1%}")
     counts = {
         "deferred": tally.deferred,
         "with no readable answer": tally.unanswered,

@@ -14,6 +14,8 @@ from marc_engine.errors import InputError
 if TYPE_CHECKING:
     from marc_engine.reports import Report
 
+SHOWN_FAILURES = 10
+
 
 def report(
     paths: Annotated[
@@ -80,12 +82,18 @@ def report(
 
 def _show(result: Report) -> None:
     from marc_engine.cli.tables import show_table
-    from marc_engine.reports import tables
+    from marc_engine.reports import facts, tables
 
     console = plain_console()
     for summary in result.summaries:
         console.print(plain(summary.whole.name), style="bold underline")
-        console.print(plain(tables.facts(summary)), end="\n\n")
+        for lines in (
+            [facts.facts(summary)],
+            facts.failures(summary, SHOWN_FAILURES),
+            facts.deferrals(summary),
+        ):
+            if lines:
+                console.print("\n".join(map(plain, lines)), end="\n\n")
         for table in (
             tables.verdict(summary),
             tables.configurations(summary.whole),
@@ -95,4 +103,4 @@ def _show(result: Report) -> None:
         ):
             show_table(console, table)
     show_table(console, tables.comparisons(result, tables.HEADLINE))
-    console.print(tables.method_note(result.method), style="dim")
+    console.print(*tables.GLOSSARY, tables.method_note(result.method), sep="\n", style="dim")

@@ -22,9 +22,10 @@ def show_table(console: Console, table: tables.Table) -> None:
     for row in table.rows:
         cells = [Text.assemble((plain(cell.text), "bold" if cell.best else "")) for cell in row]
         for text, cell in zip(cells, row, strict=True):
-            narrow = re.sub(r"\b0\.(?=\d{3})", ".", cell.interval)  # so that four columns fit 80 characters
-            text.append(narrow and f"\n{narrow}", "dim")
+            for line in filter(None, (cell.interval, cell.remark)):
+                narrow = re.sub(r"\b0\.(?=\d{3})", ".", plain(line))  # so that four columns fit 80 characters
+                text.append(f"\n{narrow}", "dim")
         grid.add_row(*cells)
     console.print(plain(table.title), style="bold")
     console.print(grid)
-    console.print(table.note, style="dim", end="\n\n" if table.note else "\n")
+    console.print(plain(table.notes), style="dim", end="\n\n" if table.notes else "\n")

@@ -17,7 +17,10 @@ from marc_kernels.scores.layout import Sum
 
 SCORES = ("accuracy", "ece", "ece_equal_mass", "auroc", "brier", "brier_skill", "mean_confidence", "aurc")
 MAX_DRAWS = 100_000
-LEVEL = 0.95
+TAIL = 0.025
+"""Every interval is one of 95%."""
+MIN_DIFFERING = 6
+"""With m rows that differ, an exact paired test of any score gives a p of at least 2 / 2^m."""
 BATCH = 2_000_000
 """Resampled rows in memory at once."""
 
@@ -32,10 +35,16 @@ class ScoreEstimate:
     value: float | None
     interval: Interval | None
     draws: NDArray[np.float64] = field(compare=False, repr=False)
+    undefined_draws: int = 0
+    """The draws that have no value, and that the interval leaves out."""
+    why: str | None = None
+    """A sentence on why there is no value."""
 
     @classmethod
-    def of(cls, value: float | None, draws: NDArray[np.float64]) -> Self:
-        return cls(value, None if value is None else interval(draws), draws)
+    def of(cls, value: float | None, draws: NDArray[np.float64], why: str) -> Self:
+        if value is None:
+            return cls(None, None, draws, why=why)
+        return cls(value, interval(draws), draws, int(np.isnan(draws).sum()))
 
 
 @dataclass(frozen=True)
@@ -43,19 +52,38 @@ class Difference:
     value: float | None
     interval: Interval | None
     p: float | None
-    """Two-sided, from the share of the draws on each side of 0."""
+    """Two-sided."""
+    undefined_draws: int = 0
+    why: str | None = None
+    """A sentence on why there is no value, or no interval."""
 
     @classmethod
-    def of(cls, before: ScoreEstimate, after: ScoreEstimate, *, relative: bool = False) -> Self:
-        """After less before, or that as a share of before. It is paired if both drew the same rows."""
-        if before.value is None or after.value is None or (relative and before.value <= 1e-9):
-            return cls(None, None, None)
+    def of(
+        cls, before: ScoreEstimate, after: ScoreEstimate, differing: int | None = None, relative: bool = False
+    ) -> Self:
+        """After less before, or with `relative` that as a share of before.
+
+        It is paired if both drew the same rows, and `differing` is then the number of rows on which they
+        differ. The p-value is from the share of the draws on each side of 0.
+        """
+        if before.value is None or after.value is None:
+            return cls(None, None, None, why=before.why or after.why)
+        if relative and before.value <= 1e-9:
+            return cls(None, None, None, why="A relative change from 0 is undefined.")
+        value = (after.value - before.value) / (before.value if relative else 1)
+        if differing and differing < MIN_DIFFERING:
+            why = f"Answers that differ in under {MIN_DIFFERING} rows are too few for a bootstrap's range."
+            return cls(value, None, None, why=why)
         with np.errstate(divide="ignore", invalid="ignore"):
             draws = after.draws / before.draws - 1 if relative else after.draws - before.draws
-        ends, draws = interval(draws), draws[np.isfinite(draws)]
-        tail = (min((draws <= 0).sum(), (draws >= 0).sum()) + 1) / (len(draws) + 1)
-        value = (after.value - before.value) / (before.value if relative else 1)
-        return cls(value, ends, min(2 * float(tail), 1.0) if ends else None)
+        ends, defined = interval(draws), draws[np.isfinite(draws)]
+        tail = (min((defined <= 0).sum(), (defined >= 0).sum()) + 1) / (len(defined) + 1)
+        return cls(value, ends, min(2 * float(tail), 1.0) if ends else None, len(draws) - len(defined))
+
+
+def differs(before: NDArray[np.float64], after: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """The rows whose values differ. Two missing values do not."""
+    return (before != after) & ~(np.isnan(before) & np.isnan(after))
 
 
 def scores(confidence: ArrayLike, correct: ArrayLike, bins: int = 5) -> dict[str, float | None]:
@@ -135,8 +163,7 @@ def interval(draws: NDArray[np.float64]) -> Interval | None:
     defined = draws[np.isfinite(draws)]
     if not len(defined) or np.ptp(defined) < 1e-12:
         return None
-    tail = (1 - LEVEL) / 2
-    return Interval(*np.quantile(defined, [tail, 1 - tail]).tolist())
+    return Interval(*np.quantile(defined, [TAIL, 1 - TAIL]).tolist())
 
 
 def _nonzero(divisor: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -16,6 +16,8 @@ import numpy as np
 from marc_engine.errors import InputError
 from marc_engine.panel.verdict import Specialist
 from marc_engine.questions.question import MAX_OPTIONS, accepted_answers, first_letters, is_right
+from marc_engine.reports.exported import EXPORT_COLUMNS
+from marc_engine.runs.counts import InputCounts, likeness
 from marc_engine.runs.exports import CONFIGS
 from marc_engine.runs.rows import NO_VOTE
 from marc_engine.runs.scores import Decisions, Scores
@@ -32,6 +34,9 @@ class AnswerTable:
     options: Sequence[tuple[str, ...]]
     panel: dict[str, Decisions]
     chance_assumed: bool
+    input_counts: InputCounts
+    has_deferrals: bool
+    is_export: bool
 
     def specialists(self, row: int) -> tuple[Specialist, ...]:
         return tuple(
@@ -68,22 +73,40 @@ def read_answers(path: str, n_options: int | None = None) -> AnswerTable:
     assumed = not counts[labelled].all()
     choices = np.where(counts > 0, counts, labels if labels > 1 else np.nan)
     questions = columns.read("question", cells.text)
-    errors = zip(verdict.answer, columns.read("error", cells.failure), strict=True)
+    errors = columns.read("error", lambda cell: cells.failure(cell) and cells.text(cell))
+    deferred = columns.read("deferred", cells.truth)
     scores = Scores(
         id=_objects(id or str(row) for row, id in enumerate(columns.read("id", cells.text), 1)),
         file=_objects(file or PurePath(path).name for file in columns.read("file", cells.text)),
         hash=_objects(text and (text, *listed) for text, listed in zip(questions, options, strict=True)),
         subject=_objects(columns.read("subject", cells.text)),
         gold=_objects(gold),
+        accepted=_objects(accepted),
         chance=np.array([len(right) or np.nan for right in accepted]) / choices,
         n_options=counts,
-        error=_objects(None if answer else error for answer, error in errors),
-        deferred=np.array(columns.read("deferred", cells.truth), bool),
+        error=_objects(
+            None if answer else error for answer, error in zip(verdict.answer, errors, strict=True)
+        ),
+        deferred=np.array(deferred, bool),
         votes=_objects(map(_votes, same, *(each.answer for each in panel.values()), strict=False)),
         verdict=verdict,
         configs=configs,
     )
-    return AnswerTable(scores, questions, options, panel, assumed)
+    repeats = _repeats(scores, questions, options)
+    has_deferrals = any(each is not None for each in deferred)
+    return AnswerTable(scores, questions, options, panel, assumed, repeats, has_deferrals, columns.is_export)
+
+
+def _repeats(
+    scores: Scores, questions: Sequence[str | None], options: Sequence[tuple[str, ...]]
+) -> InputCounts:
+    """No row is ever skipped. A question with no text is known by its file and its id."""
+    seen, repeated_options = set(), 0
+    for question, listed, *name in zip(questions, options, scores.file, scores.id, strict=True):
+        text, distinct = likeness(question or "", listed)
+        seen.add(hash((text, distinct) if question else tuple(name)))
+        repeated_options += len(distinct) < len(listed)
+    return InputCounts(0, 0, repeated_options if any(options) else None, len(scores) - len(seen))
 
 
 class _Columns:
@@ -113,6 +136,7 @@ class _Columns:
                     f"{path} has no column {name}. A table needs gold, answer and confidence, "
                     f"and this one has: {', '.join(list(names)[:20])}"
                 )
+        self.is_export = names.keys() >= EXPORT_COLUMNS
         self.lettered = self._is_lettered()
 
     def _is_lettered(self) -> bool:

@@ -26,10 +26,10 @@ def compare(before: AnswerSource, after: AnswerSource, method: Method) -> Compar
         old, new = (np.flatnonzero(present(each.scores.gold)) for each in (before, after))
         other = replace(method, seed=method.seed ^ 1)
     cards = (
-        Scorecard.of(before.scores.verdict, before.scores.chance, old, method),
-        Scorecard.of(after.scores.verdict, after.scores.chance, new, other),
+        Scorecard.of(before.scores.verdict, old, method),
+        Scorecard.of(after.scores.verdict, new, other),
     )
-    return Comparison(shared, difference(*cards))
+    return Comparison(shared, difference(*cards, paired=shared > 0))
 
 
 def _shared_rows(before: AnswerSource, after: AnswerSource) -> tuple[Rows, Rows]:

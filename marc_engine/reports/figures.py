@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 
 from marc_engine.errors import InputError
 from marc_engine.reports import plots
+from marc_engine.reports.outputs import write_files
 from marc_engine.reports.report import Report
 
 Format = Literal["svg", "pdf", "png"]
@@ -30,7 +31,12 @@ _STYLE: dict[str, Any] = {
     "svg.hashsalt": "marc",  # with no date either, one report always gives the same bytes
     "text.parse_math": False,  # a "$" in a file's name stays text
 }
-_NO_DATE: dict[str, dict[str, None]] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
+_CREATOR = "marc report"
+_METADATA: dict[str, dict[str, str | None]] = {
+    "svg": {"Creator": _CREATOR, "Date": None},
+    "pdf": {"Creator": _CREATOR, "CreationDate": None},
+    "png": {"Software": _CREATOR},
+}
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,8 @@ PLOTS = (
         "figure2-scores",
         plots.scores,
         "Figure 2. Accuracy, ECE and AUROC, with 95% intervals. Lower ECE is better, "
-        "but a constant confidence equal to the accuracy has an ECE of 0.",
+        "but a constant confidence equal to the accuracy has an ECE of 0. "
+        "A best one is marked only among answers to the same questions.",
     ),
     Plot(
         "figure3-reliability",
@@ -80,16 +87,27 @@ def render_figures(report: Report, format: Format) -> Iterator[tuple[Plot, bytes
                 warnings.filterwarnings("ignore", "Glyph .* missing from")
             if (figure := plot.draw(report)) is None:
                 continue
-            figure.savefig(image, format=format, metadata=_NO_DATE[format])
+            figure.savefig(image, format=format, metadata=_METADATA[format])
         yield plot, image.getvalue()
 
 
 def save_figures(report: Report, folder: str | PathLike[str], format: Format = "svg") -> list[Path]:
     if Path(folder).is_file():
         raise InputError(f"{folder} is a file, and the figures need a folder")
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    paths = []
-    for plot, image in render_figures(report, format):
-        paths.append(Path(folder, f"{plot.name}.{format}"))
-        paths[-1].write_bytes(image)
-    return paths
+    files = {Path(folder, f"{plot.name}.{format}"): image for plot, image in render_figures(report, format)}
+    write_files(files, _is_figure, "report's figure")
+    return list(files)
+
+
+def _is_figure(path: Path) -> bool:
+    """Release 0.1 left no mark. Its figures are Matplotlib's with no date, and always include Figure 2."""
+
+    def unmarked(image: bytes) -> bool:
+        return b"Matplotlib v" in image and not any(
+            date in image for date in (b"<dc:date>", b"/CreationDate")
+        )
+
+    image, first = path.read_bytes(), path.with_stem(PLOTS[0].name)
+    return _CREATOR.encode() in image or (
+        unmarked(image) and first.is_file() and unmarked(first.read_bytes())
+    )

@@ -30,6 +30,7 @@ COLOURS = (
 MARKERS = "o^Dsv<>PX*ph"
 RIGHT, WRONG, BEST = "#0072B2", "#D55E00", "#00A000"
 REFERENCE: dict[str, Any] = {"color": "#444444", "linestyle": "--", "linewidth": 1}
+MAJORITY: dict[str, Any] = {"color": "black", "linestyle": ":", "linewidth": 1.5}
 COLUMNS = 4
 CURVE_POINTS = 400
 HISTOGRAM_BINS = 20
@@ -40,6 +41,8 @@ class Series:
     label: str
     card: Scorecard
     style: int
+    comparable: bool = True
+    """Whether it is scored on the same questions as the other comparable series of its group."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,10 @@ def datasets(report: Report) -> list[SeriesGroup]:
     """Each with its configurations. Where none has any, the verdicts are the series of a single one."""
     sections = [section for section in report.datasets if section.verdict.n]
     if not any(section.configs for section in sections):
-        series = [Series(_label(each.name), each.verdict, style) for style, each in enumerate(sections)]
+        series = [
+            Series(_label(each.name), each.verdict, style, report.same_questions)
+            for style, each in enumerate(sections)
+        ]
         return [SeriesGroup("", series)] if series else []
     found = []
     for section in sections:
@@ -62,7 +68,8 @@ def datasets(report: Report) -> list[SeriesGroup]:
             if config in section.configs
         ]
         if section.verdict_is not in section.configs:
-            series.append(Series("Verdict", section.verdict, len(CONFIG_TITLES)))
+            comparable = section.verdict is section.shared_verdict
+            series.append(Series("Verdict", section.verdict, len(CONFIG_TITLES), comparable))
         found.append(SeriesGroup(_label(section.name), series))
     return found
 
@@ -71,19 +78,38 @@ def scores(report: Report) -> Figure | None:
     if not (sets := datasets(report)):
         return None
     figure = Figure((max(8, 1 + 0.55 * sum(len(each.series) + 1 for each in sets)), 7))
+    has_best = False
     for axes, name in zip(figure.subplots(len(HEADLINE), sharex=True), HEADLINE, strict=True):
         for x, dataset in enumerate(sets):
-            winner = best(name, (each.card for each in dataset.series))
+            winner = best(name, (each.card for each in dataset.series if each.comparable))
+            has_best |= winner is not None
             for (centre, width), each in zip(_slots(x, len(dataset.series)), dataset.series, strict=True):
                 estimate = each.card.scores[name]
                 text = "{:.1%}" if name == "accuracy" else "{:.3f}"
-                _bar(axes, centre, width, estimate, each.style, text, estimate.value == winner)
+                _bar(
+                    axes,
+                    centre,
+                    width,
+                    estimate,
+                    each.style,
+                    text,
+                    each.comparable and estimate.value == winner,
+                )
+                if name == "accuracy" and each.card.majority:
+                    axes.hlines(
+                        each.card.majority.accuracy, centre - width / 2, centre + width / 2, **MAJORITY
+                    )
                 if (chance := {"accuracy": each.card.chance, "auroc": 0.5}.get(name)) is not None:
                     axes.hlines(chance, centre - width / 2, centre + width / 2, **REFERENCE)
         title = "ECE (a constant can score 0)" if name == "ece" else TITLES[name]
         _finish_bars(axes, [each.name for each in sets], title, percent=name == "accuracy")
     keys = {each.label: each.style for dataset in sets for each in dataset.series}
-    extra = [Line2D([], [], label="Chance", **REFERENCE), Patch(fc="none", ec=BEST, lw=2, label="Best")]
+    extra: list[Artist] = [
+        Line2D([], [], label="Chance", **REFERENCE),
+        Line2D([], [], label="Majority class", **MAJORITY),
+    ]
+    if has_best:
+        extra.append(Patch(fc="none", ec=BEST, lw=2, label="Best"))
     _legend(figure, [*_patches(keys), *extra])
     return figure
 

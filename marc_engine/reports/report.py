@@ -9,8 +9,9 @@ import numpy as np
 
 from marc_engine.errors import InputError
 from marc_engine.reports.comparison import Comparison, compare
+from marc_engine.reports.deferral import Deferrals
 from marc_engine.reports.scorecard import Method, Rows
-from marc_engine.reports.section import Section, Sections, groups
+from marc_engine.reports.section import Section, Sections, groups, present
 from marc_engine.reports.source import AnswerSource
 
 MAX_SOURCES = 12
@@ -25,13 +26,28 @@ class Breakdown:
 
 
 @dataclass(frozen=True)
+class Failure:
+    id: str
+    file: str
+    error: str
+
+
+@dataclass(frozen=True)
 class Summary:
     source: AnswerSource
     whole: Section
     by_file: Breakdown
     by_subject: Breakdown
+    deferrals: Deferrals | None
+    """None for a table that does not say what was deferred."""
     comparison: Comparison | None
     """With the report's first source."""
+
+    @property
+    def failures(self) -> list[Failure]:
+        scores = self.source.scores
+        failed = present(scores.error)
+        return list(map(Failure, scores.id[failed], scores.file[failed], scores.error[failed], strict=True))
 
 
 @dataclass(frozen=True)
@@ -54,8 +70,16 @@ class Report:
             by_file = _breakdown(sections, groups(source.scores.file))
             by_subject = _breakdown(sections, dict(sorted(groups(source.scores.subject).items())))
             comparison = compare(sources[0], source, method) if position else None
-            summaries.append(Summary(source, whole, by_file, by_subject, comparison))
+            deferrals = Deferrals.of(source) if source.has_deferrals else None
+            summaries.append(Summary(source, whole, by_file, by_subject, deferrals, comparison))
         return cls(method, summaries)
+
+    @property
+    def same_questions(self) -> bool:
+        """Whether all the `datasets` are scored on one set of questions, so that one of them can be best."""
+        sizes = {each.verdict.n for each in self.datasets}
+        shared = {each.comparison.shared for each in self.summaries if each.comparison}
+        return len(sizes) == 1 and sizes == shared
 
     @property
     def datasets(self) -> list[Section]:

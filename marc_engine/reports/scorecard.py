@@ -1,55 +1,80 @@
 """The scores of one set of answers with their intervals, and the difference between two such sets."""
 
 import math
-from dataclasses import dataclass
-from typing import Self
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from marc_engine import metrics
-from marc_engine.metrics.bootstrap import Difference, ScoreEstimate
-from marc_engine.runs.scores import Decisions
+from marc_engine.metrics.bootstrap import Difference, ScoreEstimate, differs
+from marc_engine.metrics.proportions import mcnemar, newcombe, wilson
+from marc_engine.runs.progress import commonest_answer
+from marc_engine.runs.scores import Decisions, Scores
 
 Rows = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
 class Method:
-    """ECE has `bins` bins, and each interval comes from `draws` bootstrap resamples under `seed`."""
+    """ECE has `bins` bins, and a bootstrap's interval comes from `draws` resamples under `seed`."""
 
     bins: int = 5
     draws: int = 1000
     seed: int = 0
 
 
+class Majority(NamedTuple):
+    """The one answer that is right most often, and the accuracy of always giving it."""
+
+    answer: str
+    accuracy: float
+
+
 @dataclass(frozen=True)
 class Scorecard:
-    confidence: NDArray[np.float64]
-    correct: NDArray[np.bool_]
-    """These two are of the answers that have a confidence."""
-    n: int
+    stated: NDArray[np.float64]
+    right: NDArray[np.bool_]
+    """These two have a row for each question. A missing confidence is NaN."""
     chance: float | None
+    majority: Majority | None
     scores: dict[str, ScoreEstimate]
 
     @classmethod
-    def of(cls, decisions: Decisions, chance: NDArray[np.float64], rows: Rows, method: Method) -> Self:
+    def of(cls, decisions: Decisions, rows: Rows, method: Method, source: Scores | None = None) -> Self:
+        """`source` holds the questions, from which the baselines come."""
         confidence, correct = decisions.confidence[rows], decisions.correct[rows]
         values: dict[str, float | None] = dict.fromkeys(metrics.SCORES)
-        draws = dict.fromkeys(metrics.SCORES, np.full(1, np.nan))
-        guessing = math.nan
+        draws = dict.fromkeys(metrics.SCORES, np.empty(0))
+        chance, majority = math.nan, None
         if len(rows):
             values = metrics.scores(confidence, correct, method.bins)
             draws = metrics.resample(confidence, correct, method.bins, method.draws, method.seed)
-            guessing = float(chance[rows].mean())
-        stated = ~np.isnan(confidence)
-        return cls(
-            confidence=confidence[stated],
-            correct=correct[stated],
-            n=len(rows),
-            chance=None if math.isnan(guessing) else guessing,
-            scores={name: ScoreEstimate.of(value, draws[name]) for name, value in values.items()},
-        )
+            if source:
+                chance = float(source.chance[rows].mean())
+                answer, count = commonest_answer(Counter(source.accepted[rows].tolist()))
+                majority = Majority(answer, count / len(rows))
+        why = _why_undefined(correct, ~np.isnan(confidence))
+        scores = {name: ScoreEstimate.of(value, draws[name], why) for name, value in values.items()}
+        scores["accuracy"] = replace(scores["accuracy"], interval=wilson(int(correct.sum()), len(rows)))
+        return cls(confidence, correct, None if math.isnan(chance) else chance, majority, scores)
+
+    @property
+    def n(self) -> int:
+        return len(self.right)
+
+    @cached_property
+    def confidence(self) -> NDArray[np.float64]:
+        """Of the answers that have one."""
+        return self.stated[~np.isnan(self.stated)]
+
+    @cached_property
+    def correct(self) -> NDArray[np.bool_]:
+        """Of the answers that have a confidence."""
+        return self.right[~np.isnan(self.stated)]
 
     @property
     def constant(self) -> dict[str, float | None]:
@@ -61,7 +86,26 @@ class Scorecard:
         return exact | {"accuracy": self.scores["accuracy"].value}
 
 
-def difference(before: Scorecard, after: Scorecard) -> dict[str, Difference]:
-    """For each score, and `ece_relative`: ECE's change as a share of what it was."""
-    changes = {name: Difference.of(before.scores[name], after.scores[name]) for name in metrics.SCORES}
-    return changes | {"ece_relative": Difference.of(before.scores["ece"], after.scores["ece"], relative=True)}
+def difference(before: Scorecard, after: Scorecard, *, paired: bool = True) -> dict[str, Difference]:
+    """For each score, and `ece_relative`: ECE's change as a share of what it was.
+
+    A pair holds the same questions in one order, and was resampled with one seed.
+    """
+    count = (
+        int((differs(before.stated, after.stated) | (before.right != after.right)).sum()) if paired else None
+    )
+    changes = {name: Difference.of(before.scores[name], after.scores[name], count) for name in metrics.SCORES}
+    if before.n and after.n:
+        changes["accuracy"] = (mcnemar if paired else newcombe)(before.right, after.right)
+    return changes | {
+        "ece_relative": Difference.of(before.scores["ece"], after.scores["ece"], count, relative=True)
+    }
+
+
+def _why_undefined(correct: NDArray[np.bool_], has_confidence: NDArray[np.bool_]) -> str:
+    if not len(correct):
+        return "No score is defined where no question has a gold answer."
+    if not has_confidence.any():
+        return "Only accuracy is defined where no answer has a confidence."
+    outcome = "right" if correct[has_confidence].all() else "wrong"
+    return f"AUROC and Brier skill are undefined where every answer with a confidence is {outcome}."

@@ -50,6 +50,8 @@ class Section:
     verdict_is: str | None
     """The configuration that the verdict repeats, if there is one."""
     ablation: dict[tuple[str, str], dict[str, Difference]]
+    shared_verdict: Scorecard | None
+    """The verdict on the questions of `configs`, unless it repeats one of them."""
 
 
 class Sections:
@@ -78,10 +80,14 @@ class Sections:
         shared = scored[np.all([*compared.values()], axis=0)] if compared else scored[:0]
         configs = {config: self._card(scores.configs[config], shared) for config in compared if len(shared)}
         repeated = configs.get(self._verdict_is or "") if len(shared) == len(scored) else None
+        verdict, shared_verdict = repeated or self._card(scores.verdict, scored), None
+        if configs and self._verdict_is not in configs:
+            shared_verdict = verdict if len(shared) == len(scored) else self._card(scores.verdict, shared)
         return Section(
             name=name,
             counts=Counts(len(rows), **{flag: int(each[rows].sum()) for flag, each in self._flags.items()}),
-            verdict=repeated or self._card(scores.verdict, scored),
+            verdict=verdict,
+            shared_verdict=shared_verdict,
             configs=configs,
             missing={config: int((~has).sum()) for config, has in stated.items()},
             verdict_is=self._verdict_is,
@@ -93,7 +99,7 @@ class Sections:
         )
 
     def _card(self, decisions: Decisions, rows: Rows) -> Scorecard:
-        return Scorecard.of(decisions, self._scores.chance, rows, self._method)
+        return Scorecard.of(decisions, rows, self._method, self._scores)
 
 
 def present(values: NDArray[np.object_]) -> NDArray[np.bool_]:

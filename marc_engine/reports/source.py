@@ -1,17 +1,22 @@
 """What a report reads: a run, or anyone's table of answers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike, fspath
 from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
 
 from marc_engine.errors import InputError
+from marc_engine.panel import Scoring, Specialist, Verdict
 from marc_engine.panel.calibrator import CalibratorSource
-from marc_engine.panel.verdict import Specialist
 from marc_engine.reports.answer_table import read_answers
-from marc_engine.runs.calibration import labels_digest
-from marc_engine.runs.reader import Run
+from marc_engine.reports.exported import exported_verdicts
+from marc_engine.reports.fitted_questions import fitted_rows
+from marc_engine.runs import InputCounts, Run
 from marc_engine.runs.scores import Scores
 
 
@@ -22,17 +27,29 @@ class QuestionRecord:
     question: str | None
     options: tuple[str, ...] = ()
     specialists: tuple[Specialist, ...] = ()
+    verdict: Verdict | None = None
+
+    @classmethod
+    def of(cls, question: str | None, verdict: Verdict) -> Self:
+        return cls(question, verdict.options, verdict.specialists, verdict)
 
 
 @dataclass(frozen=True)
 class AnswerSource:
+    """A run or a table of answers, from `open_source`."""
+
     path: str
     scores: Scores
-    evidence: Callable[[int], QuestionRecord]
-    """By row of `scores`, for as long as the source is open."""
+    records: Callable[[Sequence[int]], Iterator[QuestionRecord]]
+    """For these rows of `scores`, which have an answer. It works for as long as the source is open."""
+    input_counts: InputCounts
+    has_deferrals: bool = True
     run_config: dict[str, str] | None = None
     """A run's model, mode, formula and rule, and whether its confidence is calibrated. None for a table."""
+    scoring: Scoring | None = None
     pending: int = 0
+    fitted_on: int | None = 0
+    """The questions that `scores` leaves out, since the calibrator was fitted on them. None if unknown."""
     chance_assumed: bool = False
     """The number of options is not known, so chance is that of guessing among the gold labels seen."""
 
@@ -55,34 +72,72 @@ def open_source(
         calibrator: Scores them with this calibrator, or with the one in this file.
         n_options: The number of options, for a table that does not give it.
     """
-    if not Path(path).is_dir():
-        for flag, value in {"formula": formula, "rule": rule, "calibrator": calibrator}.items():
-            if value is not None:
-                raise InputError(f"{path} is a table, and only a run holds the evidence that --{flag} needs")
-        table = read_answers(fspath(path), n_options)
-
-        def cells(row: int) -> QuestionRecord:
-            return QuestionRecord(table.questions[row], table.options[row], table.specialists(row))
-
-        yield AnswerSource(fspath(path), table.scores, cells, chance_assumed=table.chance_assumed)
+    scoring = {"formula": formula, "rule": rule, "calibrator": calibrator}
+    if Path(path).is_dir():
+        with Run(path, **scoring) as run:
+            yield _of_run(fspath(path), run, calibrator)
         return
-    with Run(path, formula=formula, rule=rule, calibrator=calibrator) as run:
-        scores, fitted = run.scores(), run.scoring.calibrator
-        if calibrator is not None and fitted and fitted.labels == labels_digest(scores):
+    for flag, value in scoring.items():
+        if value is not None:
+            raise InputError(f"{path} is a table, and only a run holds the evidence that --{flag} needs")
+    yield _of_table(fspath(path), n_options)
+
+
+def _of_table(path: str, n_options: int | None) -> AnswerSource:
+    table = read_answers(path, n_options)
+
+    def records(rows: Sequence[int]) -> Iterator[QuestionRecord]:
+        verdicts = exported_verdicts(path, rows) if table.is_export else {}
+        for row in rows:
+            if row in verdicts:
+                yield QuestionRecord.of(table.questions[row], verdicts[row])
+            else:
+                yield QuestionRecord(table.questions[row], table.options[row], table.specialists(row))
+
+    return AnswerSource(
+        path,
+        table.scores,
+        records,
+        table.input_counts,
+        table.has_deferrals,
+        chance_assumed=table.chance_assumed,
+    )
+
+
+def _of_run(path: str, run: Run, given: CalibratorSource | None) -> AnswerSource:
+    scores, calibrator = run.scores(), run.scoring.calibrator
+    fitted = fitted_rows(calibrator, scores, given) if calibrator else np.zeros(0, bool)
+    if fitted is not None and fitted.any():
+        scores = _rows(scores, ~fitted)
+        if given is not None and not any(scores.gold):
             raise InputError(
                 f"the calibrator was fitted on the questions of {path}, so its scores there flatter it: "
                 "`marc calibrate` prints cross-validated ones"
             )
 
-        def stored(row: int) -> QuestionRecord:
-            result = run.result(scores.id[row])
-            specialists = result.verdict.specialists if result.verdict else ()
-            return QuestionRecord(result.question.question, result.question.options, specialists)
+    def records(rows: Sequence[int]) -> Iterator[QuestionRecord]:
+        for result in map(run.result, scores.id[list(rows)]):
+            assert result.verdict
+            yield QuestionRecord.of(result.question.question, result.verdict)
 
-        run_config: dict[str, str] = {
-            name: run.recipe[name] for name in ("model", "mode") if name in run.recipe
-        }
-        if run_config.get("mode") in ("full", "auto"):
-            run_config["formula"] = run.scoring.formula
-        run_config |= {"rule": run.scoring.rule, "confidence": "calibrated" if fitted else "uncalibrated"}
-        yield AnswerSource(fspath(path), scores, stored, run_config, run.pending)
+    config = {name: run.recipe[name] for name in ("model", "mode") if name in run.recipe}
+    if config.get("mode") in ("full", "auto"):
+        config["formula"] = run.scoring.formula
+    config |= {"rule": run.scoring.rule, "confidence": "calibrated" if calibrator else "uncalibrated"}
+    return AnswerSource(
+        path,
+        scores,
+        records,
+        run.input_counts,
+        run_config=config,
+        scoring=run.scoring,
+        pending=run.pending,
+        fitted_on=None if fitted is None else int(fitted.sum()),
+    )
+
+
+def _rows(columns: Any, kept: NDArray[np.bool_]) -> Any:
+    """Of one column, or of each in a dataclass or a dict."""
+    if isinstance(columns, dict):
+        return {name: _rows(each, kept) for name, each in columns.items()}
+    return columns[kept] if isinstance(columns, np.ndarray) else type(columns)(**_rows(vars(columns), kept))

@@ -1,13 +1,14 @@
 """A report's tables as text, for the terminal and for the page."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from marc_engine.metrics import SCORES
 from marc_engine.metrics.bootstrap import Difference, ScoreEstimate
+from marc_engine.metrics.proportions import McNemar
 from marc_engine.reports.report import Breakdown, Report, Summary
-from marc_engine.reports.scorecard import Method, Scorecard
+from marc_engine.reports.scorecard import Method, Scorecard, difference
 from marc_engine.reports.section import STEPS, Section
 
 TITLES = {
@@ -24,12 +25,23 @@ TITLES = {
 CONFIG_TITLES = {"c1": "C1 single", "c2": "C2 single, verified", "c3": "C3 panel", "c4": "C4 panel, verified"}
 HEADLINE = ("accuracy", "ece", "auroc")
 UNDEFINED = "n/a"
+SMALL_SAMPLE = 30
+GLOSSARY = (
+    "ECE: the mean gap between confidence and accuracy over the bins. 0 is best.",
+    "AUROC: the chance that a right answer has more confidence than a wrong one. 0.5 is guessing, 1 is best.",
+    "Brier skill: the share of squared error saved against always stating the accuracy. Below 0 is a loss.",
+    "AURC: the mean error rate of the most confident answers, over every share kept. 0 is best.",
+)
 
 
 class Cell(NamedTuple):
     text: str
     interval: str = ""
     best: bool = False
+    remark: str = ""
+    """A few words below the interval."""
+    why: str | None = None
+    """A sentence for the table's note."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +53,12 @@ class Table:
     labels: int = 1
     """How many of the first columns hold names."""
 
+    @property
+    def notes(self) -> str:
+        """Its note, and once each, what its cells have to explain."""
+        whys = dict.fromkeys(cell.why for row in self.rows for cell in row)
+        return " ".join(filter(None, [self.note, *whys]))
+
 
 def best(score: str, cards: Iterable[Scorecard]) -> float | None:
     """The best value of one of the `HEADLINE` scores; None where all are equal."""
@@ -48,34 +66,19 @@ def best(score: str, cards: Iterable[Scorecard]) -> float | None:
     return (min if score == "ece" else max)(values) if len(values) > 1 else None
 
 
-def ranges_note(method: Method) -> str:
-    return f"Ranges are 95% bootstrap intervals ({method.draws:,} draws, seed {method.seed})."
+def ranges_note(method: Method, exact: str) -> str:
+    return (
+        f"Ranges are 95% intervals: Wilson's for {exact}, and otherwise a bootstrap's "
+        f"({method.draws:,} draws, seed {method.seed})."
+    )
 
 
 def method_note(method: Method) -> str:
     return (
-        f"{ranges_note(method)} ECE has {method.bins} bins. AURC is the area under the risk-coverage curve. "
+        f"{ranges_note(method, 'accuracy')} A paired Δ in accuracy shows the answers gained and lost, and "
+        f"McNemar's exact test with its range. ECE has {method.bins} bins. "
         "A failed or unanswered question is a wrong one. This is decision support, not a medical device."
     )
-
-
-def facts(summary: Summary) -> str:
-    counts, source = summary.whole.counts, summary.source
-    parts = [
-        f"{counts.questions:,} questions: {summary.whole.verdict.n:,} scored",
-        f"{counts.unlabelled:,} unlabelled",
-        f"{counts.unanswered:,} unanswered",
-        f"{counts.failed:,} failed",
-    ]
-    optional = {"with no confidence": counts.no_confidence, "deferred": counts.deferred}
-    sentences = [", ".join(parts + [f"{count:,} {what}" for what, count in optional.items() if count])]
-    if source.pending:
-        sentences.append(f"The run is not finished: {source.pending:,} more to answer")
-    if counts.panels:
-        sentences.append(f"{counts.unanimous_share:.1%} of the panels are unanimous")
-    if source.run_config:
-        sentences.append(", ".join(f"{name} {value}" for name, value in source.run_config.items()))
-    return " ".join(f"{sentence[0].upper()}{sentence[1:]}." for sentence in sentences)
 
 
 def verdict(summary: Summary) -> Table:
@@ -85,10 +88,15 @@ def verdict(summary: Summary) -> Table:
     rows = []
     for name in SCORES:
         cell = score_cell(name, card.scores[name])
-        rows.append([Cell(TITLES[name]), Cell(cell.text), Cell(cell.interval), Cell(baselines[name])])
+        baseline = Cell(baselines[name], _majority(card) if name == "accuracy" else "")
+        rows.append(
+            [Cell(TITLES[name]), Cell(cell.text), cell._replace(text=cell.interval, interval=""), baseline]
+        )
     note = "Below accuracy, the baseline is one constant confidence for every answer, equal to the accuracy."
     if summary.source.chance_assumed:
         note += " Chance is a guess among the gold labels seen; --options gives the true number."
+    if 0 < card.n < SMALL_SAMPLE:
+        note += " With so few questions, a bootstrap's range is too narrow."
     title = f"The verdict ({same.upper()})" if same else "The verdict"
     return Table(title, ["", "Value", "95% interval", "Baseline"], rows, note)
 
@@ -105,20 +113,34 @@ def configurations(section: Section) -> Table:
 
 
 def main_results(report: Report) -> Table:
-    """The paper's Table 1."""
-    rows, changes = [], ("accuracy", "ece_relative", "auroc")
-    for section in report.datasets:
-        for position, (config, card) in enumerate(section.configs.items()):
-            heading = Cell(section.name, f"n = {card.n:,}, chance {number('accuracy', card.chance)}")
-            row = [Cell("") if position else heading, Cell(CONFIG_TITLES.get(config, config))]
-            step = section.ablation.get(("c1", config))
-            for score, change in zip(HEADLINE, changes, strict=True):
-                row.append(_scored(score, card, section.configs.values()))
-                row.append(score_cell(change, step[change]) if step else Cell(""))
-            rows.append([*row, score_cell("mean_confidence", card.scores["mean_confidence"])])
+    """The paper's Table 1, and the verdict."""
+    rows = [row for section in report.datasets for row in _main_rows(section)]
     head = ["Dataset", "Configuration", "Accuracy", "Δ", "ECE", "Δ", "AUROC", "Δ", TITLES["mean_confidence"]]
-    note = "Each Δ is against C1, and paired. The best is bold. A constant confidence can score ECE 0."
+    note = (
+        "Each Δ is against C1, and paired. The best on a dataset's shared questions is bold. "
+        "A constant confidence can score ECE 0."
+    )
     return Table("Table 1. Main results", head, rows, note, labels=2)
+
+
+def _main_rows(section: Section) -> Iterator[list[Cell]]:
+    cards = {
+        Cell(CONFIG_TITLES.get(config, config), "Verdict" if config == section.verdict_is else ""): card
+        for config, card in section.configs.items()
+    }
+    if section.shared_verdict:
+        cards[Cell("Verdict")] = section.shared_verdict
+    shared, c1 = list(cards.values()), section.configs.get("c1")
+    if section.verdict.n > (shared[0].n if shared else 0):
+        cards[Cell("Verdict", f"on all {section.verdict.n:,}" if shared else "")] = section.verdict
+    for position, (label, card) in enumerate(cards.items()):
+        baselines = f"n = {card.n:,}, chance {number('accuracy', card.chance)}"
+        row = [Cell("") if position else Cell(section.name, baselines, remark=_majority(card)), label]
+        rivals = shared if position < len(shared) else []
+        step = difference(c1, card) if c1 and rivals and card is not c1 else None
+        for score, change in zip(HEADLINE, ("accuracy", "ece_relative", "auroc"), strict=True):
+            row += [_scored(score, card, rivals), score_cell(change, step[change]) if step else Cell("")]
+        yield [*row, score_cell("mean_confidence", card.scores["mean_confidence"])]
 
 
 def ablation(section: Section, title: str = "What each part adds") -> Table:
@@ -137,13 +159,14 @@ def breakdown(kind: str, parts: Breakdown, names: Sequence[str], config: str | N
     cards = {each.name: each.configs.get(config) if config else each.verdict for each in parts.sections}
     rows = [
         [Cell(name), Cell(f"{card.n:,}"), Cell(number("accuracy", card.chance))]
+        + [Cell(number("accuracy", card.majority and card.majority.accuracy))]
         + [score_cell(score, card.scores[score]) for score in names]
         for name, card in cards.items()
         if card
     ]
     title = f"{CONFIG_TITLES.get(config, config)}, by {kind}" if config else f"By {kind}"
     note = f"{parts.unlisted:,} smaller {kind}s are not listed." if parts.unlisted else ""
-    return Table(title, ["", "n", "Chance", *(TITLES[name] for name in names)], rows, note)
+    return Table(title, ["", "n", "Chance", "Majority", *(TITLES[name] for name in names)], rows, note)
 
 
 def comparisons(report: Report, names: Sequence[str]) -> Table:
@@ -162,9 +185,14 @@ def comparisons(report: Report, names: Sequence[str]) -> Table:
 
 def _shared_note(section: Section) -> str:
     card = next(iter(section.configs.values()))
-    note = f"On the {card.n:,} questions that they share. Chance is {number('accuracy', card.chance)}."
+    chance = number("accuracy", card.chance)
+    note = f"On the {card.n:,} questions that they share: chance {chance}, {_majority(card)}."
     gaps = [f"{config.upper()} for {count:,}" for config, count in section.missing.items() if count]
     return f"{note} Missing: {', '.join(gaps)}." if gaps else note
+
+
+def _majority(card: Scorecard) -> str:
+    return f"always {card.majority.answer:.20} {card.majority.accuracy:.1%}" if card.majority else ""
 
 
 def _changes(names: Sequence[str], changes: dict[str, Difference]) -> list[Cell]:
@@ -180,7 +208,17 @@ def _scored(name: str, card: Scorecard, rivals: Iterable[Scorecard]) -> Cell:
 def score_cell(name: str, estimate: ScoreEstimate | Difference) -> Cell:
     signed = isinstance(estimate, Difference)
     ends = (number(name, end, signed).rstrip("% p") for end in estimate.interval or ())
-    return Cell(number(name, estimate.value, signed), " to ".join(ends))
+    remark, why = "", estimate.why
+    if isinstance(estimate, McNemar):
+        remark = f"+{estimate.gained:,} -{estimate.lost:,}, p {p_value(estimate.p)}"
+    elif estimate.undefined_draws:
+        remark = f"{estimate.undefined_draws:,} draws n/a"
+        why = "A range leaves out the draws in which its score is n/a, as AUROC is with one outcome."
+    return Cell(number(name, estimate.value, signed), " to ".join(ends), remark=remark, why=why)
+
+
+def p_value(p: float | None) -> str:
+    return "<0.001" if p is not None and p < 0.001 else number("p", p)
 
 
 def number(name: str, value: float | None, signed: bool = False) -> str:

@@ -1,8 +1,13 @@
 """What a run's files held that its scores do not show."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
+
+
+def likeness(question: str, options: Iterable[str]) -> tuple[str, frozenset[str]]:
+    """Equal for questions that repeat each other. The set holds the distinct options."""
+    return " ".join(question.split()).casefold(), frozenset(" ".join(each.split()) for each in options)
 
 
 @dataclass(frozen=True)

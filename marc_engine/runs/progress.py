@@ -1,9 +1,19 @@
 """How far a sweep has come."""
 
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from marc_engine.questions.question import is_right
 from marc_engine.runs.counts import InputCounts
+
+
+def commonest_answer(questions: Mapping[tuple[str, ...], int]) -> tuple[str, int]:
+    """The answer that is right most often, and how often, from the questions' count by accepted answers."""
+    right: Counter[str] = Counter()
+    for accepted, count in questions.items():
+        right.update(dict.fromkeys(accepted, count))
+    return min(right.items(), key=lambda each: (-each[1], each[0]))
 
 
 @dataclass
@@ -17,6 +27,7 @@ class Tally:
     labelled: int = 0
     right: int = 0
     right_by_chance: float = 0.0
+    by_accepted: Counter[tuple[str, ...]] = field(default_factory=Counter)
     input_counts: InputCounts = field(default_factory=InputCounts)
     unanswered: int = 0
     """Questions that did not fail, but got no answer that could be read."""
@@ -45,6 +56,7 @@ class Tally:
         if (right := is_right(answer, accepted)) is not None:
             self.labelled += count
             self.right += count * right
+            self.by_accepted[accepted] += count
             self.right_by_chance += count * len(accepted) / n_options
 
     @property

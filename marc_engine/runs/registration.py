@@ -10,7 +10,7 @@ from typing import Any
 
 from marc_engine.errors import InputError
 from marc_engine.questions import ImageRow, read_questions
-from marc_engine.runs.counts import InputCounts
+from marc_engine.runs.counts import InputCounts, likeness
 from marc_engine.runs.database import fact, set_fact
 from marc_engine.runs.rereading import keep_as_answered
 from marc_engine.runs.rows import pack_question
@@ -73,14 +73,14 @@ def register(db: sqlite3.Connection, selection: Selection, notify: Callable[[str
 def _count_repeats(db: sqlite3.Connection) -> dict[str, int]:
     repeated_options = 0
 
-    def likeness(body: str) -> int:
+    def key(body: str) -> int:
         nonlocal repeated_options
-        question, *options = (" ".join(text.split()) for text in json.loads(body))
-        distinct = frozenset(options)
+        question, *options = json.loads(body)
+        text, distinct = likeness(question, options)
         repeated_options += len(distinct) < len(options)
-        return hash((question.casefold(), distinct))
+        return hash((text, distinct))
 
-    db.create_function("likeness", 1, likeness)
+    db.create_function("likeness", 1, key)
     (repeated,) = db.execute("SELECT count(*) - count(DISTINCT likeness(body)) FROM questions").fetchone()
     return {"repeated_options": repeated_options, "repeated_questions": repeated}
 

@@ -33,6 +33,8 @@ class Scores:
     """Of the question and its options: it pairs the questions of two runs."""
     subject: NDArray[np.object_]
     gold: NDArray[np.object_]
+    accepted: NDArray[np.object_]
+    """A tuple of the right answers: the gold one, and any option equal to it."""
     chance: NDArray[np.float64]
     """The share of the options that are right; NaN with no gold."""
     n_options: NDArray[np.int64]
@@ -89,6 +91,7 @@ def to_columns(rows: Iterable[Sequence[Any]]) -> Scores:
         hash=column["hash"],
         subject=column["subject"],
         gold=column["gold"],
+        accepted=np.fromiter(accepted, object, len(table)),
         chance=np.array([len(right) or np.nan for right in accepted]) / n_options,
         n_options=n_options,
         error=column["error"],

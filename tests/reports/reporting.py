@@ -37,3 +37,10 @@ def reported(*paths, **options):
     """The report after a trip through strict JSON."""
     with opened(*paths, **options) as report:
         return json.loads(json.dumps(to_json(report), allow_nan=False))
+
+
+def printed(marc, *arguments):
+    """What `marc report` shows on the terminal, as one line."""
+    status, out, error = marc("report", *arguments)
+    assert status == 0, error
+    return " ".join(out.split())

@@ -76,6 +76,16 @@ def test_a_row_has_failed_if_it_has_an_error_and_no_answer(csv):
     assert (counts["failed"], counts["unanswered"]) == (1, 1)
 
 
+def test_repeats_are_counted_by_text_or_else_by_id(csv):
+    def repeats(extra, *names):
+        counts = reported(table(csv, [(*ROWS[0], *row) for row in extra], (*HEADER, *names)))["counts"]
+        return counts["repeated_questions"], counts["repeated_options"]
+
+    listed = [("Why?", '["a", "b"]'), ("why? ", '["b", "a"]'), ("Why?", '["c", "c", "d"]')]
+    assert repeats(listed, "question", "options") == (1, 1)
+    assert repeats([(1, "x"), (1, "x"), (1, "y")], "id", "file") == (1, None)
+
+
 def test_a_table_with_no_labels_has_no_scores(csv):
     found = reported(table(csv, [("", "A", 0.5)]))
     assert [found[name] for name in ("n", "accuracy", "chance", "ece", "brier")] == [

@@ -1,7 +1,7 @@
 """Everything that a report says about a cohort (section 4 of HetMedAgent, and appendices J, L and M)."""
 
 from collections import Counter
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import MISSING, dataclass, fields, is_dataclass
 from typing import Any
 
 import numpy as np
@@ -100,9 +100,10 @@ def evaluate(cohort: Cohort, method: Method | None = None, threshold: float | No
 
 
 def to_json(value: Any) -> Any:
-    """An evaluation, or any part of one, as data for `json.dumps`."""
+    """An evaluation, or any part of one, as data for `json.dumps`. Fields at their defaults are left out."""
     if is_dataclass(value):
-        value = {each.name: getattr(value, each.name) for each in fields(value) if each.repr}
+        given = ((each, getattr(value, each.name)) for each in fields(value) if each.repr)
+        value = {each.name: held for each, held in given if each.default is MISSING or held != each.default}
     return {name: to_json(each) for name, each in value.items()} if isinstance(value, dict) else value
 
 

@@ -6,7 +6,7 @@ from os import PathLike
 from marc_engine.reports.cohort.evaluation import Evaluation, TaskReport, Variant
 from marc_engine.reports.cohort.routing import Split
 from marc_engine.reports.cohort.scores import SCORES, TESTED
-from marc_engine.reports.tables import Cell, Table, number, ranges_note, score_cell
+from marc_engine.reports.tables import Cell, Table, number, p_value, ranges_note, score_cell
 
 TITLES = {name: name.capitalize() for name in SCORES} | {"auroc": "AUROC", "npv": "NPV"}
 
@@ -27,7 +27,8 @@ def facts(evaluation: Evaluation) -> str:
 def note(evaluation: Evaluation) -> str:
     ablated = any(each.by_modality for each in evaluation.tasks.values())
     return (
-        f"{ranges_note(evaluation.method)} No p-value is corrected for the number of tests. "
+        f"{ranges_note(evaluation.method, 'a proportion')} "
+        "No p-value is corrected for the number of tests. "
         + ("" if ablated else "`marc case --ablate` adds the baseline and the ablations of the evidence. ")
         + "This is decision support, not a medical device."
     )
@@ -43,7 +44,7 @@ def tables(evaluation: Evaluation) -> list[Table]:
             evaluation.by_uncertainty,
             f"Forced escalations play no part. The threshold starts at {_cell(evaluation.threshold).text}, "
             f"{evaluation.threshold_source}. That wrong decisions have the higher uncertainty: "
-            f"p {_p(evaluation.uncertainty_p)} (Mann-Whitney).",
+            f"p {p_value(evaluation.uncertainty_p)} (Mann-Whitney).",
         ),
         _splits("The parts of the uncertainty", evaluation.by_parts, "Each aims at the same share of cases."),
     ]
@@ -61,7 +62,10 @@ def write_page(evaluation: Evaluation, name: str, path: str | PathLike[str]) -> 
     write_html(path, "cohort.html", title=f"Cohort report: {name}", **values)
 
 
-_AIR = "AIR is the F1 of the cases kept over that of the escalated ones; p is Mann-Whitney's, one-sided."
+_AIR = (
+    "AIR is the F1 of the cases kept over that of the escalated ones; p is Mann-Whitney's, one-sided. "
+    "F1 is n/a with no positive label or decision on its side, and AIR then too, or if it would divide by 0."
+)
 
 
 def _scores(tasks: Mapping[str, TaskReport]) -> Table:
@@ -86,7 +90,7 @@ def _splits(title: str, splits: Mapping[str, Split], note: str) -> Table:
         heading = [
             Cell(name, "" if split.threshold is None else f"θ {split.threshold:.4f}"),
             Cell(f"{split.escalated:,}", f"{split.share:.1%}"),
-            Cell(_p(split.p)),
+            Cell(p_value(split.p)),
         ]
         for task, ratio in split.tasks.items():
             rows.append([heading[0], Cell(task), heading[1], *map(_cell, vars(ratio).values()), heading[2]])
@@ -101,25 +105,34 @@ def _variants(title: str, variants: Mapping[str, Variant]) -> Table:
         for score in TESTED:
             change = variant.changes.get(score)
             row.append(_cell(variant.scores[score]))
-            row += [score_cell(score, change), Cell(_p(change.p))] if change else [Cell("")] * 2
+            row += [score_cell(score, change), Cell(p_value(change.p))] if change else [Cell("")] * 2
         rows.append(row)
     head = ["", *(name for score in TESTED for name in (TITLES[score], "Δ", "p"))]
-    return Table(title, head, rows, "Each Δ is against the first row, by a paired bootstrap.")
+    return Table(
+        title,
+        head,
+        rows,
+        "Each Δ is against the first row, by a paired bootstrap; F1's p is by an exact permutation test.",
+    )
 
 
 def _subgroups(task: str, report: TaskReport) -> Table:
     rows = [
-        [Cell(name), Cell(f"{each.n:,}"), *map(_cell, (each.auroc, each.f1, each.accuracy)), Cell(_p(each.p))]
+        [
+            Cell(name),
+            Cell(f"{each.n:,}"),
+            *map(_cell, (each.auroc, each.f1, each.accuracy)),
+            Cell(p_value(each.p)),
+        ]
         for name, each in report.subgroups.items()
     ]
-    note = "p is Fisher's exact test of a group's accuracy against that of the other groups of its kind."
+    note = (
+        "p is Fisher's exact test of a group's accuracy against that of the other groups of its kind. "
+        "AUROC is n/a in a group of one class, and F1 in one with no positive label or decision."
+    )
     return Table(f"{task}, by sex and age", ["", "n", "AUROC", "F1", "Accuracy", "p"], rows, note)
 
 
 def _cell(value: float | None) -> Cell:
     """Every score of a cohort is a plain fraction, as AUROC is."""
     return Cell(number("auroc", value))
-
-
-def _p(p: float | None) -> str:
-    return "<0.001" if p is not None and p < 0.001 else _cell(p).text

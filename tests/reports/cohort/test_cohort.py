@@ -14,7 +14,7 @@ from marc_engine.errors import InputError
 from marc_engine.reports import Method
 from marc_engine.reports.cohort import Cohort, evaluate, fit, routing, to_json
 from marc_engine.reports.cohort.cohort import Answers
-from marc_engine.reports.cohort.scores import changes, scores
+from marc_engine.reports.cohort.scores import card, changes, scores
 from tests.cases.standins import Words, case, codes, orchestrator
 
 METHOD = Method(draws=200)
@@ -73,6 +73,8 @@ def test_the_scores_are_scikit_learns(report, columns):
             "accuracy": metrics.accuracy_score(label, said),
         }
     )
+    wilson = stats.binomtest(int((label & said).sum()), int(label.sum())).proportion_ci(method="wilson")
+    assert found["recall"]["interval"] == approx(list(wilson))
     (low, high), accuracy = found["accuracy"]["interval"], found["accuracy"]["value"]
     assert high - low == approx(2 * 1.96 * (accuracy * (1 - accuracy) / 300) ** 0.5, rel=0.25)
     assert (report["n"], report["unlabelled"]) == (300, 1)
@@ -117,6 +119,31 @@ def test_the_bootstrap_test_rarely_tells_equal_models_apart():
         one, other = (Answers(label, 0.2 * label + dice.uniform(0, 0.8, 80)) for _ in range(2))
         found.append([each.p for each in changes(one, other, METHOD).values()])
     assert ((np.array(found) < 0.05).mean(0) < 0.12).all() and ((np.array(found) < 0.5).mean(0) > 0.35).all()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_change_in_f1_has_the_p_of_an_exact_permutation_test(seed):
+    label, old, new = np.random.default_rng(seed).random((3, 10)) < 0.6
+
+    def change(before, after, axis):
+        f1 = [2 * (said * label).sum(axis) / (said.sum(axis) + label.sum()) for said in (before, after)]
+        return f1[1] - f1[0]
+
+    expected = stats.permutation_test((1.0 * old, 1.0 * new), change, permutation_type="samples")
+    found = changes(Answers(1.0 * label, 1.0 * new), Answers(1.0 * label, 1.0 * old), METHOD)["f1"]
+    assert (found.value, found.p) == approx((expected.statistic, expected.pvalue))
+
+
+def test_four_better_decisions_against_none_are_no_clear_difference():
+    label = np.arange(60) % 2 * 1.0
+    worse = np.r_[1 - label[:4], label[4:]]
+    found = changes(Answers(label, label), Answers(label, worse), METHOD)
+    assert (found["f1"].p, found["f1"].interval, found["auroc"].interval) == (approx(0.125), None, None)
+
+
+def test_an_undefined_score_of_a_cohort_says_why():
+    found = to_json(card(Answers(np.ones(3), np.array([0.9, 0.8, 0.1])), METHOD))["scores"]
+    assert "no case is negative" in found["specificity"]["why"] and "why" not in found["recall"]
 
 
 def test_subgroups_use_the_papers_ages_and_fishers_test(report, cohort, columns):
