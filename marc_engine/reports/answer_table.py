@@ -164,7 +164,8 @@ class _Columns:
             try:
                 values.append(meaning(cell))
             except ValueError as error:
-                raise InputError(f"{self.path}, line {line}: {name} {error}, not {cell!r:.60}") from None
+                cause = error if error is cell else f"{name} {error}, not {cell!r:.60}"
+                raise InputError(f"{self.path}, line {line}: {cause}") from None
         return values + [meaning(None)] * (len(self.lines) - len(column))
 
     def labels(self, name: str) -> list[str | None]:

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from openpyxl import Workbook
 
 from marc_engine.errors import InputError
 from tests.reports.reporting import HEADER, reported, table
@@ -68,6 +69,15 @@ def test_none_among_gold_words_is_ambiguous(csv):
     with pytest.raises(InputError, match="line 3: gold must be empty if it is missing"):
         reported(table(csv, [("Mild", "Mild", 0.9), ("None", "None", 0.6)]))
     assert reported(table(csv, [("A", "A", 0.9), ("None", "A", 0.6)]))["n"] == 1
+
+
+def test_a_cell_that_cannot_be_read_is_named_with_its_own_cause(tmp_path):
+    book = Workbook()
+    for row in HEADER, ROWS[0], ("A", "A", "=1/2"):
+        book.active.append(row)
+    book.save(path := tmp_path / "answers.xlsx")
+    with pytest.raises(InputError, match=r"line 3: cell C3 .*formula"):
+        reported(path)
 
 
 def test_a_row_has_failed_if_it_has_an_error_and_no_answer(csv):
