@@ -120,7 +120,7 @@ def _of_run(path: str, run: Run, given: CalibratorSource | None) -> AnswerSource
             assert result.verdict
             yield QuestionRecord.of(result.question.question, result.verdict)
 
-    config = {name: run.recipe[name] for name in ("model", "mode") if name in run.recipe}
+    config: dict[str, str] = {name: run.recipe[name] for name in ("model", "mode") if name in run.recipe}
     if config.get("mode") in ("full", "auto"):
         config["formula"] = run.scoring.formula
     config |= {"rule": run.scoring.rule, "confidence": "calibrated" if calibrator else "uncalibrated"}
