@@ -9,6 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
+from marc_engine.questions import Question
 from marc_engine.server import chat, shapes
 from marc_engine.server.access import BEARER, Access, Guard
 from marc_engine.server.bodies import ChatRequest, CompletionRequest, PanelRequest
@@ -92,7 +93,8 @@ def _api(service: Service) -> APIRouter:
 
     @api.post("/v1/panel", response_model=shapes.PanelVerdict, responses=DOCUMENTED)
     async def consult_panel(body: PanelRequest, request: Request) -> Response:
-        work = Consultation(service, body.question, body.options, mode=body.mode, seed=body.seed)
+        question = Question.of(body.question, body.options, body.subject)
+        work = Consultation(service, question, mode=body.mode, seed=body.seed)
         return EventStream(work.events()) if body.stream else await json_response(request, work.whole())
 
     return api

@@ -183,6 +183,7 @@ class ChatRequest(Generating):
 class PanelRequest(Body):
     question: str
     options: Annotated[list[str], Field(fail_fast=True)]
+    subject: Annotated[str | None, Field(description="For a calibrator fitted on some subjects.")] = None
     mode: Annotated[Mode | None, Field(description="In place of the server's.")] = None
     seed: Annotated[Seed | None, Field(description="In place of the server's.")] = None
     stream: bool = False

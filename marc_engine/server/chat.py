@@ -5,6 +5,7 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from marc_engine.panel import Verdict
 from marc_engine.server.responses import Events
 from marc_engine.server.shapes import ChatChoice, ChatCompletion, ChatLogprobs, FinishReason, Head, Usage
 
@@ -19,7 +20,7 @@ class Delta:
     finish_reason: FinishReason | None = None
     progress: str = ""
     """Not part of the reply: front ends show it as the model's thinking."""
-    verdict: dict[str, Any] | None = None
+    verdict: Verdict | None = None
 
 
 class Responder(Protocol):

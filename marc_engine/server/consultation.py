@@ -1,20 +1,20 @@
 """One question before the panel, and `/v1/panel`'s account of it."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import asdict
 from typing import Any
 
 from marc_engine.errors import PromptTooLongError
 from marc_engine.llm import Completion, Generator, Message
-from marc_engine.panel import Mode, Settings, Stage, Verdict, notice, verdict_to_json
+from marc_engine.panel import Mode, Settings, Stage, Verdict, notice
 from marc_engine.questions import Question
 from marc_engine.server.errors import ApiError
 from marc_engine.server.model_chat import encode_chat
 from marc_engine.server.responses import Events
 from marc_engine.server.service import PANEL, Consulted, Service
-from marc_engine.server.shapes import Head, PanelVerdict, Usage, new_head, usage
+from marc_engine.server.shapes import Head, PanelVerdict, Usage, grounds, new_head, usage
 
 
 class Consultation:
@@ -23,14 +23,13 @@ class Consultation:
     def __init__(
         self,
         service: Service,
-        question: str,
-        options: Sequence[str],
+        question: Question,
         *,
         mode: Mode | None = None,
         seed: int | None = None,
         head: Head | None = None,
     ) -> None:
-        self._service, self._question = service, Question.of(question, options)
+        self._service, self._question = service, question
         settings = service.settings
         if mode not in (None, settings.mode):
             if settings.calibrator:
@@ -91,7 +90,8 @@ class Consultation:
         return {
             **self.head,
             "object": "panel.verdict",
-            "verdict": verdict_to_json(verdict),
+            "verdict": verdict,
+            "grounds": grounds(verdict),
             "notice": notice(verdict.calibrated),
             "usage": self.usage,
         }

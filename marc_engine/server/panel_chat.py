@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 
 from marc_engine.panel import Verdict, notice, verdict_to_json
+from marc_engine.questions import Question
 from marc_engine.server.bodies import ChatRequest, ResponseFormat
 from marc_engine.server.chat import Delta, Responder
 from marc_engine.server.consultation import Consultation
@@ -12,7 +13,7 @@ from marc_engine.server.errors import ApiError
 from marc_engine.server.model_chat import ModelChat
 from marc_engine.server.question import find_question
 from marc_engine.server.service import PANEL, Service
-from marc_engine.server.shapes import Usage, new_head
+from marc_engine.server.shapes import Usage, grounds, new_head
 from marc_engine.server.utility_requests import is_utility_request
 from marc_engine.server.verdict_text import describe, progress
 
@@ -43,12 +44,12 @@ def choose_responder(service: Service, body: ChatRequest) -> Responder:
     if body.model != PANEL or is_utility_request(last.text, systems):
         return ModelChat(service, body)
     if last.role == "user" and (found := find_question(last.text)):
-        return PanelChat(service, body, *found)
+        return PanelChat(service, body, Question.of(*found))
     return ModelChat(service, body, NOT_THE_PANEL)
 
 
 class PanelChat:
-    def __init__(self, service: Service, body: ChatRequest, question: str, options: Sequence[str]) -> None:
+    def __init__(self, service: Service, body: ChatRequest, question: Question) -> None:
         for name, values in _TAKEN.items():
             if getattr(body, name) not in values:
                 message = f"{name} is not supported for a question to {PANEL}: leave it at its default"
@@ -56,7 +57,7 @@ class PanelChat:
         self._service, self._body = service, body
         self.head = new_head("chatcmpl", PANEL)
         self.usage: Usage | None = None
-        self._consultation = Consultation(service, question, options, seed=body.seed, head=self.head)
+        self._consultation = Consultation(service, question, seed=body.seed, head=self.head)
 
     async def deltas(self) -> AsyncGenerator[Delta]:
         async with aclosing(self._consultation.steps()) as steps:
@@ -65,13 +66,14 @@ class PanelChat:
         self.usage = self._consultation.usage
 
     def _verdict(self, verdict: Verdict) -> Delta:
-        data = verdict_to_json(verdict)
         if self._body.response_format.type == "json_object":
-            text = json.dumps(data | {"notice": notice(verdict.calibrated)})
+            text = json.dumps(
+                verdict_to_json(verdict) | {"grounds": grounds(verdict), "notice": notice(verdict.calibrated)}
+            )
         else:
             text = describe(verdict, only_last_message=len(self._body.messages) > 1)
         shown = self._within_budget(text)
-        return Delta(0, shown, finish_reason="stop" if shown == text else "length", verdict=data)
+        return Delta(0, shown, finish_reason="stop" if shown == text else "length", verdict=verdict)
 
     def _within_budget(self, text: str) -> str:
         """A remote model's tokens are unknown, so there each byte counts as one."""

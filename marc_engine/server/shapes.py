@@ -4,9 +4,10 @@ import json
 import time
 import uuid
 from collections.abc import Sequence
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from marc_engine.llm import Completion
+from marc_engine.panel import Reason, Verdict, basis, explain, verdict_to_json
 
 FinishReason = Literal["stop", "length"]
 
@@ -98,7 +99,7 @@ class AssistantMessage(TypedDict):
     role: Literal["assistant"]
     content: str
     refusal: None
-    verdict: NotRequired[dict[str, Any]]
+    verdict: NotRequired[Verdict]
 
 
 class ChatChoice(TypedDict):
@@ -114,15 +115,33 @@ class ChatCompletion(Head):
     usage: Usage | None
 
 
+class ExplainedReason(TypedDict):
+    code: Reason
+    text: str
+
+
+class Grounds(TypedDict):
+    """A verdict in words: how its answer follows from the specialists', and why it is deferred."""
+
+    basis: str
+    reasons: list[ExplainedReason]
+
+
 class PanelVerdict(Head):
     object: Literal["panel.verdict"]
-    verdict: dict[str, Any]
+    verdict: Verdict
+    grounds: Grounds
     notice: str
     usage: Usage | None
 
 
 def new_head(prefix: str, model: str) -> Head:
     return {"id": f"{prefix}-{uuid.uuid4().hex}", "created": int(time.time()), "model": model}
+
+
+def grounds(verdict: Verdict) -> Grounds:
+    pairs = zip(verdict.reasons, explain(verdict), strict=True)
+    return {"basis": basis(verdict), "reasons": [{"code": code, "text": text} for code, text in pairs]}
 
 
 def usage(completions: Sequence[Completion], n: int = 1) -> Usage:
@@ -139,4 +158,4 @@ def usage(completions: Sequence[Completion], n: int = 1) -> Usage:
 
 def to_json(data: object) -> bytes:
     """In ASCII, so that no client finds a line break within an event."""
-    return json.dumps(data, separators=(",", ":"), allow_nan=False).encode()
+    return json.dumps(data, separators=(",", ":"), allow_nan=False, default=verdict_to_json).encode()

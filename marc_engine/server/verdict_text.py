@@ -2,7 +2,7 @@
 
 import re
 
-from marc_engine.panel import Specialist, Stage, Verdict, notice
+from marc_engine.panel import Specialist, Stage, Verdict, basis, explain, first_impression, notice
 from marc_engine.questions.question import letters_for
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~$&#]")
@@ -17,15 +17,16 @@ def describe(verdict: Verdict, *, only_last_message: bool) -> str:
     else:
         lead = "The panel leans to" if verdict.deferred else "Answer:"
         confidence = (
-            "no confidence figure" if verdict.confidence is None else f"confidence {verdict.confidence:.2f}"
+            "no confidence figure" if verdict.confidence is None else f"confidence {verdict.confidence:.3f}"
         )
         paragraphs.append(f"{lead} **{verdict.answer}. {_plain(options[verdict.answer])}** ({confidence})")
-    if verdict.answer_set and len(verdict.answer_set) > 1:
-        paragraphs.append(f"It cannot rule out any of {', '.join(verdict.answer_set)}.")
+    if verdict.reasons:
+        paragraphs.append(f"Why it is deferred: {' '.join(explain(verdict))}")
     scope = " The panel read only your last message." if only_last_message else ""
     paragraphs.append(f"*{notice(verdict.calibrated)}{scope}*")
+    paragraphs.append(" ".join(filter(None, [basis(verdict), _answer_set(verdict), _threshold(verdict)])))
     paragraphs.append("\n".join(f"- {_opinion(each)}" for each in verdict.specialists))
-    return "\n\n".join(paragraphs)
+    return "\n\n".join(filter(None, paragraphs))
 
 
 def progress(stage: Stage) -> str:
@@ -35,9 +36,28 @@ def progress(stage: Stage) -> str:
     return f"- {_name(specialist)}, {step}: {news}\n"
 
 
+def _answer_set(verdict: Verdict) -> str | None:
+    if not verdict.answer_set:
+        return None
+    return f"The calibrator cannot rule out {', '.join(verdict.answer_set)}."
+
+
+def _threshold(verdict: Verdict) -> str | None:
+    if verdict.threshold is None or "threshold" in verdict.reasons:  # That reason has given it.
+        return None
+    return f"The threshold is {verdict.threshold:.3g}."
+
+
 def _opinion(specialist: Specialist) -> str:
-    stated = None if specialist.confidence is None else f"stated confidence {specialist.confidence:.2f}"
-    details = "; ".join(filter(None, [stated, _checks(specialist)]))
+    letters = first_impression(specialist)
+    stated, s_score = specialist.confidence, specialist.s_score
+    evidence = (
+        letters and f"letter probabilities before reasoning: {letters}",
+        None if stated is None else f"stated confidence {stated:.2f}",
+        _checks(specialist),
+        None if s_score is None else f"S-score {s_score:.2f}",
+    )
+    details = "; ".join(filter(None, evidence))
     head = f"**{_name(specialist)}:** {specialist.answer or 'no answer'}" + (
         f" ({details})" if details else ""
     )

@@ -104,7 +104,7 @@ def test_with_no_budget_a_reply_may_fill_the_context(web, engine):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_a_stream_adds_up_to_the_whole_reply_and_lists_no_token_past_a_stop(web, seed):
+def test_a_stream_adds_up_to_the_whole_reply_and_lists_no_token_past_a_stop(web, engine, seed):
     dice = random.Random(seed)
     body = {"n": 2, "seed": seed, "temperature": 1, "max_completion_tokens": 40, "logprobs": True}
     free = chat(web, **body).json()["choices"][0]["message"]["content"]
@@ -113,7 +113,8 @@ def test_a_stream_adds_up_to_the_whole_reply_and_lists_no_token_past_a_stop(web,
     whole = ChatCompletion.model_validate(chat(web, **body).json(), strict=True)
     text, listed = whole.choices[0].message.content, whole.choices[0].logprobs.content
     assert text == free.partition(body["stop"][0])[0]
-    spelled = [bytes(each.bytes) for each in listed]
+    # A control token is listed, but adds no text.
+    spelled = [bytes(each.bytes) for each in listed if each.token not in engine.tokenizer.controls]
     assert b"".join(spelled).decode(errors="replace").startswith(text)
     assert not text or len(b"".join(spelled[:-1]).decode(errors="ignore")) < len(text)
     assert all(len(each.top_logprobs) == body["top_logprobs"] for each in listed)

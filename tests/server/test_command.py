@@ -92,6 +92,7 @@ def test_serve_takes_every_setting_that_ask_takes():
     assert signature(ask).parameters.keys() - signature(serve).parameters.keys() == {
         "question",
         "options",
+        "subject",
         "as_json",
     }
 

@@ -6,10 +6,11 @@ from markdown_it import MarkdownIt
 
 from marc_engine.errors import ModelError
 from marc_engine.llm.identity import identify
-from marc_engine.panel import Panel, Settings, verdict_to_json
-from marc_engine.panel.calibrator import Calibrator, fitted_for
+from marc_engine.panel import Panel, Settings, verdict_from_json, verdict_to_json
+from marc_engine.panel.calibrator import Calibrator, Scope, fitted_for
 from marc_engine.panel.methods import PlattScaling
 from marc_engine.server.panel_chat import NOT_THE_PANEL
+from marc_engine.server.verdict_text import describe
 from tests.panel.scripted import SPECIALTIES, Scripted
 from tests.server.serving import ASKED, MODEL, OPTIONS, QUESTION, events, refusal, user
 
@@ -73,13 +74,43 @@ def test_the_chat_model_carries_the_verdict_as_data(web, client, consulted):
 def test_the_reply_reads_well_and_markup_stays_text(start):
     markup = "![x](//example.org/a) <b>*so*</b>\n# `this` &amp;"
     script = {name: {"diagnosis": {"explanation": f"{markup} {name}"}} for name in SPECIALTIES}
-    with start(Scripted(**script)) as (_, web):
+    with start(Scripted(**script), settings=Settings(threshold=0.1)) as (_, web):
         text = content(chat(web, user("Which?\nA. 2*3*4 <i>mg</i>\nB. None")))
     first, warning, *_ = MarkdownIt().render(text).splitlines()
     assert first.startswith("<p>Answer: <strong>A. 2*3*4 &lt;i&gt;mg&lt;/i&gt;</strong> (confidence 0.")
     assert "uncalibrated" in warning and "not a medical device" in warning and "last message" not in warning
     shown = "![x](//example.org/a) &lt;b&gt;*so*&lt;/b&gt; # `this` &amp;amp;"
     assert MarkdownIt().render(text).count(shown) == 4
+
+
+def test_with_no_calibrator_and_no_threshold_every_interface_says_why_it_defers(start):
+    with start(Scripted()) as (_, web):
+        reply, text = consult(web).json(), content(chat(web))
+        as_json = json.loads(content(chat(web, response_format={"type": "json_object"})))
+        streamed = events(consult(web, stream=True))[-1]
+        shapes = web.get("/openapi.json").json()["components"]["schemas"]
+    assert reply["verdict"]["deferred"] and reply["verdict"]["reasons"] == ["uncalibrated"]
+    [reason] = reply["grounds"]["reasons"]
+    assert reason["code"] == "uncalibrated" and "marc calibrate" in reason["text"]
+    assert reply["grounds"] == as_json["grounds"] == streamed["grounds"]
+    assert text.startswith("**Deferred") and reason["text"] in text and "leans to **A. Protamine**" in text
+    assert shapes["Verdict"]["properties"].keys() == reply["verdict"].keys()
+    assert "uncalibrated" in shapes["Verdict"]["properties"]["reasons"]["items"]["enum"]
+
+
+@pytest.mark.parametrize("mode", ["fast", "vote", "full"])
+@pytest.mark.parametrize("threshold", [0.001, 0.999])
+def test_the_chat_reply_shows_all_that_decides_its_verdict(start, mode, threshold):
+    with start(Scripted(), settings=Settings(mode=mode, threshold=threshold)) as (_, web):
+        reply = message(chat(web))
+    text, verdict = reply["content"], reply["verdict"]
+    assert text.count(str(threshold)) == 1 and f"confidence {verdict['confidence']:.3f}" in text
+    assert ("does not clear the threshold" in text) == (verdict["confidence"] < threshold)
+    assert ("No specialist reasoned" if mode == "fast" else "of 4 specialists answered") in text
+    for line, specialist in zip(text.splitlines()[-4:], verdict["specialists"], strict=True):
+        letter, probability = max(specialist["letters_before"].items(), key=lambda each: each[1])
+        assert f"before reasoning: {letter} {probability:.2f}" in line
+        assert specialist["s_score"] is None or f"S-score {specialist['s_score']:.2f}" in line
 
 
 def test_a_deferral_comes_first_and_survives_a_small_budget(start):
@@ -189,6 +220,21 @@ def test_a_calibrator_applies_and_holds_the_server_to_its_mode(start, engine, se
         assert reply["verdict"]["calibrated"] and reply["verdict"]["confidence"] == pytest.approx(0.75)
         assert "uncalibrated" not in reply["notice"] + content(chat(web))
         assert refusal(consult(web, mode="fast"))["param"] == "mode"
+
+
+def test_a_calibrator_of_one_subject_applies_to_questions_that_name_it(start, engine, settings):
+    made_for, scope = (
+        fitted_for(settings.to_json() | identify(engine)),
+        Scope(("choice",), (3,), ("surgery",), ()),
+    )
+    scaling = PlattScaling(0.0, math.log(3), 1.0)
+    calibrator = Calibrator(made_for, "labels", "platt", scaling, 0.9, coverage=0.9, cutoff=0.0, scope=scope)
+    with start(settings=Settings(**vars(settings) | {"calibrator": calibrator})) as (_, web):
+        named, text = consult(web, subject="Surgery").json()["verdict"], content(chat(web))
+    assert named["calibrated"] and "out_of_scope" not in named["reasons"]
+    assert text.startswith("**Deferred") and "other subjects" in text
+    shown = describe(verdict_from_json(named), only_last_message=False)
+    assert f"cannot rule out {', '.join(named['answer_set'])}." in shown and len(named["answer_set"]) == 3
 
 
 def test_a_remote_model_that_fails_is_a_503_until_it_is_back(start):

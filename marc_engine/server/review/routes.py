@@ -12,7 +12,7 @@ from fastapi import Path as InPath
 from pydantic import BaseModel, ConfigDict
 
 from marc_engine.cases import Orchestrator, outcome_to_json, reviewing
-from marc_engine.panel import verdict_to_json
+from marc_engine.panel import verdict_from_json, verdict_to_json
 from marc_engine.server.access import store_guard
 from marc_engine.server.bodies import Body
 from marc_engine.server.errors import ApiError
@@ -20,7 +20,7 @@ from marc_engine.server.private_folder import PrivateFolder
 from marc_engine.server.responses import while_connected
 from marc_engine.server.review.uploads import receive
 from marc_engine.server.service import Consulted, Service
-from marc_engine.server.shapes import to_json
+from marc_engine.server.shapes import grounds, to_json
 
 CASE_BYTES = 64 << 20
 HEADERS = {
@@ -103,7 +103,10 @@ def _api(service: Service, orchestrator: Orchestrator, private: PrivateFolder) -
 
     @api.get("/v1/reviews/{key}", response_model=Object)
     def retrieve_entry(key: Key) -> Response:
-        return _json(reviewing.entry(store, key))
+        entry = reviewing.entry(store, key)
+        if entry["kind"] == "question":
+            entry["grounds"] = grounds(verdict_from_json(entry["verdict"]))
+        return _json(entry)
 
     @api.post("/v1/reviews/{key}", response_model=Object)
     def review_entry(key: Key, body: ReviewRequest) -> Response:

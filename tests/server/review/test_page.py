@@ -89,6 +89,10 @@ def test_a_question_and_a_changed_decision_outlast_a_restart(page, tmp_path):
         panel.checking.set()
         expect(page.locator(".answer")).to_have_text(f"A. {MARKUP}")
         expect(page.locator(".specialist .checks")).to_have_count(4)
+        expect(page.locator(".specialist .letters .gauge")).to_have_count(8)
+        expect(page.locator(".verdict")).to_contain_text("4 of 4 specialists answered A.")
+        expect(page.locator(".verdict dl")).to_have_text("Threshold1.000")
+        expect(page.locator(".why")).to_contain_text("does not clear the threshold of 1.")
         assert_inert_and_fitting(page)
 
         page.locator("#to-review").click()
@@ -110,6 +114,7 @@ def test_a_question_and_a_changed_decision_outlast_a_restart(page, tmp_path):
         assert_inert_and_fitting(page)
 
         page.get_by_role("link", name="Next in the queue").click()
+        expect(page.locator(".why")).to_contain_text("Low confidence. The confidence does not clear")
         page.get_by_role("button", name="Accept").dblclick()
         expect(page.locator(".history")).to_contain_text("Accepted by Dr A")
         assert all(each.startswith((url, f"blob:{url}", "data:")) for each in requests)

@@ -2,14 +2,14 @@
 
 import { entries, events } from "./api.js";
 import { el, fill, heading, problem } from "./dom.js";
-import { specialistCard, verdictCard } from "./panel.js";
+import { reasonsCard, specialistCard, titled, verdictCard } from "./panel.js";
 
 const question = el("textarea", { rows: 4, required: true });
 const options = el("textarea", { rows: 4, required: true });
 const send = el("button.primary", "Ask the panel");
 const stop = el("button", { type: "button", hidden: true }, "Stop");
 const status = el("span.muted", { role: "status" });
-const result = el("div", { ariaLive: "polite" });
+const result = el("div.stack", { ariaLive: "polite" });
 const specialists = el("div.pairs");
 const form = el(
   "form.card",
@@ -20,7 +20,7 @@ const form = el(
 
 export const askScreen = () => [
   heading("Ask the panel"),
-  el("p.muted", "Each specialist answers, then checks its own reasoning. An unsure panel defers to a clinician."),
+  el("p.muted", "Each specialist answers, then checks its own reasoning. Where an answer may not pass alone, the panel defers to a clinician and says why."),
   el("div.stack", form, result, specialists),
 ];
 
@@ -57,9 +57,9 @@ async function ask(event) {
   busy(false, "");
 }
 
-async function showVerdict({ id, verdict }) {
+async function showVerdict({ id, verdict, grounds }) {
   const link = el("div");
-  fill(result, verdictCard(verdict, link));
+  fill(result, verdictCard(verdict, grounds, link), verdict.deferred && reasonsCard("Why it is deferred", titled(grounds.reasons)));
   const entry = (await entries({ find: id }).catch(() => null))?.entries[0]; // Asking needs no secret, but this does.
   fill(link, entry && el("a", { href: `#/review/${entry.key}` }, "Review this answer"));
 }

@@ -24,11 +24,11 @@ export const when = (time) => new Date(time).toLocaleString([], { dateStyle: "me
 export const problem = (error) => el("p.problem", { role: "alert" }, capital(error.message));
 
 /** A labelled value from 0 to 1. */
-export function gauge(label, value) {
+export function gauge(label, value, digits) {
   const level = el("span");
   level.style.width = `${100 * (value ?? 0)}%`;
   const track = el("span.track", { ariaHidden: "true" }, level);
-  return el("div.gauge", el("span", label), track, el(value == null ? "span.muted" : "b", number(value)));
+  return el("div.gauge", el("span", label), track, el(value == null ? "span.muted" : "b", number(value, digits)));
 }
 
 /** Pairs of a name and a value, but for those with no value. */

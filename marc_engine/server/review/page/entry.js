@@ -3,7 +3,7 @@
 import { call, json } from "./api.js";
 import { decisionCards } from "./decision.js";
 import { card, el, facts, fill, gauge, heading, number, problem, when } from "./dom.js";
-import { optionText, specialistCard, verdictCard } from "./panel.js";
+import { optionText, reasonsCard, specialistCard, titled, verdictCard } from "./panel.js";
 import { address, REASONS } from "./queue.js";
 
 export async function entryScreen(key) {
@@ -19,18 +19,16 @@ export async function entryScreen(key) {
 
 function why(reasons) {
   if (!reasons.length) return card("Not escalated", el("p", "This passed without review. You can still overrule it."));
-  const item = ({ code, text }) => el("li", el("b", `${REASONS[code]}. `), text);
-  return el("section.card.why", el("h2", "Why it was escalated"), el("ul", reasons.map(item)));
+  return reasonsCard("Why it was escalated", reasons.map((each) => ({ title: REASONS[each.code], ...each })));
 }
 
-function questionParts({ question, verdict, reasons }) {
-  const text = verdict.answer ? "The panel was not sure enough to answer alone" : "The panel gave no answer";
+function questionParts({ question, verdict, grounds }) {
   return {
     title: "Question",
-    reasons: reasons.map((code) => ({ code, text })),
+    reasons: titled(grounds.reasons),
     evidence: [
       card("Asked", el("p.text", question)),
-      verdictCard(verdict),
+      verdictCard(verdict, grounds),
       verdict.specialists.map((each) => specialistCard(each, verdict.options)),
     ],
     prompts: [{ question: "Which answer is right?", label: (letter) => optionText(verdict.options, letter) }],

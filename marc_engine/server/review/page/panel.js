@@ -1,29 +1,52 @@
 // A panel's verdict and its specialists, as the Ask and Review screens both show them.
 
-import { el, gauge, words } from "./dom.js";
+import { el, facts, gauge, number, words } from "./dom.js";
 
 export const optionText = (options, letter) => `${letter}. ${options[letter.charCodeAt(0) - 65]}`;
 
-export function verdictCard(verdict, ...more) {
-  const { answer, options, calibrated, deferred } = verdict;
+const DEFERRALS = {
+  no_answer: "No answer",
+  no_confidence: "No confidence",
+  out_of_scope: "Outside the calibrator's scope",
+  risk: "Risk not kept",
+  threshold: "Low confidence",
+};
+
+export const titled = (reasons) => reasons.map(({ code, text }) => ({ title: DEFERRALS[code] ?? words(code), text }));
+
+export function reasonsCard(heading, reasons) {
+  const withCommands = (text) => text.split(/`(marc [^`]+)`/).map((part, at) => (at % 2 ? el("code", part) : part));
+  const item = ({ title, text }) => el("li", el("b", `${title}. `), withCommands(text));
+  return el("section.card.why", el("h2", heading), el("ul", reasons.map(item)));
+}
+
+/** `grounds` is the server's account of the verdict in words. */
+export function verdictCard(verdict, grounds, ...more) {
+  const { answer, options, calibrated, deferred, threshold, answer_set } = verdict;
   return el(
     "section.card.verdict",
     el("div.spread", el("h2", "The panel's answer"), deferred && el("span.chip.warn", "Deferred to a clinician")),
     el("p.answer", answer ? optionText(options, answer) : "No answer"),
-    gauge("Fused confidence", verdict.confidence),
+    el("p", grounds.basis),
+    gauge("Fused confidence", verdict.confidence, 3),
     !calibrated && el("p.muted", "This confidence is uncalibrated: it is not the chance of being right."),
+    facts([
+      ["threshold", threshold == null ? null : number(threshold, 3)],
+      ["answer_set", answer_set && `${answer_set.join(", ") || "None"}: what the calibrator cannot rule out`],
+    ]),
     more,
   );
 }
 
 export function specialistCard(specialist, options, checking = false) {
-  const { specialty, answer, confidence, explanation, s_score } = specialist;
+  const { specialty, answer, confidence, explanation, s_score, letters_before } = specialist;
   const checks = specialist.checks.filter((check) => check.consistent != null);
   return el(
     "section.card.specialist",
     el("h2", words(specialty)),
     el("p.lead", answer ? optionText(options, answer) : "No answer"),
     explanation && el("p", explanation),
+    letters_before && el("div.letters", el("p.muted", "Letter probabilities, before reasoning"), Object.keys(letters_before).sort().map((letter) => gauge(letter, letters_before[letter]))),
     confidence != null && gauge("Stated confidence", confidence),
     s_score != null && gauge("After its checks", s_score),
     checks.length > 0 && el("div.checks", checks.map(checkRow)),

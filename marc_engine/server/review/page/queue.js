@@ -21,7 +21,7 @@ export const REASONS = {
   borderline: "Near 0.5",
   uncertainty: "High uncertainty",
   uncalibrated: "No threshold",
-  deferred: "Low confidence",
+  deferred: "Deferred",
 };
 
 export async function queueScreen(query) {
