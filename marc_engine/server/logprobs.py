@@ -71,18 +71,20 @@ class ChatScores:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer, self._controls = tokenizer, set(tokenizer.controls.values())
         self._held: deque[TokenLogprobs] = deque()
-        self._unlisted_bytes = 0
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._unlisted = 0
+        """Characters, since an invalid byte is sent as one of three bytes."""
 
     def take(self, piece: Piece) -> ChatLogprobs:
         self._held += piece.logprobs
-        self._unlisted_bytes += len(piece.text.encode())
+        self._unlisted += len(piece.text)
         content: list[DrawnLogprob] = []
-        while self._held and (self._unlisted_bytes > 0 or piece.finish_reason == "length"):
+        while self._held and (self._unlisted > 0 or piece.finish_reason == "length"):
             score = self._held.popleft()
             drawn = self._entry(score.token_id, score.logprob)
             content.append({**drawn, "top_logprobs": [self._entry(*each) for each in score.top.items()]})
             if score.token_id not in self._controls:
-                self._unlisted_bytes -= len(drawn["bytes"])
+                self._unlisted -= len(self._decoder.decode(bytes(drawn["bytes"])))
         return {"content": content, "refusal": None}
 
     def _entry(self, token: int, logprob: float) -> Logprob:
