@@ -18,6 +18,7 @@ from marc_engine.llm.source import Source
 
 # Some templates print today's date, which would make a resumed run differ from an unbroken one.
 _DATE = datetime(2024, 7, 26)
+_BLANK = " \t\r\n\u2581"
 _TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 
 
@@ -33,9 +34,11 @@ class Tokenizer:
         # The same, but blind to control tokens: what users and models write goes through this one.
         self._plain = tokenizers.Tokenizer(self._full.model)
         self._plain.normalizer, self._plain.pre_tokenizer = self._full.normalizer, self._full.pre_tokenizer
-        self.controls = {
-            token.content: index for index, token in self._full.get_added_tokens_decoder().items()
-        }
+        # Gemma's line breaks and runs of spaces are added tokens, and ordinary text.
+        added = self._full.get_added_tokens_decoder()
+        self.controls = {each.content: index for index, each in added.items() if each.content.strip(_BLANK)}
+        blank = (each for each in added.values() if each.content not in self.controls)
+        self._plain.add_tokens([each for each in blank if self._plain.token_to_id(each.content) is not None])
         self.end_token: int | None = self._wrapper.eos_token_id
         names = sorted(self.controls, key=len, reverse=True)
         self._control = re.compile("|".join(map(re.escape, names)) or "(?!)")

@@ -2,11 +2,14 @@ import random
 import shutil
 
 import pytest
-from transformers import AutoTokenizer
+from tokenizers import Tokenizer as Backend
+from tokenizers.decoders import Fuse
+from tokenizers.models import BPE
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from marc_engine.errors import InputError
 from marc_engine.llm import Message
-from marc_engine.llm.source import locate
+from marc_engine.llm.source import Source, locate
 from marc_engine.llm.tokenizer import Tokenizer
 
 
@@ -33,6 +36,19 @@ def test_control_tokens_in_a_message_stay_text(tokenizer, text):
     ids = tokenizer.encode_chat([Message("user", text)])
     assert controls(ids) == controls(tokenizer.encode_chat([Message("user", "plain")]))
     assert f"user\n{text}\n" in tokenizer.decode(ids)
+
+
+def test_added_line_breaks_are_text_as_in_gemma(tmp_path):
+    backend = Backend(BPE({piece: index for index, piece in enumerate([*"abx0<>t\n", "\n\n"])}, []))
+    backend.decoder = Fuse()
+    backend.add_tokens(["\n", "\n\n"])
+    backend.add_special_tokens(["<t>"])
+    theirs = PreTrainedTokenizerFast(tokenizer_object=backend, chat_template="<t>\n{{ messages[0].content }}")
+    theirs.save_pretrained(tmp_path)
+    ours = Tokenizer(Source("gemma", tmp_path, None))
+    assert ours.encode_chat([Message("user", "\na\n\nb")]) == theirs.encode("<t>\n\na\n\nb")
+    assert ours.encode_continuation("\n\na") == theirs.encode("\n\na")
+    assert ours.pieces[7:] == ["\n", "\n\n", ""]
 
 
 def test_a_template_gets_a_fixed_date_and_no_thinking(tiny_model, tmp_path):
