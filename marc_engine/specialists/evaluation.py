@@ -28,12 +28,9 @@ def f1(written: Findings, true: Findings) -> float:
 def best_constant(reports: Sequence[str], find: Finder) -> str:
     """Of the commonest reports, the one with the highest F1 when it is written for all."""
     texts = Counter(text_of(report_tokens(report)) for report in reports)
-    found = {text: find(text) for text in texts}
-    sets = Counter(found[text] for text in texts.elements())
-    candidates = (text for text, _ in texts.most_common(CANDIDATES))
-    return max(
-        candidates, key=lambda text: sum(f1(found[text], true) * count for true, count in sets.items())
-    )
+    sets = Counter(map(find, reports))
+    found = {text: find(text) for text, _ in texts.most_common(CANDIDATES)}
+    return max(found, key=lambda text: sum(f1(found[text], true) * count for true, count in sets.items()))
 
 
 def bertscore(written: Tensor, true: Tensor) -> float:
@@ -55,13 +52,13 @@ def evaluate(
     find: Finder,
     scorer: TextEncoder | None,
 ) -> HeldOutScores:
-    true, written = (
-        [text_of(report_tokens(each.report)) for each in studies],
-        [each.text for each in findings],
-    )
-    texts = list({*true, *written, constant})
-    found = {text: find(text) for text in texts}
-    vectors = dict(zip(texts, scorer.tokens(texts), strict=True)) if scorer else {}
+    true, written = [each.report for each in studies], [each.text for each in findings]
+    # Findings are read from a report as it was typed, with its colons and commas. The rest compares words.
+    words = {text: text for text in (*written, constant)} | {
+        text: text_of(report_tokens(text)) for text in true
+    }
+    found = {text: find(text) for text in words}
+    vectors = dict(zip(words, scorer.tokens(list(words.values())), strict=True)) if scorer else {}
     support = dict(Counter(name for text in true for name in sorted(found[text])).most_common(SHOWN_FINDINGS))
 
     def agreement(reports: Sequence[str], rounds: int = 1) -> Agreement:
@@ -86,7 +83,7 @@ def evaluate(
     return HeldOutScores(
         studies=len(studies),
         patients=len(gains),
-        distinct=len(set(true)),
+        distinct=len({words[text] for text in true}),
         support=support,
         model=agreement(written),
         constant=agreement([constant] * len(studies)),

@@ -1,65 +1,88 @@
 """The findings in a report, by which reports are compared.
 
 Where reports are lists of statements, each statement is a finding. In free text, a finding is one of the
-terms below that no word before it denies. The terms are English and model-written, and know no grades.
+terms below that its sentence does not deny. The terms are English and model-written, and know no grades.
 """
 
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from marc_engine.specialists.vocabulary import report_tokens, text_of
+from marc_engine.specialists.negation import is_denied
+from marc_engine.specialists.vocabulary import report_tokens, sentences, text_of
 
 Findings = frozenset[str]
 NONE_LISTED = "no listed finding"
 
 
-def _regurgitation(valve: str) -> str:
-    return rf"{valve} (?:valve |and \w+ )?(?:regurg|insuff)"
+_VALVES = "mitral|aortic|tricuspid|pulmon(?:ic|ary)"
+_IS = (
+    r"(?:[ :]+(?:size|silhouettes?|shadow|contours?|is|are|was|remains?|appears?|has|been|to|be|not|\w+n't"
+    r"|now|again|still|also|borderline|mild|moderate|severe|at|least|stable|x{4}|\w+ly)\b){0,6}[ :]+"
+)
+"""What may stand between an organ and what is said of it."""
+_LARGE = r"(?:enlarge|dilat|large\b)"
+_LV = r"(?:left ventric\w+|lv)"
+_REDUCED = "(?:reduced|decreased|depressed|impaired|diminished)"
+_FUNCTION = rf"(?:(?:global|overall) )?(?:{_LV} (?:size and )?)?(?:systolic )?function"
+_SYSTOLIC = "(?<!right ventricular )(?<!rv )systolic"
 
 
-_ENLARGED = r"(?:\w+ ){0,3}?(?<!not )(?:enlarge|dilat)"
-_LV = "(?:left ventric\\w+|lv)"
+def _regurgitation(valve: str, short: str) -> str:
+    return rf"{valve}(?:[ ,/]+(?:valves?|valvular|and|or|{_VALVES})){{0,6}} (?:regurg|insuff)|{short}\b"
+
+
+def _stenosis(valve: str) -> str:
+    return rf"{valve} (?:valve |valvular )?(?:(?:regurg|insuff)\w+ (?:and|or) )?stenosis"
+
+
 TERMS = {
     "cxr": {
-        "cardiomegaly": rf"cardiomegaly|enlarged (?:heart|cardiac)|(?:heart|cardiac) {_ENLARGED}",
+        "cardiomegaly": rf"cardiomegaly|(?:heart|cardiac|cardio ?mediastinal){_IS}{_LARGE}"
+        r"|enlarge(?:d|ment of)(?: the)? (?:heart|cardiac)",
         "opacity": r"opacit|opacifi|infiltrat|air ?space disease",
         "consolidation": r"consolidat",
-        "pneumonia": r"pneumonia",
-        "atelectasis": r"atelecta",
-        "edema": r"edema|congestion",
-        "pleural effusion": r"effusion",
-        "pneumothorax": r"pneumothora",
-        "nodule or mass": r"nodul|\bmass",
+        "pneumonia": r"(?:broncho)?pneumonia",
+        "atelectasis": r"(?:micro)?atelecta",
+        "edema": r"(?<!tissue )o?edema|congestion",
+        "pleural effusion": r"(?<!pericardial )(?<!joint )effusion|pleural fluid|hydro(?:pneumo)?thora",
+        "pneumothorax": r"(?:hydro|ha?emo)?pneumothora|ptx\b",
+        "nodule or mass": r"(?:micro)?nodules?\b|mass(?:es)?\b(?! effect)",
         "granuloma": r"granulom",
-        "emphysema": r"emphysem|hyperinflat|hyperexpan|copd",
-        "scarring": r"\bscar|fibro",
+        "emphysema": r"(?<!subcutaneous )(?<!surgical )emphysem|hyper-? ?(?:inflat|expan)|copd\b",
+        "scarring": r"scar(?:s|red|ring)?\b|fibro(?:sis|tic)",
         "fracture": r"fractur",
-        "degenerative changes": r"degenerat|spondylo|osteophyt",
-        "device": r"catheter|\btube|pacemaker|\bpicc\b|sternotomy|stent\b",
+        "degenerative changes": r"degenerat|spondylos|osteophyt",
+        "device": r"(?:catheter|tube|pacemaker|pacer|defibrillator|a?icd|picc|stent|port)s?\b"
+        r"|(?:venous|central) lines?\b|sternotomy",
     },
     "echo": {
-        "normal systolic function": rf"(?:normal|preserved) (?:{_LV} (?:size and )?)?(?:systolic )?function"
-        r"|systolic function (?:is |appears )?(?:normal|preserved)",
-        "reduced systolic function": rf"(?:reduced|decreased|depressed|impaired) (?:{_LV} )?"
-        r"(?:systolic )?function|systolic dysfunction",
+        "normal systolic function": rf"(?:normal|preserved) {_FUNCTION}"
+        rf"|(?:{_SYSTOLIC}|{_LV}) function{_IS}(?:normal|preserved)",
+        "reduced systolic function": rf"{_REDUCED} {_FUNCTION}|{_SYSTOLIC} dysfunction"
+        rf"|(?:{_SYSTOLIC}|{_LV}) function{_IS}{_REDUCED}",
         "diastolic dysfunction": r"diastolic dysfunction|(?:impaired|abnormal) (?:\w+ ){0,2}relaxation",
-        "ventricular hypertrophy": r"hypertrophy|\blvh\b",
-        "atrial enlargement": rf"(?:left |bi-?)atri\w+ {_ENLARGED}|(?:enlarged|dilated) left atri",
-        "aortic stenosis": r"aortic (?:valve )?stenosis",
-        "mitral stenosis": r"mitral (?:valve )?stenosis",
-        **{f"{valve} regurgitation": _regurgitation(valve) for valve in ("mitral", "aortic", "tricuspid")},
-        "pulmonary hypertension": r"pulmonary (?:\w+ )?hypertension|elevated pulmonary",
+        "ventricular hypertrophy": r"(?<!lipomatous )(?<!atrial )hypertroph(?:y|ied)|lvh\b",
+        "atrial enlargement": rf"(?:left |bi-?)atri(?:um|al){_IS}{_LARGE}"
+        r"|(?:enlarge|dilat)\w+(?: of the)? left atri",
+        "aortic stenosis": _stenosis("aortic"),
+        "mitral stenosis": _stenosis("mitral"),
+        "mitral regurgitation": _regurgitation("mitral", "mr"),
+        "aortic regurgitation": _regurgitation("aortic", "ar"),
+        "tricuspid regurgitation": _regurgitation("tricuspid", "tr"),
+        "pulmonary hypertension": r"pulmonary (?:arter\w+ )?hypertension|elevated pulmonary",
         "pericardial effusion": r"pericardial effusion",
-        "thrombus or vegetation": r"thromb(?:us|i)|vegetation",
-        "shunt": r"foramen ovale|septal defect|shunt",
+        "thrombus or vegetation": r"thromb(?:us|i)\b|vegetation",
+        "shunt": r"patent foramen ovale|pfo\b|septal defect|shunt",
     },
 }
-_CUES = re.compile(
-    r"\b(?:(?P<denies>no|not|without|negative|free of|clear of|resolved|trace|trivial)"
-    r"(?: (?:mild|moderate|severe))?|but|however|with|there (?:is|are)|mild|moderate|severe)\b"
-)
-_DENIED_AFTER = re.compile(r"\w* (?:is |are |has |have )?(?:not (?:seen|identified|present)|absent|resolved)")
+"""Each pattern matches from the start of a word."""
+_PATTERNS = {
+    modality: {name: re.compile(rf"\b(?<!non-)(?:{pattern})\w*") for name, pattern in named.items()}
+    for modality, named in TERMS.items()
+}
+_PHYSIOLOGICAL = re.compile(r"\b(?:trace|trivial|physiologic(?:al)?)\b(?![ -]+(?:to[ -]+)?mild)")
+"""In an echo report, so little is a normal finding."""
 
 
 def statements(report: str) -> Findings:
@@ -71,18 +94,14 @@ def terms(modality: str, report: str) -> Findings:
     >>> sorted(terms("cxr", "No effusion or pneumothorax, but a nodule. The heart is mildly enlarged."))
     ['cardiomegaly', 'nodule or mass']
     """
-    found = {
-        name
-        for sentence in statements(report)
-        for name, pattern in TERMS[modality].items()
-        if any(not _denied(sentence, match) for match in re.finditer(pattern, sentence))
-    }
+    found = set()
+    for sentence in sentences(report):
+        text = _PHYSIOLOGICAL.sub("no", sentence) if modality == "echo" else sentence
+        mentions = [
+            (name, each) for name, pattern in _PATTERNS[modality].items() for each in pattern.finditer(text)
+        ]
+        found |= {name for name, each in mentions if not is_denied(text, each.start(), each.end())}
     return frozenset(found or [NONE_LISTED])
-
-
-def _denied(sentence: str, term: re.Match[str]) -> bool:
-    cues = list(_CUES.finditer(sentence, 0, term.start()))
-    return bool((cues and cues[-1]["denies"]) or _DENIED_AFTER.match(sentence, term.end()))
 
 
 def finder(modality: str, coded: bool, reports: Sequence[str]) -> Callable[[str], Findings]:

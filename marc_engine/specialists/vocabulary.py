@@ -12,20 +12,32 @@ BLANK, UNKNOWN, START, END = range(4)
 MIN_COUNT, MAX_SIZE = 2, 30_000
 _NUMBERING = re.compile(r"(?:^[ \t]*|(?<=\. )|(?<=[.: ],))1?\d[.)](?=\s)", re.MULTILINE)
 _STOP = re.compile(r"(?<!\d)\.|\.(?!\d)|;")
+_LABEL = r"(?=[ \t*•-]{0,8}[^\W\d][\w /-]{0,40}[:?](?!\d\d))"  # and no time of day
+_FIELD_LINE = re.compile(rf"\n{_LABEL}|\n(?=[ \t]{{0,8}}[*•-] )")
+_NEXT_FIELD = re.compile(rf"([:?][^:?.;\n]{{1,80}}?)[,|]{_LABEL}")
+_ANSWER_BELOW = re.compile(r":[ \t\r]*\n")
+
+
+def sentences(text: str) -> list[str]:
+    """In lower case. A form's field is a sentence, and so is each line of a report with no full stop.
+
+    >>> sentences("Effusion: no, mass: yes\\nHeart: not\\nenlarged.")
+    ['effusion: no', 'mass: yes', 'heart: not enlarged']
+    """
+    text = _folded(text)
+    wrapped = _STOP.search(_NUMBERING.sub("", text))
+    text = _NEXT_FIELD.sub(r"\1;", _ANSWER_BELOW.sub(": ", _FIELD_LINE.sub(";", _NUMBERING.sub(";", text))))
+    parts = _STOP.split(text.replace("\n", " " if wrapped else ";"))
+    return [each for part in parts if (each := " ".join(part.split()).strip(" -"))]
 
 
 def report_tokens(text: str) -> list[str]:
     """The paper's words, and also the marks without which a finding cannot be read.
 
-    In a report with no full stop, each line is a sentence.
-
     >>> report_tokens("1. No effusion\\n2. COVID-19; EF 35%")
     ['no', 'effusion', '.', 'covid', '-', '19', '.', 'ef', '35', '%', '.']
     """
-    text = _folded(text)
-    wrapped = _STOP.search(_NUMBERING.sub("", text))
-    sentences = _STOP.split(_NUMBERING.sub(";", text).replace("\n", " " if wrapped else ";"))
-    worded = [re.findall(r"\d+\.\d+|\w+|[-/%<>]", each.strip(" \t\r-")) for each in sentences]
+    worded = [re.findall(r"\d+\.\d+|\w+|[-/%<>]", each) for each in sentences(text)]
     return [token for words in worded if words for token in (*words, ".")]
 
 

@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import torch
 
@@ -26,6 +28,12 @@ def test_a_generator_that_always_writes_the_normal_report_is_exposed():
     assert result.model == result.constant and result.shuffled.f1 == pytest.approx(result.model.f1)
     assert result.model.f1_by_finding == pytest.approx({"sinus rhythm": 1, "normal": 72 / 76, "infarct": 0})
     assert not result.beat_constant
+
+
+def test_a_true_report_is_read_with_its_punctuation():
+    studies = [Study("1", Examination(), "Pneumothorax: none; heart not enlarged, effusion")]
+    result = evaluate(studies, [Finding("effusion.", 0.9)], NORMAL, partial(terms, "cxr"), None)
+    assert result.support == {"pleural effusion": 1} and result.model.f1 == 1
 
 
 def test_a_model_that_reads_beats_both_baselines():
