@@ -50,6 +50,8 @@ def test_given_splits_stay_and_a_missing_one_comes_from_training(tmp_path):
     ("header", "rows", "cause"),
     [
         ("patient file report split", ["7 a x train", "007 b x test"], "patient 7 is in train and in test"),
+        ("patient file report split", ["1,024 a x train", "1024 b x test"], "patient 1024 is in train and"),
+        ("patient file report split", ["2.001.024 a x dev", "2001024 b x test"], "patient 2001024 is in"),
         ("patient file report split study", ["1 a x train s", "1 b x val s"], "the splits overlap"),
         ("patient file report", ["1 a x", "2 ./a x"], "listed for two patients"),
         ("patient file report split", ["1 a x holdout"], "line 2: the split 'holdout'"),

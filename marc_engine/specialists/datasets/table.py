@@ -39,8 +39,11 @@ class TextRow(NamedTuple):
 
 
 def rows_of(path: Path, names: Collection[str], skipped: list[Skipped]) -> Iterator[TextRow]:
-    """A table's rows as text. Broken ones go to `skipped`."""
+    """A table's rows as text. Broken ones go to `skipped`, as do those with an unreadable cell in `names`."""
     for row in read_table(path, names):
+        faults = () if isinstance(row, BrokenRow) else map(row.fields.get, names)
+        if fault := next((cell for cell in faults if isinstance(cell, InputError)), None):
+            row = BrokenRow(str(path), row.line, str(fault))
         if isinstance(row, BrokenRow):
             skipped.append(Skipped("broken row", str(row)))
         else:
@@ -57,6 +60,8 @@ def _text(value: object) -> str:
 def patient_id(typed: str) -> str:
     """One spelling, so that "007", "7" and "7.0" never land in two splits. A spreadsheet's error is none."""
     text = " ".join(unicodedata.normalize("NFKC", typed).casefold().split())
+    if re.fullmatch(r"[1-9]\d{0,2}(?!\.000$)(?:[,. '\u2019]\d{3})+", text):  # In thousands.
+        return re.sub(r"\D", "", text)
     if re.fullmatch(r"\d{1,30}(?:[.,]\d{1,30})?(?:e\+\d\d)?", text):
         return f"{Decimal(text.replace(',', '.')).normalize(Context(prec=60)):f}"
     return "" if re.fullmatch(r"nan|null|#?n/a|#.*[!?]", text) else text
