@@ -34,7 +34,8 @@ def time_reading(folder: str, files: Sequence[str], placement: Placement) -> Rea
     starting, opening, writing, tokens = time.perf_counter() - start, 0.0, 0.0, 0
     for at in range(0, len(files), BATCH):
         start, inputs = time.perf_counter(), []
-        for prepared in prepare_all(reader.modality, examinations[at : at + BATCH], reader.threads):
+        batch = examinations[at : at + BATCH]
+        for prepared in prepare_all(reader.modality, batch, reader.threads, reader.card.preprocessing):
             if isinstance(prepared, Unread):
                 raise InputError(prepared.error)
             inputs.append(input_of(reader.card, prepared))

@@ -25,6 +25,7 @@ WEIGHTS = "model.safetensors"
 
 @dataclass(frozen=True)
 class Card:
+    preprocessing: int
     modality: str
     architecture: Architecture
     vocabulary: Vocabulary
@@ -52,7 +53,7 @@ def save_checkpoint(folder: Path, card: Card, network: Network) -> None:
     write_whole(
         folder / WEIGHTS, save({name: each.contiguous() for name, each in network.state_dict().items()})
     )
-    head = {"format": FORMAT, "preprocessing": PREPROCESSING, "beat_constant": card.beat_constant}
+    head = {"format": FORMAT, "beat_constant": card.beat_constant}
     write_whole(folder / CARD, json.dumps(head | asdict(card), indent=1, allow_nan=False).encode())
 
 

@@ -24,12 +24,14 @@ BATCH = 32
 SYNTHETIC = "this specialist was trained and scored on synthetic reports only"
 
 
-def prepare_all(modality: str, examinations: Iterable[Examination], threads: int) -> list[Prepared | Unread]:
+def prepare_all(
+    modality: str, examinations: Iterable[Examination], threads: int, version: int
+) -> list[Prepared | Unread]:
     """Image decoders release the interpreter, so X-rays are opened side by side."""
 
     def prepare(examination: Examination) -> Prepared | Unread:
         try:
-            return PREPARE[modality](examination)
+            return PREPARE[modality](examination, version)
         except InputError as error:
             return Unread(str(error))
 
@@ -58,7 +60,8 @@ class Reader:
     def read(self, examinations: Iterable[Examination]) -> Iterator[Finding | Unread]:
         """A finding, or the reason why there is none, for each of `examinations`, in order."""
         for given in batched(examinations, BATCH):
-            batch = list(map(self._if_known_kind, given, prepare_all(self.modality, given, self.threads)))
+            prepared = prepare_all(self.modality, given, self.threads, self.card.preprocessing)
+            batch = list(map(self._if_known_kind, given, prepared))
             findings = iter(self.findings([each for each in batch if isinstance(each, Prepared)]))
             yield from (each if isinstance(each, Unread) else next(findings) for each in batch)
 

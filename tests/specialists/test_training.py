@@ -10,7 +10,7 @@ from marc_engine.specialists import Examination, Placement, load, shapes
 from marc_engine.specialists.datasets import synthetic_echo
 from marc_engine.specialists.interface import NOT_BETTER
 from marc_engine.specialists.reader import SYNTHETIC
-from marc_engine.specialists.training import examples
+from marc_engine.specialists.training import examples, state
 from marc_engine.specialists.training.loop import best_epoch, learning_rate
 from marc_engine.specialists.training.state import Epoch
 from marc_engine.specialists.training.trainer import TrainingOptions, score, train
@@ -96,6 +96,22 @@ def test_a_resumed_training_equals_an_unbroken_one(ecg_table, tmp_path, monkeypa
     trained("ecg", ecg_table, out, said.append, **settings)
     trained("ecg", ecg_table, tmp_path / "whole", **settings)
     assert contents(out) == contents(tmp_path / "whole") and not any(line.startswith(last) for line in said)
+
+
+def test_a_training_keeps_the_preprocessing_that_it_began_with(tmp_path, monkeypatch):
+    rows = [[n, save_image(tmp_path / f"{n}.png", chest(n)).name, "Clear lungs."] for n in range(8)]
+    table, said = save_table(tmp_path / "t.csv", "patient file report", rows), []
+
+    def die(line):
+        if line.startswith("epoch 1"):
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(state, "PREPROCESSING", 1)
+        trained("cxr", table, tmp_path / "out", die, epochs=2)
+    card = trained("cxr", table, tmp_path / "out", epochs=2)
+    assert card.preprocessing == 1 and trained("cxr", table, tmp_path / "out", said.append, epochs=2) == card
+    assert "already trained" in said[-1] and score(tmp_path / "out", table, CPU, None)[1].studies == 2
 
 
 def test_a_folder_that_holds_something_else_is_left_alone(ecg_table, tmp_path):

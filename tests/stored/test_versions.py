@@ -16,6 +16,7 @@ from marc_engine.reports.cohort import Cohort
 from marc_engine.runs import Run, Selection, database, sweep
 from marc_engine.specialists import checkpoint, load
 from marc_engine.specialists.inputs.prepared import PREPROCESSING
+from marc_engine.specialists.training import state
 from tests.cases.standins import orchestrator
 from tests.runs.standins import StandIn
 from tests.stored import STORED, contents, read_json
@@ -93,7 +94,7 @@ FORMATS = {
         InJson("preprocessing"),
         CHECKPOINT,
     ),
-    "training": ("specialists/*/*/resume.safetensors", checkpoint.FORMAT, InTensors(), of_folder(train_echo)),
+    "training": ("specialists/*/*/resume.safetensors", state.FORMAT, InTensors(), of_folder(train_echo)),
     "prompts": ("prompts/*/prompts.toml", prompts.VERSION, InToml(), [load_prompts]),
 }
 each_format = pytest.mark.parametrize(

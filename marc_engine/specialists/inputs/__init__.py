@@ -8,12 +8,12 @@ from marc_engine.specialists.inputs.images import Pixels
 from marc_engine.specialists.inputs.prepared import Prepared
 from marc_engine.specialists.interface import Examination
 
-PREPARE: dict[str, Callable[[Examination], Prepared]] = {
+PREPARE: dict[str, Callable[[Examination, int], Prepared]] = {
     "ecg": ecg.prepare,
     "cxr": xray.prepare,
     "echo": echo.prepare,
 }
-"""Each raises an InputError that names the file."""
+"""Each takes the version of the preprocessing, and raises an InputError that names the file."""
 
 
 def pixels_of(prepared: Prepared) -> Pixels:

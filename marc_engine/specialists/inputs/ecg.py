@@ -7,7 +7,7 @@ from marc_engine.errors import InputError
 from marc_engine.specialists.inputs import images, signals
 from marc_engine.specialists.inputs.beats import summarize
 from marc_engine.specialists.inputs.files import WFDB_SUFFIXES, format_of, header_of, open_dicom, reading
-from marc_engine.specialists.inputs.prepared import Prepared
+from marc_engine.specialists.inputs.prepared import PREPROCESSING, Prepared
 from marc_engine.specialists.inputs.printout import print_signal
 from marc_engine.specialists.inputs.signals import SECONDS, Signal
 from marc_engine.specialists.interface import Examination
@@ -16,11 +16,11 @@ MAX_PAUSE = 3
 """Seconds with no beat, between two or at either end."""
 
 
-def prepare(examination: Examination) -> Prepared:
+def prepare(examination: Examination, version: int = PREPROCESSING) -> Prepared:
     with reading(examination):
-        ecg = _open(examination)
+        ecg = _open(examination, version)
         if not isinstance(ecg, Signal):
-            return Prepared("printout", _ink(ecg)[None])
+            return Prepared("printout", _ink(ecg, version)[None])
         cut = f"only the first {SECONDS} s of {ecg.recorded_seconds:,.0f} s are read"
         beats = summarize(ecg.millivolts, ecg.rate, MAX_PAUSE)
         return Prepared("signal", beats, warnings=(cut,) * (ecg.recorded_seconds > SECONDS + 1))
@@ -28,14 +28,14 @@ def prepare(examination: Examination) -> Prepared:
 
 def picture(examination: Examination) -> Image.Image:
     with reading(examination):
-        ecg = _open(examination)
+        ecg = _open(examination, PREPROCESSING)
     if isinstance(ecg, Signal):
         return print_signal(ecg)
     ecg.thumbnail((2200, 2200))
     return ecg
 
 
-def _open(examination: Examination) -> Signal | Image.Image:
+def _open(examination: Examination, version: int) -> Signal | Image.Image:
     records = {
         header_of(file) if file.suffix.lower() in WFDB_SUFFIXES else file for file in examination.files
     }
@@ -46,18 +46,27 @@ def _open(examination: Examination) -> Signal | Image.Image:
     if form == "wfdb":
         return signals.read_wfdb(file)
     if form == "other":
-        return images.open_image(file)
+        return _page(images.open_image(file, version), version)
     dataset = open_dicom(file)
     if (modality := dataset.get("Modality") or "") not in ("ECG", "OT", "SC", "DOC", ""):
         raise InputError(f"its DICOM modality is {modality}, not ECG")
-    return signals.read_dicom(dataset) if "WaveformSequence" in dataset else images.dicom_image(dataset)
+    if "WaveformSequence" in dataset:
+        return signals.read_dicom(dataset)
+    return _page(images.dicom_image(dataset, version), version)
 
 
-def _ink(page: Image.Image) -> images.Pixels:
+def _page(values: images.Brightness, version: int) -> Image.Image:
+    return Image.fromarray(values if version == 1 else images.stretched(values, images.page_range(values)))
+
+
+def _ink(page: Image.Image, version: int) -> images.Pixels:
     """The trace, bright on black. A red or green grid vanishes in the brightest of the colours."""
     bands = page.split()
     grey = ImageChops.lighter(ImageChops.lighter(bands[0], bands[len(bands) // 2]), bands[-1])
     pixels = images.square(grey)
     if images.paper_share(pixels) < 0.85:
         raise InputError("not a dark trace on light paper, so not an ECG printout")
-    return images.stretched(np.maximum(np.median(pixels) - pixels, 0))
+    ink = np.maximum(np.median(pixels) - pixels, 0)
+    return images.stretched(
+        ink, None if version == 1 else (0, float(np.quantile(ink, 1 - images.OUTLIERS / 5)))
+    )

@@ -2,14 +2,14 @@
 
 from marc_engine.errors import InputError
 from marc_engine.specialists.inputs.files import check_size, format_of, reading
-from marc_engine.specialists.inputs.prepared import Prepared
+from marc_engine.specialists.inputs.prepared import PREPROCESSING, Prepared
 from marc_engine.specialists.interface import Examination
 from marc_engine.specialists.vocabulary import source_tokens
 
 MAX_TOKENS, MAX_BYTES = 1800, 100_000
 
 
-def prepare(examination: Examination) -> Prepared:
+def prepare(examination: Examination, version: int = PREPROCESSING) -> Prepared:
     with reading(examination):
         text = _text(examination)
         if "\0" in text or text.startswith(("%PDF", "{\\rtf")):

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-PREPROCESSING = 1
-"""A checkpoint records this. It goes up with any change to what a model is shown of a file."""
+PREPROCESSING = 2
+"""It goes up with any change to what a model is shown of a file. A checkpoint keeps its own."""
 
 Kind = Literal["signal", "printout", "radiograph", "text"]
 

@@ -19,10 +19,11 @@ class OpenedDataset:
     dataset: Dataset
     prepared: list[Prepared]
     """For each of its studies."""
+    preprocessing: int
 
     @classmethod
     def open(
-        cls, modality: str, dataset: Dataset, threads: int, say: Callable[[str], None]
+        cls, modality: str, dataset: Dataset, threads: int, version: int, say: Callable[[str], None]
     ) -> "OpenedDataset":
         """A study whose files cannot be read joins the skipped ones."""
         studies, prepared, skipped = [], [], list(dataset.skipped)
@@ -30,7 +31,7 @@ class OpenedDataset:
             if start and not dataset.synthetic:
                 say(f"opened {start:,} of {len(dataset.studies):,} studies")
             chunk = dataset.studies[start : start + _CHUNK]
-            results = prepare_all(modality, (study.examination for study in chunk), threads)
+            results = prepare_all(modality, (study.examination for study in chunk), threads, version)
             for study, each in zip(chunk, results, strict=True):
                 if isinstance(each, Unread):
                     skipped.append(Skipped("unreadable", each.error))
@@ -40,7 +41,7 @@ class OpenedDataset:
         for reason in dict.fromkeys(each.reason for each in skipped):
             for detail in [skip.detail for skip in skipped if skip.reason == reason][:_SHOWN]:
                 say(f"skipped ({reason}): {detail}")
-        return cls(replace(dataset, studies=studies, skipped=skipped), prepared)
+        return cls(replace(dataset, studies=studies, skipped=skipped), prepared, version)
 
     def split(self, name: str) -> tuple[list[Study], list[Prepared]]:
         chosen = [index for index, study in enumerate(self.dataset.studies) if study.split == name]

@@ -18,6 +18,7 @@ from marc_engine.specialists.datasets import read_studies, simulated_ecg
 from marc_engine.specialists.datasets.study import SPLITS, TEST, TRAIN, VALIDATION
 from marc_engine.specialists.evaluation import Finder, best_constant, evaluate
 from marc_engine.specialists.findings import finder
+from marc_engine.specialists.inputs.prepared import PREPROCESSING
 from marc_engine.specialists.interface import Placement
 from marc_engine.specialists.reader import Reader
 from marc_engine.specialists.registry import CARD, RESUME
@@ -64,8 +65,10 @@ class TrainingOptions:
         return replace(config, epochs=epochs, pretraining=rounds)
 
 
-def open_data(modality: str, data: str | PathLike[str], say: Say) -> OpenedDataset:
-    return OpenedDataset.open(modality, read_studies(modality, data), torch.get_num_threads(), say)
+def open_data(
+    modality: str, data: str | PathLike[str], say: Say, version: int = PREPROCESSING
+) -> OpenedDataset:
+    return OpenedDataset.open(modality, read_studies(modality, data), torch.get_num_threads(), version, say)
 
 
 def check_splits(opened: OpenedDataset, data: str | PathLike[str]) -> None:
@@ -89,7 +92,7 @@ def train(
     resolve(placement.device, placement.dtype)
     if placement.threads:
         torch.set_num_threads(placement.threads)
-    opened = open_data(modality, data, say)
+    opened = open_data(modality, data, say, resuming.preprocessing_of(folder))
     say(str(opened.dataset))
     check_splits(opened, data)
     config = settings.config(modality, any(each.kind == "signal" for each in opened.prepared))
@@ -126,12 +129,12 @@ def _train(
         [Example(each, report_tokens(study.report)) for study, each in zip(*opened.split(name), strict=True)]
         for name in (TRAIN, VALIDATION)
     )
-    card = _untrained(identity, config, examples, opened.dataset.synthetic, best_constant(reports, find))
+    card = _untrained(identity, config, examples, opened, best_constant(reports, find))
     if cut := sum(len(each.report) >= card.architecture.max_length for each in examples):
         say(f"{cut:,} training reports are cut at {card.architecture.max_length} tokens")
 
     torch.manual_seed(identity["seed"])
-    state = resuming.State(card.network().to(device), identity)
+    state = resuming.State(card.network().to(device), identity, card.preprocessing)
     state.resume(folder)
     if opened.dataset.skipped:
         lines = (f"{each.reason}: {each.detail}\n" for each in opened.dataset.skipped)
@@ -164,13 +167,14 @@ def _untrained(
     identity: dict[str, Any],
     config: TrainingConfig,
     examples: Sequence[Example],
-    synthetic: bool,
+    opened: OpenedDataset,
     constant: str,
 ) -> Card:
     """The vocabularies come from the training split alone."""
     modality = identity["modality"]
     simulated = [report_tokens(each) for each in simulated_ecg.STATEMENTS if config.pretraining] * MIN_COUNT
     return Card(
+        preprocessing=opened.preprocessing,
         modality=modality,
         architecture=replace(ARCHITECTURES[modality, identity["size"]], encoder=identity["encoder"]),
         vocabulary=Vocabulary.of([*(each.report for each in examples), *simulated]),
@@ -178,7 +182,7 @@ def _untrained(
         if modality == "echo"
         else Vocabulary(()),
         kinds=tuple(sorted({each.prepared.kind for each in examples})),
-        synthetic=synthetic,
+        synthetic=opened.dataset.synthetic,
         constant=constant,
         training={"settings": identity},
         platt=None,
@@ -223,7 +227,7 @@ def score(
 ) -> tuple[Card, HeldOutScores]:
     """A checkpoint's scores on every study of other data, or on the test split of its own."""
     reader = Reader.load(Path(folder).expanduser(), placement)
-    card, opened = reader.card, open_data(reader.modality, data, say)
+    card, opened = reader.card, open_data(reader.modality, data, say, reader.card.preprocessing)
     studies, prepared = opened.dataset.studies, opened.prepared
     if opened.digest() == card.training["settings"].get("data"):
         say("this is the data that it was trained on, so only the test split is scored")
