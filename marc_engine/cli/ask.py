@@ -80,16 +80,18 @@ def _show(verdict: Verdict) -> None:
         if any(each.contradicted is not None for each in panel):
             columns["Contradicted"] = [_number(each.contradicted) for each in panel]
         if verdict.mode == "full":
-            columns["Checks held"] = [
+            columns["Checks"] = [
                 f"{sum(bool(check.consistent) for check in each.checks)} of {len(each.checks)}"
                 for each in panel
             ]
             columns["S-score"] = [_number(each.s_score) for each in panel]
-        columns["Explanation"] = [plain(each.explanation or "-") for each in panel]
     table = Table(*columns, box=None, pad_edge=False)
     for row in zip(*columns.values(), strict=True):
         table.add_row(*row)
     console.print("", table, "", sep="\n")
+    for each in panel:
+        if each.explanation:
+            console.print(plain(f"{each.specialty.capitalize()}: {each.explanation}"), end="\n\n")
     if unread := [each for each in panel if each.answer is None]:
         console.print(f"{len(unread)} of {len(panel)} specialists gave no readable answer:")
         console.print(

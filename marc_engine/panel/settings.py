@@ -52,8 +52,11 @@ class Settings(EvidenceSettings, Scoring):
         """These settings in another mode, less what that has no use for. A calibrator refuses it."""
         if mode == self.mode:
             return self
-        unused = {name: each.default for name, each in SETTINGS.items() if mode not in each.modes}
-        return replace(self, **unused | {"mode": mode, "rotate": None})
+        unused: dict[str, Any] = {
+            name: each.default for name, each in SETTINGS.items() if mode not in each.modes
+        }
+        unused["rotate"] = None
+        return replace(self, mode=mode, **unused)
 
     def to_json(self) -> dict[str, Any]:
         """Plain data that equals itself after a trip through JSON.

@@ -35,7 +35,9 @@ def ray_workers(model: Model, settings: Settings, workers: int | None, address: 
         shares = divide([int(node.get("CPU", 0)) for node in nodes], gpus, workers)
         name = str(Path(model.name).absolute()) if Path(model.name).is_dir() else model.name
         model = replace(model, name=name, threads=model.threads or shares.cpus or None)
-        hosts: Any = ray.remote(num_cpus=shares.cpus, num_gpus=shares.gpus, max_concurrency=MAX_CALLS)(Host)
+        hosts: Any = ray.remote(Host).options(
+            num_cpus=shares.cpus, num_gpus=shares.gpus, max_concurrency=MAX_CALLS
+        )
         watchdog = _Watchdog(shares)
 
         async def start() -> Worker:

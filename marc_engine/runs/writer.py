@@ -1,10 +1,9 @@
 """Writing a run. Every change is one transaction, so a process that dies leaves a run that resumes."""
 
 import json
-import shutil
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
-from marc_engine.errors import InputError, MarcError
+from marc_engine.errors import InputError
 from marc_engine.llm.identity import FILES, IDENTITY
 from marc_engine.questions import Question
 from marc_engine.runs import database
@@ -36,10 +35,11 @@ class Job(NamedTuple):
 
 @contextmanager
 def open_writer(folder: Path) -> Iterator[Writer]:
-    """The run's only writer. A new run that never got a question leaves nothing behind."""
+    """The run's only writer. A new run that is refused before its first result leaves nothing behind."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file, and a run is a folder: choose another --out")
-    is_new = not folder.exists()
+    is_new = not database.is_run(folder)
+    made = [each for each in (folder, *folder.parents) if not each.exists()]
     folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         try:
@@ -50,9 +50,13 @@ def open_writer(folder: Path) -> Iterator[Writer]:
         writer = Writer(folder, stack.enter_context(closing(database.write(folder))))
         try:
             yield writer
-        except MarcError:
-            if is_new and not writer.tally.total:
-                shutil.rmtree(folder)
+        except Exception:
+            if is_new and not writer.tally.finished:
+                for name in (LOCK, *(database.DATABASE + ending for ending in ("-wal", "-shm", ""))):
+                    (folder / name).unlink(missing_ok=True)
+                with suppress(OSError):  # Something else has been put there.
+                    for each in made:
+                        each.rmdir()
             raise
 
 

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -31,6 +32,8 @@ def test_ask_shows_the_answer_as_text_with_each_specialist_and_the_notice(panel,
     assert done.status == 0
     assert done.out[0] in (r"Answer: A. [red]\x1b[2Jdose 1", r"Answer: B. [red]\x1b[2Jdose 2")
     assert sum(line.startswith(("respiratory", "neurology")) for line in done.out) == 2
+    assert sum(bool(re.search(r"[AB] \d\.\d\d", line)) for line in done.out) >= 4  # The first impressions
+    assert any("`marc calibrate RUN" in line for line in done.out)
     assert done.out[-1] == "The confidence is uncalibrated. This is decision support, not a medical device."
 
 
@@ -40,7 +43,9 @@ def test_a_calibrator_goes_from_its_run_to_ask_for_that_model_alone(folder, mode
     moved = shutil.copytree(model, tmp_path / "moved")
     done = marc(*ASK, *panel, "--calibrator", file, "--model", moved)
     assert done.out[1].endswith("(calibrated)") and done.out[2].startswith("Not ruled out: ")
-    assert done.out[3] == "Deferred: a person should decide (no threshold meets the risk)."
+    assert done.out[3].endswith(f"specialists answered {done.out[0][8]}.")
+    assert done.out[4] == "Deferred: a person should decide."
+    assert any(line.startswith("  No threshold keeps the calibrator's risk") for line in done.out)
     (moved / "config.json").write_text((model / "config.json").read_text() + " ")
     assert "fitted for the model" in marc(*ASK, *panel, "--calibrator", file, "--model", moved).err[0]
 
@@ -50,7 +55,8 @@ def test_export_prints_every_result_in_input_order(folder, unbroken):
     assert [(each["id"], each["gold"], each["answer"], each["confidence"]) for each in records] == [
         (id, each.question.gold, each.verdict.answer, each.verdict.confidence) for id, each in unbroken
     ]
-    assert [each["deferred"] for each in records] == [each["confidence"] is None for each in records]
+    assert [each["deferred"] for each in records] == [bool(each["reasons"]) for each in records]
+    assert {reason for each in records for reason in each["reasons"]} <= {"tie", "unverified"}
     assert list(records[0]["configs"]) == ["c1", "c2", "c3", "c4"]
 
 

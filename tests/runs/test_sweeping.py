@@ -191,3 +191,12 @@ def test_the_estimated_disk_is_near_the_real_size(tmp_path, out):
     sweep(out, selection, StandIn())
     assert (found.questions, found.sampled) == (200, 40)
     assert found.bytes == pytest.approx((out / "run.sqlite").stat().st_size, rel=0.2)
+
+
+@pytest.mark.parametrize("subjects", [[], ["Astronomy"]], ids=["model", "selection"])
+def test_a_refused_run_leaves_nothing_behind(tmp_path, file, subjects):
+    before = set(tmp_path.rglob("*"))
+    for out in (tmp_path / "new" / "deeper" / "run", tmp_path):
+        with pytest.raises(MarcError):
+            sweep(out, Selection([file], subjects=subjects), Unloadable())
+        assert set(tmp_path.rglob("*")) == before
