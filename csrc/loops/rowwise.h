@@ -64,22 +64,26 @@ INLINE float inverse_rms(const float* x, int width, float eps) {
   return 1 / std::sqrt(sum_of(squares) / width + eps);
 }
 
+// A function of its own, since a loop that reads an op's fields as it stores is not vectorized.
+INLINE void scale_by(const float* x, float factor, const float* scale, int width, float* out) {
+  for (int i = 0; i < width; ++i) out[i] = x[i] * factor * scale[i];
+}
+
 void add_norm(Pool& pool, const AddNorm& op) {
   for_rows(pool, op.rows, [&](int64_t row) {
     const int width = op.width;
-    const float keep = op.residual_gain, gain = op.delta_gain;
+    const float keep = op.residual_gain, gain = op.delta_gain, *delta_scale = op.delta_scale;
     float *residual = op.residual + row * width, *out = op.out + row * width;
-    if (const float* delta = op.delta ? op.delta + row * width : nullptr; delta && op.delta_scale) {
+    if (const float* delta = op.delta ? op.delta + row * width : nullptr; delta && delta_scale) {
       const float factor = gain * inverse_rms(delta, width, op.eps);
-      for (int i = 0; i < width; ++i) residual[i] = residual[i] * keep + delta[i] * factor * op.delta_scale[i];
+      for (int i = 0; i < width; ++i) residual[i] = residual[i] * keep + delta[i] * factor * delta_scale[i];
     } else if (delta) {
       for (int i = 0; i < width; ++i) residual[i] = residual[i] * keep + delta[i] * gain;
     } else if (keep != 1) {
       for (int i = 0; i < width; ++i) residual[i] *= keep;
     }
-    if (!op.scale) return void(std::copy_n(residual, width, out));
-    const float inverse = inverse_rms(residual, width, op.eps);
-    for (int i = 0; i < width; ++i) out[i] = residual[i] * inverse * op.scale[i];
+    if (op.scale) scale_by(residual, inverse_rms(residual, width, op.eps), op.scale, width, out);
+    else std::copy_n(residual, width, out);
   });
 }
 
@@ -105,8 +109,8 @@ class NormedHeads {
     next_ += size_;
     if (!norm_.scale) return head;
     if (offset_ == 0) inverse_ = inverse_rms(head, norm_.width, eps_);
-    for (int i = 0; i < size_; ++i) normed_[i] = head[i] * inverse_ * norm_.scale[offset_ + i];
-    offset_ = (offset_ + size_) % norm_.width;
+    scale_by(head, inverse_, norm_.scale + offset_, size_, normed_);
+    if ((offset_ += size_) == norm_.width) offset_ = 0;
     return normed_;
   }
 
@@ -143,8 +147,10 @@ void rope_store_as(Pool& pool, const RopeStore& op) {
     for (int head = 0; head < op.query_heads; ++head) {
       float* query = op.query + (row * op.query_heads + head) * size;
       rotate(query_heads.next(), rotary, op.rotated, size, query);
-      if (op.query_gain)
-        for (int i = 0; i < size; ++i) query[i] *= op.query_gain[position];
+      if (op.query_gain) {
+        const Vec gain = splat(op.query_gain[position]);
+        for (int i = 0; i < size; i += kLanes) store(query + i, load(query + i) * gain);
+      }
     }
 
     const int page = op.rows.kv_index[row] / kPage, token = op.rows.kv_index[row] % kPage;

@@ -6,6 +6,10 @@ from marc_engine.llm.families.values import ConfigValues
 
 
 def _llama(config: ConfigValues) -> LayerSpec:
+    if others := set(config.get("layer_types") or ()) - {
+        "full_attention"
+    }:  # Some tools save them for Llama too.
+        config.refuse("layer_types", min(others), "a kind of layer")
     return LayerSpec(parts.attention(config, **parts.biases(config)), parts.mlp(config))
 
 

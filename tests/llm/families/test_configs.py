@@ -42,6 +42,19 @@ def test_a_published_config_has_the_tensors_and_the_layers_that_transformers_bui
             assert rope.gain == getattr(rotary, f"{prefix}attention_scaling")
 
 
+def test_values_that_change_nothing_are_accepted(tmp_path):
+    plain = {"model_type": "llama", "num_hidden_layers": 2}
+    idle = {
+        "layer_types": ["full_attention"] * 2,
+        "sliding_window": None,
+        "mlp_bias": False,
+        "pretraining_tp": 2,
+    }
+    assert described(tmp_path, plain | idle | {"saved_by": "a tool"}) == described(tmp_path, plain)
+    with pytest.raises(UnsupportedModelError, match="layer_types = 'sliding_attention'"):
+        described(tmp_path, plain | {"layer_types": ["full_attention", "sliding_attention"]})
+
+
 DYNAMIC = {"rope_type": "dynamic", "factor": 2.0}
 
 
