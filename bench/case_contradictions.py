@@ -1,6 +1,6 @@
-"""Scores the contradiction check, and the cosine beside it, on the pairs of findings in case_pairs.tsv.
+"""Scores the contradiction check, and the cosine, on model-written and model-labelled pairs of findings.
 
-The pairs are model-written and model-labelled. The check was designed on others.
+The check was designed on case_pairs.tsv. case_pairs_held_out.tsv was written before it, and only scores it.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from marc_engine.metrics import auroc
 
 async def judge(evidence: Weigher, pair: dict[str, str]) -> tuple[bool, float | None]:
     findings = await evidence.weigh(
-        [CaseFinding(0, "other", pair["first"]), CaseFinding(1, "other", pair["second"])]
+        [CaseFinding(n, pair[f"{side}_modality"], pair[side]) for n, side in enumerate(("first", "second"))]
     )
     return bool(await evidence.contradictions(findings)), findings[0].conflict
 
@@ -27,9 +27,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--embedder", default=DEFAULT_EMBEDDER)
     parser.add_argument("--entailment-model", default=DEFAULT_ENTAILMENT)
+    parser.add_argument("--pairs", type=Path, default=Path(__file__).with_name("case_pairs_held_out.tsv"))
     parser.add_argument("--limit", type=int)
     args = parser.parse_args()
-    with Path(__file__).with_name("case_pairs.tsv").open(encoding="utf-8") as file:
+    with args.pairs.open(encoding="utf-8") as file:
         pairs = list(islice(csv.DictReader(file, delimiter="\t"), args.limit))
     evidence = Weigher(load_embedder(args.embedder), load_entailment(args.entailment_model), None)
     flags, conflicts = zip(*(asyncio.run(judge(evidence, pair)) for pair in pairs), strict=True)

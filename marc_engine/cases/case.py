@@ -74,6 +74,8 @@ class Case:
         clinical: History, treatment, symptoms and whatever else the model should know, by name.
         request: What the referrer wants to know, in their words.
         labels: The truth by task, for evaluation. No model sees it.
+        source: Where the id is unique, such as a site's name. For a case that is read, it is the file's path.
+        place: Where in that file a case with no id of its own stands.
     """
 
     id: str
@@ -86,6 +88,8 @@ class Case:
     clinical: Mapping[str, str] = field(default_factory=dict)
     request: str | None = None
     labels: Mapping[str, bool] = field(default_factory=dict)
+    source: str | None = field(default=None, compare=False)
+    place: str | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "examinations", tuple(self.examinations))
@@ -101,6 +105,11 @@ class Case:
             raise InputError(f"a case may have {MAX_EXAMINATIONS} examinations and {MAX_TASKS} tasks at most")
         self._check_tasks()
         self._check_text()
+
+    @property
+    def address(self) -> str:
+        """What it is known by in its source."""
+        return self.place or self.id
 
     @property
     def modalities(self) -> list[str]:

@@ -71,7 +71,7 @@ class Weigher:
 
     async def contradictions(self, findings: Sequence[CaseFinding]) -> list[Reason]:
         try:
-            pairs = await contradictions([each.text for each in findings], self._embed, self._contradicts)
+            pairs = await contradictions(findings, self._embed, self._contradicts)
         except ModelError as error:
             return [Reason("unchecked", f"The findings could not be checked for contradiction: {error}")]
         quoted = (

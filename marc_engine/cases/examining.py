@@ -9,8 +9,10 @@ from pathlib import Path
 
 from marc_engine import specialists
 from marc_engine.cases.batching import Batched
-from marc_engine.cases.case import MAX_CHARACTERS, WRITTEN, Examination
+from marc_engine.cases.case import WRITTEN, Examination
+from marc_engine.cases.exhibits import MAX_KEPT, PICTURE, TEXT, Exhibit, show
 from marc_engine.cases.outcome import CaseFinding
+from marc_engine.cases.placeholders import is_placeholder
 from marc_engine.coroutines import together
 from marc_engine.errors import InputError, MarcError
 from marc_engine.specialists.inputs.files import dicom_patients, record_files
@@ -20,20 +22,14 @@ SpecialistSource = specialists.SpecialistModel | str | PathLike[str]
 
 
 @dataclass(frozen=True)
-class Exhibit:
-    """An examination's file, as a clinician looks at it."""
-
-    media_type: str
-    content: bytes
-
-
-@dataclass(frozen=True)
 class Examined:
     """It has both a finding and an error where a file or a report beside the finding was not read."""
 
     finding: CaseFinding | None = None
-    exhibit: Exhibit | None = None
+    exhibits: tuple[Exhibit, ...] = ()
     error: str | None = None
+    only_shown: str | None = None
+    """Names a sound file that the finding does not rest on. That is no fault, but a clinician must look."""
 
 
 class Examiners:
@@ -67,37 +63,40 @@ class Examiners:
         if finding := reading.finding:
             warnings, notes = tuple(map(local, finding.warnings)), tuple(map(local, finding.notes))
             finding = replace(finding, warnings=warnings, notes=notes)
-        return Examined(finding, reading.exhibit, reading.error and local(reading.error))
+        return replace(reading, finding=finding, error=reading.error and local(reading.error))
 
     async def _examine(
         self, position: int, examination: Examination, study: specialists.Examination
     ) -> Examined:
         modality, known = examination.modality, sorted({*specialists.modalities(), *WRITTEN, *self._read})
+        exhibits, error = await asyncio.to_thread(_exhibits, modality, study) if study.files else ((), None)
         if modality not in known:
-            return Examined(error=f"unknown modality {modality!r:.40}; the modalities are {', '.join(known)}")
-        exhibit, error = None, None
-        try:
-            exhibit = await asyncio.to_thread(_exhibit, modality, study) if study.files else None
-        except MarcError as failure:
-            error = str(failure)
-        except OSError as failure:
-            error = f"{failure.filename}: {failure.strerror}"
-
+            unknown = f"unknown modality {modality!r:.40}; the modalities are {', '.join(known)}"
+            return Examined(None, exhibits, unknown)
         is_written = modality in WRITTEN and modality not in self._read
-        if written := examination.finding or (is_written and examination.text):
-            finding = CaseFinding(position, modality, written, examination.confidence)
-            return Examined(finding, exhibit, error or _passed_over(examination, exhibit, written))
+        texts = [each for each in (examination.finding, is_written and examination.text) if each]
+        if written := next((each for each in texts if not is_placeholder(each)), None):
+            confidence = examination.confidence if written == examination.finding else None
+            finding = CaseFinding(position, modality, written, confidence)
+            error = error or _passed_over(examination, exhibits, written)
+            names = ", ".join(file.name for file in study.files)
+            shown = f"No model has read {names}, which came with the written {modality} finding"
+            return Examined(finding, exhibits, error, shown if names and not error else None)
+
+        error = error or _no_result(examination, exhibits)
         if error or modality not in self._read:
             missing = f"no {modality} specialist is loaded to read {study} (see --specialist)"
-            return Examined(None, exhibit, error or missing)
+            return Examined(None, exhibits, error or missing)
         (read,) = await self._read[modality]([study])
         if isinstance(read, specialists.Unread):
-            return Examined(None, exhibit, read.error)
-        if not read.text.strip():
-            return Examined(None, exhibit, f"the {modality} specialist wrote nothing about {study}")
-        from_picture = exhibit and exhibit.media_type == "image/png"
-        error = _passed_over(examination, exhibit, read.text) if from_picture else None
-        return Examined(_finding(position, modality, read), exhibit, error)
+            return Examined(None, exhibits, read.error)
+        if is_placeholder(read.text):
+            return Examined(None, exhibits, f"the {modality} specialist wrote nothing about {study}")
+        from_picture = any(each.media_type == PICTURE for each in exhibits)
+        error = _passed_over(examination, exhibits, read.text) if from_picture else None
+        left_out = "; ".join(note for note in read.notes if note.endswith("is left out"))
+        shown = left_out and f"The {modality} specialist did not read every file: {left_out}"
+        return Examined(_finding(position, modality, read), exhibits, error, shown or None)
 
 
 def _of_one_patient(
@@ -109,17 +108,29 @@ def _of_one_patient(
         return list(readings)
     mixed = "its DICOM Patient ID differs from that of another file of this case"
     return [
-        Examined(None, reading.exhibit, reading.error or f"{', '.join(each.files)}: {mixed}")
+        Examined(None, reading.exhibits, reading.error or f"{', '.join(each.files)}: {mixed}")
         if ids
         else reading
         for each, reading, ids in zip(examinations, readings, stated, strict=True)
     ]
 
 
-def _passed_over(examination: Examination, exhibit: Exhibit | None, finding: str) -> str | None:
+def _no_result(examination: Examination, exhibits: Sequence[Exhibit]) -> str | None:
+    """Where all that there is to read is such as "pending". A specialist refuses a report with no words."""
+    files = [each.content.decode("utf-8-sig") for each in exhibits if each.media_type == TEXT]
+    reports = [*files, *filter(None, [examination.text])]
+    if len(files) < len(examination.files) or not all(map(is_placeholder, reports)):
+        return None
+    said = (
+        [each for each in reports if any(map(str.isalpha, each))] if reports else [examination.finding or ""]
+    )
+    return f"the {examination.modality} examination has no result: {said[0].strip()!r:.60}" if said else None
+
+
+def _passed_over(examination: Examination, exhibits: Sequence[Exhibit], finding: str) -> str | None:
     """A report beside a finding that did not come from it may say anything."""
-    is_report = exhibit and exhibit.media_type.startswith("text/")
-    if is_report or (examination.text or finding) != finding:
+    text = examination.text or finding
+    if any(each.media_type == TEXT for each in exhibits) or (text != finding and not is_placeholder(text)):
         return f"the {examination.modality} report was not read: give it as an examination of its own"
     return None
 
@@ -131,12 +142,21 @@ def _finding(position: int, modality: str, read: specialists.Finding) -> CaseFin
     )
 
 
-def _exhibit(modality: str, study: specialists.Examination) -> Exhibit | None:
-    if missing := [file for file in study.files if not record_files(file)]:
-        raise InputError(f"{missing[0]}: there is no such file")
-    if modality not in specialists.modalities():
-        return None
-    if png := specialists.picture(modality, study):
-        return Exhibit("image/png", png)
-    with study.files[0].open("rb") as report:
-        return Exhibit("text/plain; charset=utf-8", report.read(MAX_CHARACTERS))
+def _exhibits(modality: str, study: specialists.Examination) -> tuple[tuple[Exhibit, ...], str | None]:
+    """The modality's own picture of the study, or else each file by itself; and what is wrong with them."""
+    error = next((f"{file}: there is no such file" for file in study.files if not record_files(file)), None)
+    is_drawn = modality in specialists.modalities()
+    try:
+        if not error and is_drawn and (png := specialists.picture(modality, study)):
+            return (Exhibit(PICTURE, png),), None
+    except MarcError as failure:
+        error = str(failure)
+    except OSError as failure:
+        error = f"{failure.filename}: {failure.strerror}"
+    exhibits = [show(file) for file in study.files]
+    for file, exhibit in zip(study.files, exhibits, strict=True):
+        if not exhibit:
+            error = error or f"{file} cannot be shown: it is unreadable, or over {MAX_KEPT >> 20} MiB"
+        elif modality == "echo" and exhibit.media_type == PICTURE:
+            error = error or f"{file} is a picture, and of an echo only the report is read"
+    return tuple(filter(None, exhibits)), error

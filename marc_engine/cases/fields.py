@@ -8,6 +8,7 @@ from itertools import chain, islice
 from typing import Any
 
 from marc_engine.cases.case import WRITTEN, Case, Examination
+from marc_engine.cases.placeholders import is_placeholder
 from marc_engine.cases.tasks import BUILT_IN, Task
 from marc_engine.errors import InputError
 from marc_engine.specialists import modalities
@@ -43,7 +44,13 @@ PARTS = {"file": "files", "files": "files", "path": "files", "report": "text", "
 MAX_VALUES = 10_000
 MAX_DEPTH = 8
 
-_MODALITY_NAMES = {"ekg": "ecg", "echocardiogram": "echo", "chest_x_ray": "cxr"}
+_MODALITY_NAMES = {"ekg": "ecg", "echocardiogram": "echo", "chest_x_ray": "cxr", "chest_xray": "cxr"}
+_FILE_WORDS = ("file", "files", "path", "paths", "filename", "filepath", "image", "images", "attachment")
+_FILE = re.compile(
+    r"(?i)[^\n]*[^\s.]\.(png|jpe?g|tiff?|bmp|gif|webp|heic|svs|dcm|dicom|nii|hea|dat|mat|edf|scp|xml|npy|pdf|txt"
+    r"|rtf|docx?|odt|html?|hl7|csv|tsv|xlsx?|json|mp4|avi|mov|wav|zip|gz)"
+)
+_NUMBERED = re.compile(r"_?(\d+)(?=_|$)")
 _SEXES = {"F": "female", "WOMAN": "female", "M": "male", "MAN": "male", "U": None, "UNKNOWN": None}
 _AGE = re.compile(r"(-?\d+(?:[.,]\d{1,2}|\.\d+)?) ?(?:Y|YO|YRS?|YEARS?(?: OLD)?)?")
 _AGE_BOUND = re.compile(
@@ -52,9 +59,15 @@ _AGE_BOUND = re.compile(
 
 
 def parse_case(
-    typed: Any, name: str, locate: Locate, tasks: Sequence[Task] = (), ignore: Collection[str] = ()
+    typed: Any,
+    name: str,
+    locate: Locate,
+    tasks: Sequence[Task] = (),
+    ignore: Collection[str] = (),
+    source: str | None = None,
+    place: str | None = None,
 ) -> Case:
-    """`name` serves where the case has no id, and `tasks` where it names none."""
+    """`name` and `place` serve where the case has no id, and `tasks` where it names none."""
     if ignore and isinstance(typed, Mapping):
         ignored = set(map(column_name, ignore))
         typed = {key: value for key, value in typed.items() if column_name(key) not in ignored}
@@ -69,7 +82,8 @@ def parse_case(
     known |= {task.name: task for task in chosen}
 
     labels = _take_labels(own["labels"], fields, chosen, known)
-    examinations = [*_listed_examinations(own["examinations"]), *_take_examinations(fields)]
+    examinations = _listed_examinations(own["examinations"])
+    examinations += _take_examinations(fields, has_others=bool(examinations))
     return Case(
         id=_text(own["id"], "id") or name,
         examinations=tuple(_examination(each, locate) for each in examinations),
@@ -81,6 +95,8 @@ def parse_case(
         clinical=_clinical(fields, labelled=bool(labels)),
         request=_text(own["request"], "request"),
         labels={task: truth for task, truth in labels.items() if truth is not None},
+        source=source,
+        place=None if _text(own["id"], "id") else place,
     )
 
 
@@ -154,24 +170,66 @@ def _listed_examinations(typed: Any) -> list[dict[str, Any]]:
     return [_fields(each, "an examination", PARTS) for each in listed]
 
 
-def _take_examinations(fields: dict[str, Any]) -> list[dict[str, Any]]:
-    """From fields such as `ecg`, `ecg_file` and `echo_finding`. Empty cells are no examination."""
-    parts = {key: key.rpartition("_")[::2] for key in sorted(fields)}
-    kinds = {*modalities(), *_MODALITY_NAMES}
-    parts |= {key: (key, "file") for key in parts if key in kinds}
-    kinds |= {*WRITTEN, *(kind for kind, part in parts.values() if part in ("file", "files", "finding"))}
-    found: dict[str, dict[str, Any]] = defaultdict(dict)
-    for key, (kind, part) in parts.items():
-        if kind and kind in kinds and part in PARTS and not key.startswith("clinical_"):
+def _take_examinations(fields: dict[str, Any], has_others: bool) -> list[dict[str, Any]]:
+    """From fields such as `ecg`, `ecg_file_2` and `echo_finding`, and from any other that names files.
+
+    An empty cell is no examination. Nor is a cell such as "N/A", unless the case has nothing else.
+    """
+    read = {*modalities(), *_MODALITY_NAMES}
+    columns = {key: _column(key, read) for key in sorted(fields) if not key.startswith("clinical_")}
+    kinds = {
+        *read,
+        *WRITTEN,
+        *(kind for kind, _, part in columns.values() if part in ("file", "files", "finding")),
+    }
+    found: dict[tuple[str, str], dict[str, Any]] = defaultdict(dict)
+    absent = []
+    for key, (kind, number, part) in columns.items():
+        if kind and kind in kinds and part in PARTS:
             value = fields.pop(key)
-            if key == kind:
+            if _NUMBERED.sub("", key) == kind or key == kind:
                 value = _nested(value)
             if isinstance(value, Mapping):
                 for name, each in _fields(value, "an examination", PARTS).items():
-                    _add(found[kind], name, each)
+                    _add(found[kind, number], name, each)
             elif isinstance(value, list) or _identifier(value, key):
-                _add(found[kind], PARTS[part], value)
-    return [each | {"modality": kind} for kind, each in found.items()]
+                _add(found[kind, number], PARTS[part], value)
+            elif part != "confidence" and (text := _text(value, key)):
+                absent.append({"modality": kind, "finding": text if is_placeholder(text) else "N/A"})
+    examinations = [each | {"modality": kind} for (kind, _), each in found.items()]
+    for key in sorted(fields):
+        is_prose = key in CLINICAL or key.startswith("clinical_")
+        if names := _file_names(fields[key], spaced=not is_prose):
+            del fields[key]
+            words = f"_{_NUMBERED.sub('', key)}_"
+            kind = next((each for each in sorted({*read, *WRITTEN}) if f"_{each}_" in words), "other")
+            examinations.append({"modality": kind, "files": names})
+    return examinations if examinations or has_others else absent
+
+
+def _column(key: str, read: Collection[str]) -> tuple[str, str, str]:
+    """A column's modality, number and part, if it is an examination's. Specialists read those in `read`.
+
+    >>> [_column(key, ["ecg"]) for key in ("ecg_file_2", "ecg2_finding", "ecg", "ecg_filename")]
+    [('ecg', '2', 'file'), ('ecg', '2', 'finding'), ('ecg', '', 'file'), ('ecg', '', 'file')]
+    """
+    is_plain = key in read or (key.rpartition("_")[0] in read and key.rpartition("_")[2] in PARTS)
+    name, number = (key, "") if is_plain else (_NUMBERED.sub("", key), "_".join(_NUMBERED.findall(key)))
+    kind, _, part = name.rpartition("_")
+    if name in read:
+        return name, number, "file"
+    return kind, number, "file" if kind in read and part in _FILE_WORDS else part
+
+
+def _file_names(typed: Any, spaced: bool) -> list[str]:
+    """The files that a value names, if that is all that it holds. `spaced`: a name may have spaces in it."""
+    if isinstance(typed, Mapping | list):
+        found = [_file_names(each, spaced) for each in (typed if isinstance(typed, list) else typed.values())]
+        return [name for names in found for name in names] if all(found) else []
+    names = (
+        [each.strip() for each in re.split("[;|]", typed) if each.strip()] if isinstance(typed, str) else []
+    )
+    return names if all(_FILE.fullmatch(each) and (spaced or " " not in each) for each in names) else []
 
 
 def _examination(fields: dict[str, Any], locate: Locate) -> Examination:
@@ -180,11 +238,18 @@ def _examination(fields: dict[str, Any], locate: Locate) -> Examination:
     if not modality:
         raise InputError("an examination needs a modality")
     names = [_text(each, "a file") for each in _items(fields.get("files"), "[;|]")]
+    texts = {
+        "text": _text(fields.get("text"), "a report"),
+        "finding": _text(fields.get("finding"), "a finding"),
+    }
+    for part, text in texts.items():
+        if named := _file_names(text, spaced=False):
+            names, texts[part] = names + named, None
     return Examination(
         _MODALITY_NAMES.get(modality, modality),
         tuple(locate(name) for name in names if name),
-        _text(fields.get("text"), "a report"),
-        _text(fields.get("finding"), "a finding"),
+        texts["text"],
+        texts["finding"],
         _share(fields.get("confidence"), f"the confidence of the {modality} finding"),
     )
 

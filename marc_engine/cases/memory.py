@@ -1,30 +1,24 @@
-"""The paper's memory module: each case with its steps, the patient's earlier cases, and the threshold."""
+"""The paper's memory module: each version of a case with its steps, and the threshold."""
 
-import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
-from typing import Any
 
+from marc_engine.cases import history
 from marc_engine.cases.calibration import Setup
-from marc_engine.cases.case import Case, case_from_json, misfit
+from marc_engine.cases.case import Case, case_from_json
+from marc_engine.cases.entries import Proposal, QueueSummary, enter, outcome_of
 from marc_engine.cases.equations import Threshold
-from marc_engine.cases.examining import Exhibit
-from marc_engine.cases.outcome import Outcome, Reason, outcome_from_json, outcome_to_json
-from marc_engine.cases.prompts import Earlier
-from marc_engine.cases.reviewing import Proposal, QueueSummary, case_reviews, enter, reviews, threshold_of
+from marc_engine.cases.exhibits import Exhibit
+from marc_engine.cases.outcome import Outcome, outcome_from_json, outcome_to_json
+from marc_engine.cases.precedents import precedents
+from marc_engine.cases.reviewing import threshold_of
 from marc_engine.cases.routing import urgency
 from marc_engine.cases.store import Store, to_text
-from marc_engine.digests import digest
-from marc_engine.specialists.inputs.files import record_files
+from marc_engine.cases.visits import Filing
+from marc_engine.llm.identity import IDENTITY, same_model
 
-EARLIER = 3
-"""How many of a patient's earlier cases the model is shown."""
 ROWS_AT_ONCE = 500
-DIGEST = 32
-"""The length of the store's digests."""
 
 
 @dataclass(frozen=True)
@@ -40,10 +34,12 @@ class Assessment:
 
     case: Case
     outcome: Outcome
-    content: str
+    filing: Filing
     inputs: str
     steps: Sequence[AgentStep]
-    exhibits: Mapping[int, Exhibit]
+    exhibits: Mapping[int, Sequence[Exhibit]]
+    history: str = "[]"
+    """The versions of the earlier visits that it was made with."""
 
 
 class Memory:
@@ -58,126 +54,102 @@ class Memory:
     def threshold(self) -> Threshold | None:
         return threshold_of(self._store, self._policy)
 
-    @staticmethod
-    def content(case: Case, folder: Path) -> str:
-        """Tells one case from another: by its fields but the labels, and by its files' names and bytes."""
-        hashes = []
-        for path in (path for name in case.files for path in record_files(folder / name)):
-            with suppress(OSError), path.open("rb") as file:
-                hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
-        fields: dict[str, Any] = asdict(case) | {"labels": None}
-        for each in fields["examinations"]:
-            each["files"] = [Path(name).name for name in each["files"]]
-        return digest([fields, hashes], DIGEST)
-
-    def stored(self, content: str, inputs: str) -> Outcome | None:
-        """The case's latest outcome, if nothing that it depends on has changed since."""
-        latest = "SELECT key, inputs, body FROM entries WHERE content = ? ORDER BY key DESC LIMIT 1"
-        for key, stored, body in self._store.rows(latest, content):
-            if stored == inputs:
-                return self._outcome(key, body)
-        return None
-
-    def earlier(self, case: Case) -> tuple[list[Earlier], list[Reason]]:
-        """Oldest first: by date where both cases have one, and else by when each was first stored.
-
-        One that seems to be another person's gives a reason instead.
-        """
+    def stored(self, case: Case, filing: Filing, inputs: str) -> Outcome | None:
+        """The case's outcome, if nothing that it depends on has changed, or if it is not to be assessed."""
         rows = self._store.rows(
-            "SELECT key, name, date, status FROM entries WHERE patient = ? ORDER BY key", case.patient
+            "SELECT key, status, successor, inputs, history, added_reasons FROM entries "
+            "WHERE visit = ? AND content = ? ORDER BY key DESC LIMIT 1",
+            filing.visit,
+            filing.content,
         )
-        visits: dict[tuple[str, str | None], int] = {}
-        reviewed = set()
-        for key, name, date, status in rows:
-            if status == "reviewed" or (name, date) not in reviewed:
-                visits[name, date] = key
-            if status == "reviewed":
-                reviewed.add((name, date))
-        own = (case.id, case.date)
-        order = [*visits, own]
-        stored_before = set(order[: order.index(own)])
-        before = [
-            (date or "", key)
-            for (name, date), key in visits.items()
-            if (
-                date < case.date
-                if date and case.date and date != case.date
-                else (name, date) in stored_before
+        if not rows:
+            return None
+        [(key, status, successor, made_with, versions, added)] = rows
+        if not (status == "withdrawn" or (filing.superseded and successor)):
+            if successor or made_with != inputs or (json.loads(added) and status != "reviewed"):
+                return None
+            visits, own = (
+                history.standing(self._store, case.patient),
+                history.Standing(filing.visit, case.date),
             )
-        ]
-        fitting, strangers = [], []
-        for _, key in sorted(before)[-EARLIER:]:
-            body = self._store.rows("SELECT body FROM entries WHERE key = ?", key)[0][0]
-            other = case_from_json(json.loads(body)["case"])
-            if what := misfit(other, case):
-                text = (
-                    f"The patient's earlier case {other.id} has {what}, which does not fit, and was left out"
-                )
-                strangers.append(Reason("mismatch", text))
-            else:
-                fitting.append(_earlier(other, self._outcome(key, body)))
-        return fitting, strangers
+            if versions != history.versions_of(history.earlier_visits(visits, own)):
+                return None
+        return replace(outcome_of(self._store, key), id=case.id)
 
     def save(self, assessment: Assessment) -> Outcome:
-        """Stores it in place of any unreviewed assessment of the very same case."""
-        case, outcome = assessment.case, assessment.outcome
+        """Stores it as its visit's latest entry. Other evidence than the last one's makes a new version."""
+        case, outcome, filing, store = assessment.case, assessment.outcome, assessment.filing, self._store
         may_pass = any(reason.code in ("undecided", "unchecked") for reason in outcome.reasons)
-        with self._store.transaction():
-            if twin := self.stored(assessment.content, assessment.inputs):
+        with store.transaction():
+            if twin := self.stored(case, filing, assessment.inputs):
                 return twin
-            outcome = replace(outcome, reasons=(*self._overruled(assessment), *outcome.reasons))
-            body = to_text({"case": asdict(case), "outcome": outcome_to_json(outcome)})
-            self._store.rows(
-                "UPDATE entries SET status = 'replaced' WHERE content = ? AND status != 'reviewed'",
-                assessment.content,
-            )
+            latest = "SELECT key, version, content FROM entries WHERE visit = ? AND successor IS NULL"
+            [(previous, version, content)] = store.rows(latest, filing.visit) or [(None, 0, None)]
+            version += content != filing.content
+            before = precedents(store, case, outcome, filing.visit, version, filing.content)
+            outcome = replace(outcome, reasons=(*before, *outcome.reasons))
             key = enter(
-                self._store,
+                store,
                 "case",
                 case.id,
                 _summary(case, outcome),
                 urgency(outcome),
-                body=body,
+                body=to_text({"case": asdict(case), "outcome": outcome_to_json(outcome)}),
                 patient=case.patient,
                 date=case.date,
-                content=assessment.content,
+                content=filing.content,
                 inputs=None if may_pass else assessment.inputs,
                 setup=self._setup,
                 policy=self._policy,
                 over_threshold=any(reason.code == "uncertainty" for reason in outcome.reasons),
                 steps=to_text([vars(step) for step in assessment.steps]),
+                visit=filing.visit,
+                version=version,
+                history=assessment.history,
             )
-            for position, exhibit in assessment.exhibits.items():
-                self._store.add("exhibits", entry=key, examination=position, **vars(exhibit))
-        return outcome_from_json(json.loads(body)["outcome"], key)
-
-    def _overruled(self, assessment: Assessment) -> Iterator[Reason]:
-        """No new assessment passes over a clinician who changed a decision, or who decided otherwise."""
-        case, proposed = assessment.case, {d.task.name: d.decision for d in assessment.outcome.decisions}
-        for review in case_reviews(self._store, assessment.content, case.id, case.patient, case.date)[-1:]:
-            if review.modified or any(proposed.get(task, d) != d for task, d in review.decisions.items()):
-                decided = ", ".join(f"{task}: {decision}" for task, decision in review.decisions.items())
-                note = f" (“{review.note}”)" if review.note else ""
-                yield Reason("overruled", f"On {review.at[:10]}, {review.reviewer} decided {decided}{note}")
-
-    def _outcome(self, key: int, body: str) -> Outcome:
-        return outcome_from_json(json.loads(body)["outcome"], key, reviews(self._store, key))
+            supersede(store, previous, key)
+            for position, exhibits in assessment.exhibits.items():
+                for part, exhibit in enumerate(exhibits):
+                    store.add("exhibits", entry=key, examination=position, part=part, **vars(exhibit))
+            history.recheck(store, case.patient, filing.visit)
+            return outcome_of(store, key)
 
 
-def _earlier(case: Case, outcome: Outcome) -> Earlier:
-    decisions = outcome.decisions if outcome.reviews else ()
-    decided = tuple((each.task.question, outcome.reviews[-1].decisions[each.task.name]) for each in decisions)
-    return Earlier(case.date, outcome.findings, decided)
+def as_stored(store: Store, setup: Setup) -> Setup:
+    """With the model named as the store last knew it, if only its folder or its commit has changed since.
+
+    The outcomes and the learnt threshold are kept under that name.
+    """
+    rows = store.rows("SELECT setup FROM entries WHERE kind = 'case' ORDER BY key DESC LIMIT 1")
+    if rows and same_model(last := json.loads(rows[0][0]), setup):
+        return {**setup, **{name: last[name] for name in IDENTITY if name in last and name in setup}}
+    return setup
+
+
+def supersede(store: Store, key: int | None, successor: int) -> None:
+    """The entry leaves the queue. One that was reviewed stays among the reviewed."""
+    status = "iif(status IN ('waiting', 'automatic'), 'replaced', status)"
+    store.rows(f"UPDATE entries SET successor = ?, status = {status} WHERE key = ?", successor, key)
 
 
 def assessed(store: Store) -> Iterator[tuple[Setup, Case, Outcome]]:
-    """Every assessment with its set-up, the newest first, without its reviews."""
+    """Every assessment with its set-up, the newest first, as it was made and without its reviews."""
     page = "SELECT key, setup, body FROM entries WHERE kind = 'case' AND key < ? ORDER BY key DESC LIMIT ?"
     key = 2**63 - 1
     while rows := store.rows(page, key, ROWS_AT_ONCE):
         for key, setup, body in rows:
             data = json.loads(body)
             yield json.loads(setup), case_from_json(data["case"]), outcome_from_json(data["outcome"], key)
+
+
+def current_visits(store: Store) -> dict[int | None, int]:
+    """By key, the visit of each assessment that is of its visit's latest version, and is not withdrawn."""
+    return dict(
+        store.rows(
+            "SELECT key, visit FROM entries AS own WHERE status != 'withdrawn' "
+            "AND version = (SELECT max(version) FROM entries WHERE visit = own.visit)"
+        )
+    )
 
 
 def _summary(case: Case, outcome: Outcome) -> QueueSummary:

@@ -9,15 +9,18 @@ from typing import Self
 
 from marc_engine.case_defaults import DEFAULT_EMBEDDER, DEFAULT_STEP_TOKENS, DEFAULT_STORE
 from marc_engine.cases import ablations, prompts, reviewing
+from marc_engine.cases.calibration import Setup
 from marc_engine.cases.case import Case
 from marc_engine.cases.evidence import Embedder, EntailmentJudge, Weigher, load_embedder
 from marc_engine.cases.examining import Examined, Examiners, SpecialistSource
-from marc_engine.cases.memory import DIGEST, AgentStep, Assessment, Memory
+from marc_engine.cases.history import History, history_of
+from marc_engine.cases.memory import AgentStep, Assessment, Memory, as_stored
 from marc_engine.cases.ordering import consult_all
-from marc_engine.cases.outcome import CaseFinding, Outcome, Reason, Review, TaskDecision
+from marc_engine.cases.outcome import CaseFinding, Outcome, Reason, Review, TaskDecision, Withdrawal
 from marc_engine.cases.reasoning import Reasoned, Reasoner, candidates
 from marc_engine.cases.routing import Routing
 from marc_engine.cases.store import Store
+from marc_engine.cases.visits import DIGEST, Filing, file_cases
 from marc_engine.coroutines import run_blocking
 from marc_engine.digests import digest
 from marc_engine.errors import InputError
@@ -59,7 +62,7 @@ class Orchestrator:
         self._examiners = Examiners(specialists, device)
         encoder = load_embedder(embedder, device)
         self._weigher = Weigher(encoder, entailment, self.routing.calibration)
-        setup = {
+        setup: Setup = {
             **(identify(generator) or {"model": type(generator).__qualname__}),
             "embedder": encoder.name,
             "entailment model": _name(entailment),
@@ -69,8 +72,11 @@ class Orchestrator:
         start, calibration = self.routing.start, self.routing.calibration
         if calibration:
             calibration.check(setup)
-        self._settings = digest([setup, asdict(self.routing), ablate], DIGEST)
         self.store = Store(store)
+        setup, settings = as_stored(self.store, setup), asdict(self.routing)
+        if calibration and not calibration.population:  # As the stores of format 1 have it.
+            del settings["calibration"]["population"]
+        self._settings = digest([setup, settings, ablate], DIGEST)
         self.memory = Memory(
             self.store, setup, digest([setup, repr(start), repr(calibration)], DIGEST), start
         )
@@ -90,7 +96,10 @@ class Orchestrator:
     ) -> list[Outcome]:
         """Many cases at once. The outcomes are returned, and passed to `on_outcome`, in their order."""
         checked = list(map(_checked, cases))
-        return run_blocking(consult_all(checked, self.consult, self.generator.concurrency, on_outcome))
+        filings = file_cases(self.store, checked, Path())
+        return run_blocking(
+            consult_all(checked, filings, self._consult, self.generator.concurrency, on_outcome)
+        )
 
     def review(
         self, outcome: Outcome, reviewer: str, decisions: dict[str, str] | None = None, note: str = ""
@@ -98,58 +107,72 @@ class Orchestrator:
         """Records `reviewer`'s review, with a `note`. `decisions` has those to change, by task."""
         return reviewing.review(self.store, outcome.key or 0, reviewer, decisions, note)
 
+    def withdraw(self, outcome: Outcome, reviewer: str, reason: str) -> Withdrawal:
+        """Records that `reviewer` withdraws the outcome's case, for a `reason`. No model sees it again."""
+        return reviewing.withdraw(self.store, outcome.key or 0, reviewer, reason)
+
     async def consult(self, case: Case, generator: Generator | None = None, folder: Path = Path()) -> Outcome:
         """The stored outcome if the case has one that still holds, and else a new one.
 
         `generator` is a client of the orchestrator's own model, and the case's files are found from `folder`.
         Only a failure of a model or of the store is raised: a fault of the case escalates it.
         """
-        content = await asyncio.to_thread(self.memory.content, _checked(case), folder)
+        [filing] = await asyncio.to_thread(file_cases, self.store, [_checked(case)], folder)
+        return await self._consult(case, filing, generator, folder)
+
+    async def _consult(
+        self, case: Case, filing: Filing, generator: Generator | None = None, folder: Path = Path()
+    ) -> Outcome:
         inputs = digest([self._settings, dict(case.labels)], DIGEST)
-        if stored := await asyncio.to_thread(self.memory.stored, content, inputs):
+        if stored := await asyncio.to_thread(self.memory.stored, case, filing, inputs):
             return stored
         reasoner = Reasoner(generator or self.generator, self._step_tokens)
-        outcome, readings = await self._assess(case, reasoner, folder)
-        exhibits = {position: each.exhibit for position, each in enumerate(readings) if each.exhibit}
-        assessment = Assessment(case, outcome, content, inputs, _steps(case, readings, reasoner), exhibits)
+        # Algorithm 1, lines 3-6: each specialist reads its examination.
+        readings = await self._examiners.examine(case.examinations, folder)
+        history = await asyncio.to_thread(history_of, self.store, case, filing.visit)
+        outcome = await self._assess(case, readings, history, reasoner)
+        exhibits = {position: each.exhibits for position, each in enumerate(readings)}
+        steps = _steps(case, readings, reasoner)
+        assessment = Assessment(case, outcome, filing, inputs, steps, exhibits, history.versions)
         return await asyncio.to_thread(self.memory.save, assessment)
 
-    async def _assess(self, case: Case, reasoner: Reasoner, folder: Path) -> tuple[Outcome, list[Examined]]:
-        """Algorithm 1, by its line numbers. The clinician's part, lines 15 and 16, is `review`."""
-        # 3-6: each specialist reads its examination.
-        readings = await self._examiners.examine(case.examinations, folder)
+    async def _assess(
+        self, case: Case, readings: Sequence[Examined], history: History, reasoner: Reasoner
+    ) -> Outcome:
+        """The rest of Algorithm 1, by its line numbers. The clinician's lines, 15 and 16, are `review`."""
+        found = [each.finding for each in readings if each.finding]
+        doubted = [replace(each, weight=0.0) for each in found if each.doubts]
         # 7-8: the findings' conflicts and weights.
-        findings = await self._weigher.weigh([each.finding for each in readings if each.finding])
+        findings = await self._weigher.weigh([each for each in found if not each.doubts])
         # 9-10: the preliminary decisions, from the findings and the patient's context.
-        earlier, strangers = await asyncio.to_thread(self.memory.earlier, case)
-        reasoned = await self._reason(case, earlier, findings, reasoner)
+        reasoned = await self._reason(case, history.earlier, findings, reasoner)
         # 11: their uncertainty.
         uncertainty = await self._weigher.uncertainty(findings, reasoned.chain.values())
         # 12-14: over the threshold a clinician decides, and so with any other reason for doubt.
         contradictions = await self._weigher.contradictions(findings)
-        learnt = await asyncio.to_thread(self.memory.threshold)
-        threshold = self.routing.applied(learnt, reasoned.decisions, uncertainty)
         faults = _faults(readings, reasoned)
-        reasons = (
-            *faults,
-            *([] if case.examinations else [Reason("unexamined", "The case has no examination")]),
-            *strangers,
-            *contradictions,
-            *self.routing.reasons(findings, reasoned.decisions, uncertainty, threshold),
-        )
         outcome = Outcome(
             case.id,
             reasoned.decisions,
-            tuple(findings),
+            tuple(sorted([*findings, *doubted], key=lambda each: each.examination)),
             reasoned.chain,
             uncertainty,
-            threshold,
-            reasons,
-            reasoned.cut,
+            cut=reasoned.cut,
             errors=tuple(each.text for each in (*faults, *contradictions) if each.code != "contradiction"),
             ablations=reasoned.ablations,
         )
-        return outcome, readings
+        threshold, routed = self.routing.applied(
+            await asyncio.to_thread(self.memory.threshold), case, outcome
+        )
+        reasons = (
+            *faults,
+            *(Reason("unread", each.only_shown) for each in readings if each.only_shown),
+            *([] if case.examinations else [Reason("unexamined", "The case has no examination")]),
+            *history.strangers,
+            *contradictions,
+            *routed,
+        )
+        return replace(outcome, threshold=threshold, reasons=reasons)
 
     async def _reason(
         self,
@@ -189,7 +212,8 @@ def _steps(case: Case, readings: Sequence[Examined], reasoner: Reasoner) -> list
     read = [
         AgentStep(f"{each.modality.upper()} specialist", ", ".join(each.files) or each.text or "", result)
         for each, reading in zip(case.examinations, readings, strict=True)
-        if not each.finding and (result := reading.finding.text if reading.finding else reading.error)
+        if (reading.finding.source == "specialist" if reading.finding else not each.finding)
+        and (result := reading.finding.text if reading.finding else reading.error)
     ]
     return [*read, *(AgentStep("Language model", *exchange) for exchange in reasoner.exchanges)]
 

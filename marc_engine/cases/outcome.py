@@ -6,9 +6,13 @@ from typing import Any, Literal
 
 from marc_engine.cases.equations import Uncertainty
 from marc_engine.cases.tasks import Task
+from marc_engine.specialists.vocabulary import SPECIAL, UNKNOWN
 
 Code = Literal[
+    "withdrawn",
     "overruled",
+    "corrected",
+    "outdated",
     "unread",
     "unexamined",
     "mismatch",
@@ -22,6 +26,10 @@ Code = Literal[
 ]
 BY_THRESHOLD = ("uncalibrated", "uncertainty")
 """The other reasons force an escalation, whatever the threshold."""
+BY_RECORD = ("withdrawn", "overruled", "corrected", "outdated")
+"""These come from what the store has on the case, and not from the case itself."""
+DOUBTFUL = 0.01
+"""A finding with no more confidence than this is in doubt."""
 
 
 @dataclass(frozen=True)
@@ -38,8 +46,18 @@ class CaseFinding:
     """Reasons not to rely on it."""
     notes: tuple[str, ...] = ()
     conflict: float | None = None
-    """None for a case's only finding."""
+    """None for a case's only finding, and for one in doubt."""
     weight: float = 1.0
+
+    @property
+    def doubts(self) -> list[str]:
+        """With any, the finding is shown to a clinician, and kept from the model."""
+        doubts = list(self.warnings)
+        if self.confidence is not None and self.confidence <= DOUBTFUL:
+            doubts.append(f"its confidence is only {self.confidence:.2g}")
+        if SPECIAL[UNKNOWN] in self.text:
+            doubts.append(f"it holds {SPECIAL[UNKNOWN]}, for a word that its specialist does not know")
+        return doubts
 
     @property
     def confidence_kind(self) -> str:
@@ -83,6 +101,14 @@ class Review:
 
 
 @dataclass(frozen=True)
+class Withdrawal:
+    reviewer: str
+    at: str
+    """ISO 8601, in UTC."""
+    reason: str
+
+
+@dataclass(frozen=True)
 class Outcome:
     """A case's `decisions`, the `findings` and `reasoning` behind them, and any `reasons` to escalate it."""
 
@@ -109,9 +135,13 @@ class Outcome:
         return bool(self.reasons)
 
     @property
+    def withdrawn(self) -> bool:
+        return any(reason.code == "withdrawn" for reason in self.reasons)
+
+    @property
     def forced(self) -> bool:
         """By the case itself. A calibration that left out overruled cases would see too few errors."""
-        return any(reason.code not in (*BY_THRESHOLD, "overruled") for reason in self.reasons)
+        return any(reason.code not in (*BY_THRESHOLD, *BY_RECORD) for reason in self.reasons)
 
 
 def outcome_to_json(outcome: Outcome) -> dict[str, Any]:

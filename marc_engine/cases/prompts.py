@@ -41,7 +41,7 @@ def context(case: Case, earlier: Sequence[Earlier]) -> list[str]:
     given = [*facts.items(), *case.clinical.items(), ("request", case.request)]
     lines = _section("Patient", (f"{name}: {value}" for name, value in given if value))
     for each in earlier:
-        findings = (f"{f.modality.upper()}: {f.text}" for f in each.findings if not f.warnings)
+        findings = (f"{f.modality.upper()}: {f.text}" for f in each.findings if not f.doubts)
         decided = (f"{question} A clinician decided: {decision}" for question, decision in each.reviewed)
         lines += _section(f"Earlier case, {each.date or 'undated'}", [*findings, *decided])
     return lines

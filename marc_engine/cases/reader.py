@@ -1,6 +1,7 @@
 """Case files: JSON, YAML, or any table that `read_table` reads."""
 
 import json
+import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from os import PathLike, fspath
 from pathlib import Path
@@ -31,13 +32,18 @@ def read_cases(
     """
     path = fspath(path)
     folder = Path(path).expanduser().parent
-    found = False
+    source, found = os.fsencode(Path(path).expanduser().resolve()).decode(errors="replace"), False
+
+    def locate(name: str) -> str:
+        return str(folder / Path(name).expanduser())
+
     for place, typed in _document_cases(path) if Path(path).suffix.lower() in DOCUMENTS else _rows(path):
         found = True
         try:
             if isinstance(typed, BrokenRow):
                 raise InputError(typed.cause)
-            yield parse_case(typed, place, lambda name: str(folder / Path(name).expanduser()), tasks, ignore)
+            within = Path(source).name + place.removeprefix(path)
+            yield parse_case(typed, place, locate, tasks, ignore, source, within)
         except (InputError, RuntimeError) as error:  # `expanduser` raises the latter
             yield InputError(f"{place}: {error}")
     if not found:

@@ -1,55 +1,37 @@
-"""The clinician's side of the store: the queue, one entry, and reviews (Eq. 12)."""
+"""The clinician's side of the store: the queue, one entry, reviews (Eq. 12) and withdrawals."""
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any, Literal, get_args
+from dataclasses import asdict
+from typing import Any, Literal
 
+from marc_engine.cases import history
+from marc_engine.cases.entries import (
+    NoEntryError,
+    Proposal,
+    QueueSummary,
+    add_reasons,
+    columns_of,
+    enter,
+    evidence_reviews,
+    reviews,
+)
 from marc_engine.cases.equations import Threshold
-from marc_engine.cases.examining import Exhibit
-from marc_engine.cases.outcome import Review
+from marc_engine.cases.exhibits import Exhibit
+from marc_engine.cases.outcome import Reason, Review, Withdrawal
 from marc_engine.cases.store import Store, now, to_text
 from marc_engine.errors import InputError, check_unicode
 from marc_engine.questions.question import letters_for
 
-Status = Literal["waiting", "automatic", "reviewed"]
+Status = Literal["waiting", "automatic", "reviewed", "withdrawn"]
 
 MAX_NAME = 200
 MAX_NOTE = 10_000
 TITLE = 200
 
 
-class NoEntryError(InputError):
-    """A key that the store does not have."""
-
-
 class StaleReviewError(InputError):
     """A review of what no longer stands."""
-
-
-@dataclass(frozen=True)
-class Proposal:
-    """One decision that a clinician can accept or change."""
-
-    name: str
-    options: tuple[str, ...]
-    proposed: str | None
-
-
-@dataclass(frozen=True)
-class QueueSummary:
-    title: str
-    proposals: tuple[Proposal, ...]
-    reasons: tuple[str, ...]
-    """With any, the entry waits for a clinician."""
-
-
-def enter(
-    store: Store, kind: str, name: str, summary: QueueSummary, urgency: float, **columns: object
-) -> int:
-    status = "waiting" if summary.reasons else "automatic"
-    columns |= {"created": now(), "summary": to_text(asdict(summary))}
-    return store.add("entries", kind=kind, name=name, status=status, urgency=urgency, **columns)
 
 
 def enter_question(store: Store, name: str, question: str, verdict: Mapping[str, Any]) -> int:
@@ -61,82 +43,84 @@ def enter_question(store: Store, name: str, question: str, verdict: Mapping[str,
 
 
 def queue(
-    store: Store, status: Status = "waiting", *, find: str | None = None, offset: int = 0, limit: int = 50
+    store: Store,
+    status: Status = "waiting",
+    *,
+    find: str | None = None,
+    patient: str | None = None,
+    offset: int = 0,
+    limit: int = 50,
 ) -> dict[str, Any]:
-    """A page of entries, and how many each status has. Waiting ones come by urgency, others newest first.
+    """A page of entries, and how many each list has. Waiting ones come by urgency, others newest first.
 
-    `find` is a case's id or a patient's, and looks in every status.
+    `find` is a case's id or a patient's, and looks in every status. `patient` gives that patient's cases,
+    each in its latest version, and none that is withdrawn.
     """
-    where = "status = ?"
-    order = "urgency DESC, key" if status == "waiting" else "key DESC"
-    if find:
-        check_unicode(find, "the search")
-        where, order = "(name = ?1 OR patient = ?1) AND status != 'replaced'", "key DESC"
-    columns = ("key", "kind", "status", "urgency", "created", "name", "patient")
+    check_unicode(patient or find or "", "the search")
+    order = "urgency DESC, key" if status == "waiting" and not (patient or find) else "key DESC"
+    if patient:
+        where = "patient = ? AND successor IS NULL AND status != 'withdrawn'"
+    else:
+        where = "(name = ?1 OR patient = ?1) AND status != 'replaced'" if find else "status = ?"
+    columns = ("key", "kind", "status", "urgency", "created", "name", "patient", "version", "successor")
     rows = store.rows(
-        f"SELECT summary, {', '.join(columns)} FROM entries WHERE {where} ORDER BY {order} LIMIT ? OFFSET ?",
-        find or status,
+        f"SELECT summary, added_reasons, {', '.join(columns)} FROM entries WHERE {where} "
+        f"ORDER BY {order} LIMIT ? OFFSET ?",
+        patient or find or status,
         limit + 1,
         offset,
     )
     count = "SELECT count(*) FROM entries WHERE status = ?"
     return {
         "entries": [
-            dict(zip(columns, row, strict=True)) | json.loads(summary) | {"review": _latest(store, row[0])}
-            for summary, *row in rows[:limit]
+            dict(zip(columns, row, strict=True))
+            | _summary(summary, added)
+            | {"review": _latest(store, row[0])}
+            for summary, added, *row in rows[:limit]
         ],
         "more": len(rows) > limit,
-        "counts": {each: store.rows(count, each)[0][0] for each in get_args(Status)},
+        "counts": {each: store.rows(count, each)[0][0] for each in ("waiting", "automatic", "reviewed")},
     }
 
 
 def entry(store: Store, key: int) -> dict[str, Any]:
-    """All that the review screen shows. A case's reviews include those of its other assessments."""
-    columns = ("key", "kind", "status", "created", "name")
-    summary, body, steps, setup, *row = _row(store, key, "summary", "body", "steps", "setup", *columns)
-    exhibits = store.rows("SELECT examination, media_type FROM exhibits WHERE entry = ?", key)
-    return {
-        **dict(zip(columns, row, strict=True)),
-        **json.loads(summary),
-        **json.loads(body),
+    """All that the review screen shows.
+
+    `reviews` are those of this evidence. `versions` has the last entry and the reviews of each version.
+    """
+    columns = ("key", "kind", "status", "created", "name", "visit", "version", "successor")
+    summary, added, body, steps, setup, *row = columns_of(
+        store, key, "summary", "added_reasons", "body", "steps", "setup", *columns
+    )
+    shown = dict(zip(columns, row, strict=True)) | _summary(summary, added) | json.loads(body)
+    if "outcome" in shown:
+        reasons = [*json.loads(added), *shown["outcome"]["reasons"]]
+        shown["outcome"] |= {"reasons": reasons, "escalated": bool(reasons)}
+    exhibits = store.rows("SELECT examination, part, media_type FROM exhibits WHERE entry = ?", key)
+    versions = "SELECT version, max(key), min(created) FROM entries WHERE visit = ? GROUP BY version"
+    return shown | {
         "setup": setup and json.loads(setup),
         "steps": json.loads(steps),
-        "exhibits": [{"examination": position, "media_type": kind} for position, kind in exhibits],
-        "reviews": [asdict(each) for each in _history(store, key)],
+        "exhibits": [{"examination": n, "part": part, "media_type": kind} for n, part, kind in exhibits],
+        "reviews": [asdict(each) for each in evidence_reviews(store, key)],
+        "versions": [
+            {
+                "version": n,
+                "key": last,
+                "created": at,
+                "reviews": [*map(asdict, evidence_reviews(store, last))],
+            }
+            for n, last, at in store.rows(versions, shown["visit"])
+        ],
+        "withdrawal": (withdrawal := _withdrawal(store, key)) and asdict(withdrawal),
     }
 
 
-def exhibit(store: Store, key: int, examination: int) -> Exhibit:
-    found = "SELECT media_type, content FROM exhibits WHERE entry = ? AND examination = ?"
-    for row in store.rows(found, key, examination):
+def exhibit(store: Store, key: int, examination: int, part: int = 0) -> Exhibit:
+    found = "SELECT media_type, content FROM exhibits WHERE entry = ? AND examination = ? AND part = ?"
+    for row in store.rows(found, key, examination, part):
         return Exhibit(*row)
-    raise NoEntryError(f"entry {key} has no file for examination {examination}")
-
-
-def reviews(store: Store, key: int) -> tuple[Review, ...]:
-    """Oldest first. The last one stands."""
-    return _reviews(store, "entry = ?", key)
-
-
-def case_reviews(
-    store: Store, content: str, name: str, patient: str | None, date: str | None
-) -> tuple[Review, ...]:
-    """Those of every assessment of one case: the very same, or a patient's of the same id and date."""
-    same = "SELECT key FROM entries WHERE content = ? OR (name = ? AND patient = ? AND date IS ?)"
-    return _reviews(store, f"entry IN ({same})", content, name, patient, date)
-
-
-def _history(store: Store, key: int) -> tuple[Review, ...]:
-    content, *visit = _row(store, key, "content", "name", "patient", "date")
-    return case_reviews(store, content, *visit) if content else reviews(store, key)
-
-
-def _reviews(store: Store, where: str, *values: object) -> tuple[Review, ...]:
-    rows = store.rows(f"SELECT body FROM reviews WHERE {where} ORDER BY key", *values)
-    stored = (json.loads(body) for (body,) in rows)
-    return tuple(
-        Review(**each | {"threshold": each["threshold"] and tuple(each["threshold"])}) for each in stored
-    )
+    raise NoEntryError(f"entry {key} has no such file for examination {examination}")
 
 
 def review(
@@ -147,42 +131,98 @@ def review(
     note: str = "",
     seen: int | None = None,
 ) -> Review:
-    """Records a review. What `decisions` leaves out stands: as last reviewed, or else as proposed.
+    """Records a review. What `decisions` leaves out is as last reviewed on this evidence, or as proposed.
 
     `seen` is how many of the entry's reviews the reviewer was shown. If there are others, it is refused.
 
     Only an entry's first review moves the threshold, in the transaction that records it. The latest review,
     sent again, is returned and not recorded twice.
     """
-    reviewer, note = reviewer.strip(), note.strip()
-    if not 0 < len(reviewer) <= MAX_NAME:
-        raise InputError(f"a review needs the reviewer's name, in {MAX_NAME} characters at most")
-    if len(note) > MAX_NOTE:
-        raise InputError(f"a note may have {MAX_NOTE:,} characters at most")
-    check_unicode(reviewer + note, "the review")
+    reviewer, note = _signed(reviewer, note)
     with store.transaction():
-        summary, policy, over_threshold, content = _row(
-            store, key, "summary", "policy", "over_threshold", "content"
+        summary, policy, over_threshold, status, visit, version = columns_of(
+            store, key, "summary", "policy", "over_threshold", "status", "visit", "version"
         )
         proposals = [Proposal(**each) for each in json.loads(summary)["proposals"]]
-        earlier, history = reviews(store, key), _history(store, key)
-        standing = {name: decision for each in history for name, decision in each.decisions.items()}
+        earlier, all_reviews = reviews(store, key), evidence_reviews(store, key)
+        standing = {name: decision for each in all_reviews for name, decision in each.decisions.items()}
         chosen = _chosen(proposals, decisions or {}, standing)
-        last = earlier[-1] if earlier and earlier[-1] == history[-1] else None
+        last = earlier[-1] if earlier and earlier[-1] == all_reviews[-1] else None
         if last and (last.reviewer, last.decisions, last.note) == (reviewer, chosen, note):
             return last
-        if later := store.rows("SELECT key FROM entries WHERE content = ? AND key > ?", content, key):
-            raise StaleReviewError(
-                f"not recorded: this case has been assessed again, as entry {max(later)[0]}"
-            )
-        if seen is not None and seen < len(history):
-            raise StaleReviewError(f"not recorded: {history[-1].reviewer} has reviewed this meanwhile")
+        if status == "withdrawn":
+            raise StaleReviewError("not recorded: this has been withdrawn")
+        [(latest, newest)] = store.rows("SELECT max(key), max(version) FROM entries WHERE visit = ?", visit)
+        if latest and latest != key:
+            what = "assessed again" if newest == version else "corrected"
+            raise StaleReviewError(f"not recorded: this case has been {what}, as entry {latest}")
+        if seen is not None and seen < len(all_reviews):
+            raise StaleReviewError(f"not recorded: {all_reviews[-1].reviewer} has reviewed this meanwhile")
         modified = any(chosen[each.name] != each.proposed for each in proposals)
         moved = None if earlier else _learn(store, policy, modified, bool(over_threshold))
         record = Review(reviewer, now(), chosen, note, modified, moved)
         store.add("reviews", entry=key, body=to_text(asdict(record)))
         store.rows("UPDATE entries SET status = 'reviewed' WHERE key = ?", key)
+        if store.rows("SELECT 1 FROM entries WHERE visit = ? AND +status = 'withdrawn'", visit):
+            history.recheck(store, columns_of(store, key, "patient")[0], visit)
     return record
+
+
+def withdraw(store: Store, key: int, reviewer: str, reason: str) -> Withdrawal:
+    """Takes an entry, with every version of its case, out of the queue, the reports and all prompts.
+
+    It stays in the store with its reviews. What was assessed with it in the history goes back to a clinician.
+    Sent again, the first withdrawal is returned.
+    """
+    reviewer, reason = _signed(reviewer, reason)
+    if not reason:
+        raise InputError("a withdrawal needs its reason")
+    with store.transaction():
+        [visit] = columns_of(store, key, "visit")
+        if done := _withdrawal(store, key):
+            return done
+        record = Withdrawal(reviewer, now(), reason)
+        said = Reason("withdrawn", f"On {record.at[:10]}, {reviewer} withdrew it (“{reason}”)")
+        update = (
+            "UPDATE entries SET status = 'withdrawn' WHERE (key = ? OR visit = ?) AND status != 'withdrawn'"
+        )
+        withdrawn = store.rows(f"{update} RETURNING key, patient", key, visit)
+        for each, _ in withdrawn:
+            store.add("withdrawals", entry=each, body=to_text(asdict(record)))
+            if visit:
+                add_reasons(store, each, [said])
+        history.recheck(store, max(withdrawn)[1], visit)
+    return record
+
+
+def key_of(store: Store, name: str, key: int | None = None) -> int:
+    """An entry of the one case that has the id `name`. `key` chooses among several such cases."""
+    check_unicode(name, "the id")
+    query = "SELECT key, ifnull(visit, -key), patient, date FROM entries WHERE name = ? ORDER BY key"
+    cases = {visit: (each, *about) for each, visit, *about in store.rows(query, name) if key in (None, each)}
+    if not cases:
+        raise NoEntryError(f"{'no case' if key is None else f'no entry {key}'} has the id {name!r:.80}")
+    if len(cases) > 1:
+        listed = [f"{n} (patient {who or 'unknown'}, {date or 'undated'})" for n, who, date in cases.values()]
+        raise InputError(
+            f"{len(cases)} cases have this id: choose with --entry among {', '.join(listed[:20])}"
+        )
+    return cases.popitem()[1][0]
+
+
+def _withdrawal(store: Store, key: int) -> Withdrawal | None:
+    rows = store.rows("SELECT body FROM withdrawals WHERE entry = ?", key)
+    return Withdrawal(**json.loads(rows[0][0])) if rows else None
+
+
+def _signed(reviewer: str, note: str) -> tuple[str, str]:
+    reviewer, note = reviewer.strip(), note.strip()
+    if not 0 < len(reviewer) <= MAX_NAME:
+        raise InputError(f"give the reviewer's name, in {MAX_NAME} characters at most")
+    if len(note) > MAX_NOTE:
+        raise InputError(f"a note or a reason may have {MAX_NOTE:,} characters at most")
+    check_unicode(reviewer + note, "the review")
+    return reviewer, note
 
 
 def threshold_of(store: Store, policy: str | None) -> Threshold | None:
@@ -218,7 +258,7 @@ def _latest(store: Store, key: int) -> dict[str, Any] | None:
     return next((asdict(each) for each in reviews(store, key)[-1:]), None)
 
 
-def _row(store: Store, key: int, *columns: str) -> Sequence[Any]:
-    for row in store.rows(f"SELECT {', '.join(columns)} FROM entries WHERE key = ?", key):
-        return row
-    raise NoEntryError(f"the store has no entry {key}")
+def _summary(summary: str, added_reasons: str) -> dict[str, Any]:
+    shown = json.loads(summary)
+    codes = [*(each["code"] for each in json.loads(added_reasons)), *shown["reasons"]]
+    return shown | {"reasons": list(dict.fromkeys(codes))}

@@ -1,19 +1,16 @@
 """Eq. 11: whether a case goes to a clinician, why, and how soon."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from os import PathLike
 from typing import Any, Self
 
 from marc_engine.case_defaults import DEFAULT_MARGIN
 from marc_engine.cases.calibration import Calibration
-from marc_engine.cases.equations import Threshold, Uncertainty, severity_aware
-from marc_engine.cases.outcome import CaseFinding, Outcome, Reason, TaskDecision
+from marc_engine.cases.case import Case
+from marc_engine.cases.equations import Threshold, severity_aware
+from marc_engine.cases.outcome import Outcome, Reason
 from marc_engine.errors import InputError
-from marc_engine.specialists.vocabulary import SPECIAL, UNKNOWN
-
-DOUBTFUL = 0.01
-"""A finding with no more confidence than this has next to no weight, so its examination goes unheard."""
 
 
 @dataclass(frozen=True)
@@ -58,54 +55,44 @@ class Routing:
         return Threshold(value, value if self.ceiling is None else self.ceiling, self.momentum)
 
     def applied(
-        self, learnt: Threshold | None, decisions: Sequence[TaskDecision], uncertainty: Uncertainty
-    ) -> float | None:
-        """The θ that this case is held to, from the one that feedback has led to."""
-        tasks = [each.task for each in decisions]
+        self, learnt: Threshold | None, case: Case, outcome: Outcome
+    ) -> tuple[float | None, list[Reason]]:
+        """The θ that this case is held to, from the one that feedback has led to, and its reasons."""
         fitted = self.calibration if self.threshold is None else None
-        if learnt is None or (fitted and not fitted.covers(tasks, uncertainty)):
-            return None
-        return severity_aware(learnt.value, max(task.severity for task in tasks), self.severity)
+        if learnt is None:
+            gap = "No threshold has been fitted or set: `marc calibrate` fits one"
+            return None, [*self._forcing(outcome), Reason("uncalibrated", gap)]
+        if fitted and (lacking := fitted.gap(case, outcome)):
+            return None, [*self._forcing(outcome), Reason("uncalibrated", lacking)]
+        severity = max(each.task.severity for each in outcome.decisions)
+        threshold, total = severity_aware(learnt.value, severity, self.severity), outcome.uncertainty.total
+        reasons = list(self._forcing(outcome))
+        if total is None:
+            reasons.append(Reason("unchecked", "No part of the uncertainty could be measured"))
+        elif total > threshold:
+            over = f"The uncertainty, {total:.3f}, is over the threshold of {threshold:.3f}"
+            reasons.append(Reason("uncertainty", over))
+        return threshold, reasons
 
-    def reasons(
-        self,
-        findings: Sequence[CaseFinding],
-        decisions: Sequence[TaskDecision],
-        uncertainty: Uncertainty,
-        threshold: float | None,
-    ) -> Iterator[Reason]:
-        for finding in findings:
-            for warning in _doubts(finding):
-                yield Reason("unreliable", f"The {finding.modality.upper()} finding is in doubt: {warning}")
-        for each in decisions:
+    def _forcing(self, outcome: Outcome) -> Iterator[Reason]:
+        for finding in outcome.findings:
+            for doubt in finding.doubts:
+                text = f"The {finding.modality.upper()} finding is kept from the model: {doubt}"
+                yield Reason("unreliable", text)
+        for each in outcome.decisions:
             name = each.task.name.replace("_", " ")
             if each.probability is None:
                 yield Reason("undecided", f"The model gave no usable decision on {name}")
             elif abs(each.probability - 0.5) <= self.margin + 1e-12:
                 yield Reason("borderline", f"The probability for {name}, {each.probability:.2f}, is near 0.5")
-        if threshold is None:
-            yield Reason("uncalibrated", "No threshold has been fitted or set for cases of this kind")
-        elif uncertainty.total is None:
-            yield Reason("unchecked", "No part of the uncertainty could be measured")
-        elif uncertainty.total > threshold:
-            over = f"The uncertainty, {uncertainty.total:.3f}, is over the threshold of {threshold:.3f}"
-            yield Reason("uncertainty", over)
-
-
-def _doubts(finding: CaseFinding) -> Iterator[str]:
-    yield from finding.warnings
-    if finding.confidence is not None and finding.confidence <= DOUBTFUL:
-        yield f"its confidence is only {finding.confidence:.2g}"
-    if SPECIAL[UNKNOWN] in finding.text:
-        yield f"it holds {SPECIAL[UNKNOWN]}, for a word that its specialist does not know"
 
 
 def urgency(outcome: Outcome) -> float:
     """From 0 to 1: the largest product of a task's severity and its probability.
 
-    Where evidence is missing or contradicts itself, the probability says little, and the worst is assumed.
+    Where evidence is unread, doubted or contradictory, the probability says little, and the worst is assumed.
     """
-    blind = any(reason.code in ("unread", "contradiction") for reason in outcome.reasons)
+    blind = any(reason.code in ("unread", "unreliable", "contradiction") for reason in outcome.reasons)
     return max(
         each.task.severity * (1 if blind or each.probability is None else each.probability)
         for each in outcome.decisions

@@ -1,6 +1,7 @@
 """The case store: a folder with one SQLite database, which several processes may use at once."""
 
 import json
+import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ from typing import Any, Self
 from marc_engine.errors import InputError, MarcError
 from marc_engine.stored import sqlite_version
 
-FORMAT = 1
+FORMAT = 2
 APPLICATION_ID = int.from_bytes(b"MARc")
 DATABASE = "cases.sqlite"
 
@@ -27,10 +28,38 @@ CREATE TABLE thresholds (  -- one for each set-up and starting value
     state TEXT NOT NULL  -- JSON: a Threshold
 );
 
+CREATE TABLE visits (  -- a case's identity, with what was last sent for it
+    key INTEGER PRIMARY KEY,
+    name TEXT NOT NULL,  -- its first address
+    patient TEXT,
+    date TEXT,
+    age REAL,
+    sex TEXT,
+    content TEXT NOT NULL,  -- a digest of the name, the case and its files
+    evidence TEXT NOT NULL,  -- the same without the name
+    examined TEXT NOT NULL  -- of the examinations alone
+);
+
+CREATE INDEX visits_by_patient ON visits (patient, name);
+
+CREATE INDEX visits_by_content ON visits (content);
+
+CREATE INDEX visits_by_evidence ON visits (evidence);
+
+CREATE TABLE addresses (  -- where a visit has come from
+    visit INTEGER NOT NULL REFERENCES visits,
+    source TEXT NOT NULL,  -- a case file's path, a name that the sender gave, or ''
+    address TEXT NOT NULL,  -- the case's id, or its place in the file
+    unnamed INTEGER NOT NULL,  -- it is the place
+    PRIMARY KEY (visit, source)
+);
+
+CREATE INDEX by_address ON addresses (source, address);
+
 CREATE TABLE entries (  -- an assessed case, or an answered question
     key INTEGER PRIMARY KEY,
     kind TEXT NOT NULL,
-    status TEXT NOT NULL,  -- waiting, automatic, reviewed, or replaced by a later assessment
+    status TEXT NOT NULL,  -- waiting, automatic, reviewed, withdrawn, or replaced while it had no review
     urgency REAL NOT NULL,
     created TEXT NOT NULL,
     name TEXT NOT NULL,
@@ -43,7 +72,12 @@ CREATE TABLE entries (  -- an assessed case, or an answered question
     over_threshold INTEGER NOT NULL DEFAULT 0,
     summary TEXT NOT NULL,  -- JSON: what the queue shows, with the proposals
     body TEXT NOT NULL,  -- JSON: the case and its outcome, or the question and its verdict
-    steps TEXT NOT NULL DEFAULT '[]'  -- JSON: what each agent was given, and what it gave back
+    steps TEXT NOT NULL DEFAULT '[]',  -- JSON: what each agent was given, and what it gave back
+    visit INTEGER REFERENCES visits,
+    version INTEGER,  -- of the visit's evidence, from 1
+    successor INTEGER,  -- the visit's next entry
+    history TEXT NOT NULL DEFAULT '[]',  -- JSON: the earlier visits that it saw, each with its version
+    added_reasons TEXT NOT NULL DEFAULT '[]'  -- JSON: the Reasons that came up after its assessment
 );
 
 CREATE INDEX by_urgency ON entries (status, urgency DESC);
@@ -54,14 +88,15 @@ CREATE INDEX by_name ON entries (name);
 
 CREATE INDEX by_patient ON entries (patient);
 
-CREATE INDEX by_content ON entries (content);
+CREATE INDEX by_visit ON entries (visit, version);
 
 CREATE TABLE exhibits (
     entry INTEGER NOT NULL REFERENCES entries,
     examination INTEGER NOT NULL,
+    part INTEGER NOT NULL,  -- from 0, where an examination's files are shown one by one
     media_type TEXT NOT NULL,
     content BLOB NOT NULL,
-    PRIMARY KEY (entry, examination)
+    PRIMARY KEY (entry, examination, part)
 );
 
 CREATE TABLE reviews (
@@ -71,6 +106,11 @@ CREATE TABLE reviews (
 );
 
 CREATE INDEX by_entry ON reviews (entry);
+
+CREATE TABLE withdrawals (
+    entry INTEGER PRIMARY KEY REFERENCES entries,
+    body TEXT NOT NULL  -- JSON: a Withdrawal
+);
 
 CREATE TRIGGER never_changed BEFORE UPDATE ON reviews BEGIN SELECT RAISE(ABORT, 'a review is final'); END;
 
@@ -103,7 +143,7 @@ class Store:
         if self.folder.is_file():
             raise InputError(f"{self.folder} is a file, and a case store is a folder")
         self.folder.mkdir(0o700, parents=True, exist_ok=True)
-        if not is_store(self.folder):  # It holds patients' data. SQLite's log takes this mode too.
+        if not is_store(self.folder):  # It holds patients' data. SQLite's journal takes this mode too.
             (self.folder / DATABASE).touch(0o600)
         self._lock = RLock()
         with self._explained():
@@ -147,18 +187,29 @@ class Store:
                 self._connection.execute("BEGIN IMMEDIATE")
                 yield
 
-    def _prepare(self) -> None:
-        if self._is_empty():
-            self.rows("PRAGMA journal_mode = WAL")
-            with self.transaction():
-                for statement in SCHEMA.split("\n\n") if self._is_empty() else ():
-                    self.rows(statement)
-        self.rows("PRAGMA synchronous = FULL")
-        self.rows("PRAGMA foreign_keys = ON")
+    def create(self) -> None:
+        """Adds whatever of the schema the database lacks."""
+        for statement in SCHEMA.split("\n\n"):
+            self.rows(re.sub(r"^CREATE \w+", r"\g<0> IF NOT EXISTS", statement))
 
-    def _is_empty(self) -> bool:
+    def _prepare(self) -> None:
+        version = self._version()
+        # With a write-ahead log, the database's own file would lack the latest cases, and so would its copy.
+        self.rows("PRAGMA journal_mode = DELETE")
+        self.rows("PRAGMA synchronous = EXTRA")
+        self.rows("PRAGMA foreign_keys = ON")
+        if version != FORMAT:
+            with self.transaction():
+                if (version := self._version()) is None:  # Another process may have come first.
+                    self.create()
+                elif version == 1:
+                    from marc_engine.cases.migration import upgrade
+
+                    upgrade(self)
+
+    def _version(self) -> int | None:
         with self._explained():
-            return sqlite_version(self._connection, self.folder / DATABASE, APPLICATION_ID, FORMAT) is None
+            return sqlite_version(self._connection, self.folder / DATABASE, APPLICATION_ID, FORMAT)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

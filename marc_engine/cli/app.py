@@ -10,7 +10,7 @@ import typer
 
 from marc_engine.cli.ask import ask
 from marc_engine.cli.calibrate import calibrate
-from marc_engine.cli.case import case
+from marc_engine.cli.case import case, withdraw
 from marc_engine.cli.collector import spare_imports
 from marc_engine.cli.curate import curate
 from marc_engine.cli.export import export
@@ -27,7 +27,7 @@ from marc_engine.errors import MarcError
 app = typer.Typer(
     add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]}
 )
-for command in (ask, run, questions, export, report, calibrate, curate, case, serve, train, read):
+for command in (ask, run, questions, export, report, calibrate, curate, case, withdraw, serve, train, read):
     app.command()(command)
 
 

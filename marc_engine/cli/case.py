@@ -9,6 +9,7 @@ from marc_engine.case_defaults import DEFAULT_EMBEDDER, DEFAULT_MARGIN, DEFAULT_
 from marc_engine.cli import groups
 from marc_engine.cli import options as opt
 from marc_engine.cli.terminal import json_line, plain, say
+from marc_engine.errors import InputError
 from marc_engine.llm.entailment import DEFAULT_ENTAILMENT
 
 if TYPE_CHECKING:
@@ -78,7 +79,7 @@ def case(
         device=source.device,
     ) as orchestrator:
         outcomes = orchestrator.assess_all(read, show)
-    waiting = sum(each.escalated and not each.reviews for each in outcomes)
+    waiting = sum(each.escalated and not (each.reviews or each.withdrawn) for each in outcomes)
     say(
         f"{len(outcomes):,} assessed, {len(refused):,} refused, "
         f"{waiting:,} for review in `marc serve --store {store}`. {NOTICE}"
@@ -87,10 +88,33 @@ def case(
         raise Exit(1)
 
 
+def withdraw(
+    name: Annotated[str, Argument(metavar="ID", help="The case's id.")],
+    reason: Annotated[str, Option("--reason", metavar="TEXT", help="Why it is withdrawn.")],
+    reviewer: Annotated[str, Option("--reviewer", metavar="NAME", help="Who withdraws it.")],
+    key: Annotated[
+        int | None, Option("--entry", metavar="KEY", help="Its entry, where several cases have the id.")
+    ] = None,
+    store: opt.Store = Path(DEFAULT_STORE),
+) -> None:
+    """Take a case out of the queue, its patient's history and the reports."""
+    from marc_engine.cases import Store, is_store, reviewing
+
+    if not is_store(store):
+        raise InputError(f"{store} is not a case store: name one with --store")
+    with Store(store) as opened:
+        key = reviewing.key_of(opened, name, key)
+        done = reviewing.withdraw(opened, key, reviewer, reason)
+    print(plain(f"{name} (entry {key}) was withdrawn by {done.reviewer} at {done.at}: {done.reason}"))
+
+
 def _text(outcome: Outcome) -> str:
     def numbers(**values: float | None) -> str:
         return ", ".join(f"{name} {value:.2f}" for name, value in values.items() if value is not None)
 
+    if outcome.withdrawn:
+        said = next(each.text for each in outcome.reasons if each.code == "withdrawn")
+        return f"{plain(outcome.id)}\n  Not assessed: {plain(said)}\n"
     lines = []
     for finding in outcome.findings:
         confidence = {f"{finding.confidence_kind} confidence": finding.confidence}
@@ -110,4 +134,4 @@ def _text(outcome: Outcome) -> str:
     for review in outcome.reviews:
         decided = ", ".join(f"{task}: {decision}" for task, decision in review.decisions.items())
         lines.append(f"Reviewed by {review.reviewer} at {review.at}: {decided}")
-    return "\n  ".join(map(plain, [outcome.id, *lines])) + "\n"
+    return "\n  ".join(map(plain, [outcome.id, *lines, f"Entry {outcome.key} in the store."])) + "\n"

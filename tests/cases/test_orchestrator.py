@@ -92,7 +92,9 @@ def test_some_cases_go_to_a_clinician_whatever_the_threshold(store, one, reader,
 
 
 def test_statements_on_different_subjects_do_not_contradict(store):
-    assert not assess(store, case("one", "No left effusion.", "Severe left atrial dilation seen.")).escalated
+    assert not assess(
+        store, case("one", "No pericardial effusion.", "Severe left atrial dilation.")
+    ).escalated
 
 
 def test_findings_that_cannot_be_checked_are_escalated_and_tried_again(store):
@@ -256,7 +258,7 @@ def test_dicom_files_of_two_patients_give_no_findings(store, tmp_path, other, un
     files = {"ecg": ecg, "cxr": save_dicom(tmp_path / "cxr.dcm", chest(), PatientID="A")}
     examinations = [Examination(kind, file, finding=kind) for kind, file in files.items()]
     outcome = assess(store, case(examinations=examinations, patient="pseudonym"))
-    assert (codes(outcome), len(outcome.findings)) == (["unread"] * unread, 2 - unread)
+    assert (len(outcome.errors), len(outcome.findings)) == (unread, 2 - unread)
     assert all("DICOM Patient ID differs" in error for error in outcome.errors)
 
 

@@ -224,3 +224,17 @@ def test_a_file_that_is_no_usable_calibration_is_refused_and_not_overwritten(tmp
     with pytest.raises(InputError, match=named):
         Calibration.load(FORMAT_1 / "calibration.json").save(file)
     assert file.read_text() == text
+
+
+def test_a_model_that_has_moved_keeps_its_outcomes_and_its_threshold(store, monkeypatch):
+    def opened(folder, revision):
+        named = {"model": folder, "revision": revision, "quantize": None}
+        monkeypatch.setattr("marc_engine.cases.orchestrator.identify", lambda _: named)
+        return orchestrator(store, threshold=0.1)
+
+    with opened("old", "files-1") as each:
+        each.review(first := each.assess(case()), "Dr A", CHANGE)
+    with opened("new", "files-1") as each:
+        assert (each.assess(case()).key, each.memory.threshold().value) == (first.key, 0.099)
+    with opened("new", "files-2") as each:
+        assert each.assess(case()).key != first.key and each.memory.threshold().value == 0.1

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from marc_engine.cases import Examination, Orchestrator, Routing, read_cases
+from marc_engine.cases import Examination, Orchestrator, Routing, Store, read_cases, reviewing
 from marc_engine.specialists.text_encoder import TextEncoder
+from tests.cases import standins
 from tests.cases.standins import Model, case, codes
 from tests.llm.remote.endpoint import Endpoint
 
@@ -51,6 +52,30 @@ def test_a_negation_that_the_cosine_misses_is_a_contradiction(encoder, tmp_path)
         opposed, unrelated = orchestrator.assess_all(cases)
     assert opposed.uncertainty.conflict < unrelated.uncertainty.conflict
     assert (codes(opposed), codes(unrelated)) == (["contradiction"], [])
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [("Acute anterior STEMI", "Normal ECG"), ("Atrial fibrillation", "Normal sinus rhythm")],
+)
+def test_a_contradiction_needs_no_shared_word(encoder, tmp_path, one, other):
+    ecgs = [Examination("ecg", finding=each) for each in (one, other)]
+    cases = [case("two ECGs", examinations=ecgs), case("ECG and echo", one, other)]
+    with Orchestrator(Model(), store=tmp_path, embedder=encoder, routing=Routing(1)) as orchestrator:
+        assert [codes(each) for each in orchestrator.assess_all(cases)] == [["contradiction"]] * 2
+
+
+def test_a_case_is_withdrawn_by_its_id(tmp_path, marc):
+    with standins.orchestrator(tmp_path) as each:
+        for one in (case("7", patient="p"), case("7", patient="q"), case("8")):
+            each.assess(one)
+    flags = ["--store", tmp_path, "--reviewer", "Dr A", "--reason", "Wrong patient"]
+    assert "1 (patient p, undated), 2 (patient q, undated)" in marc("withdraw", 7, *flags)[2]
+    assert "no entry 3 has the id '7'" in marc("withdraw", 7, "--entry", 3, *flags)[2]
+    assert "not a case store" in marc("withdraw", 7, *flags, "--store", tmp_path / "typo")[2]
+    assert marc("withdraw", 7, "--entry", 2, *flags)[0] == marc("withdraw", 8, *flags)[0] == 0
+    with Store(tmp_path) as store:
+        assert [each["key"] for each in reviewing.queue(store)["entries"]] == [1]
 
 
 def test_an_embedding_is_the_mean_over_all_of_a_text_whatever_the_batch(encoder):
@@ -98,12 +123,10 @@ def test_faults_are_named_and_the_other_cases_go_on_through_a_remote_model(tmp_p
 
 
 def test_a_real_record_is_drawn_for_the_clinician(shared_data, encoder, tmp_path):
-    from marc_engine.cases.reviewing import exhibit
-
     record = shared_data / "ptbxl/records100/00000/00001_lr"
     examinations = [Examination("ecg", record, finding="sinus rhythm")]
     with Orchestrator(Model(), store=tmp_path, embedder=encoder) as orchestrator:
         outcome = orchestrator.assess(case(examinations=examinations))
-        assert not outcome.errors and exhibit(orchestrator.store, outcome.key, 0).content.startswith(
-            b"\x89PNG"
-        )
+        assert not outcome.errors and reviewing.exhibit(
+            orchestrator.store, outcome.key, 0
+        ).content.startswith(b"\x89PNG")

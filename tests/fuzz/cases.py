@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import yaml
 
@@ -65,7 +65,7 @@ def _intact(dice, folder):
     path = _write(dice, folder, fields)
     read = _read(path)
     if read or path.suffix != ".yaml":  # Without its quotes, YAML may be refused.
-        assert [asdict(each) | {"id": "007"} for each in read] == [asdict(case)], read
+        assert [replace(each, id="007") for each in read] == [case], read
 
 
 def _with_more_fields(dice, folder):

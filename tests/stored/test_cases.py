@@ -1,16 +1,30 @@
-"""`cohort` and `released` hold `CASES`, a review of each, and a question."""
+"""`cohort` and `released` hold `CASES`, a review of each, and a question. In format 2, the first is then
+corrected and the last withdrawn. `tangled` holds what format 1 got wrong: its test lists the entries."""
 
 import shutil
+import sqlite3
+from contextlib import closing
 from dataclasses import asdict
 
 import pytest
 
-from marc_engine.cases import Calibration, Examination, Routing, Store, outcome_to_json, prompts, reviewing
+from marc_engine.cases import (
+    Calibration,
+    Examination,
+    Routing,
+    Store,
+    migration,
+    outcome_to_json,
+    prompts,
+    read_all,
+    reviewing,
+)
 from marc_engine.cases.memory import assessed
-from tests.cases.standins import Model, Reader, case, orchestrator
+from marc_engine.reports.cohort import Cohort
+from tests.cases.standins import SICK, Model, Reader, case, codes, orchestrator
 from tests.stored import STORED, holds, read_json
 
-STORES = sorted(STORED.glob("cases/*/*"))
+STORES = sorted(each.parent for each in STORED.glob("cases/*/*/expected.json"))
 REPORT = Examination("echo", "reports/echo.txt")
 CASES = [
     case("march", "sinus rhythm", "No effusion", patient="p", date="2024-03-01", age=70, sex="male"),
@@ -40,13 +54,13 @@ def as_first_used(folder, model):
     return orchestrator(folder, model, routing=routing, specialists=[Reader()], ablate=True)
 
 
-@pytest.mark.parametrize("stored", STORES, ids=lambda path: path.name)
+@pytest.mark.parametrize("stored", STORES, ids=lambda path: f"{path.parent.name}-{path.name}")
 def test_a_store_holds_what_it_did(stored, tmp_path):
     folder = shutil.copytree(stored, tmp_path / "store")
     assert holds(everything(folder), read_json(stored / "expected.json"))
 
 
-@pytest.mark.parametrize("stored", STORES, ids=lambda path: path.name)
+@pytest.mark.parametrize("stored", STORES, ids=lambda path: f"{path.parent.name}-{path.name}")
 def test_a_calibration_is_read_whole(stored, tmp_path):
     Calibration.load(stored / "calibration.json").save(tmp_path / "again.json")
     assert holds(read_json(tmp_path / "again.json"), read_json(stored / "calibration.json"))
@@ -61,3 +75,63 @@ def test_a_store_still_knows_its_cases_and_its_threshold_and_takes_reviews(tmp_p
         assert not model.calls
         assert each.memory.threshold().value == outcomes[-1].reviews[0].threshold[1] != 0.25
         assert reviewing.review(each.store, 4, "Dr B").decisions == {"answer": "A"}
+
+
+def test_a_calibration_of_format_1_lets_no_new_case_pass(tmp_path):
+    folder = shutil.copytree(STORED / "cases/1/released", tmp_path / "store")
+    with as_first_used(folder, Model()) as each:
+        outcome = each.assess(case("new", age=0.2))
+    assert codes(outcome) == ["uncalibrated"] and "run `marc calibrate` again" in outcome.reasons[0].text
+
+
+def stored_rows(folder):
+    kept = "key, kind, urgency, created, name, patient, date, content, setup, policy, summary, body, steps"
+    tables = {"entries": kept, "reviews": "*", "thresholds": "*", "exhibits": "entry, examination, content"}
+    with closing(sqlite3.connect(folder / "cases.sqlite")) as connection:
+        return [connection.execute(f"SELECT {what} FROM {name}").fetchall() for name, what in tables.items()]
+
+
+def test_the_migration_loses_nothing_and_mends_the_queue(tmp_path, monkeypatch):
+    folder = shutil.copytree(STORED / "cases/1/tangled", tmp_path / "store")
+    before = stored_rows(folder)
+    with Store(folder) as store, Store(tmp_path / "new") as new:
+        entries = [reviewing.entry(store, key) for key in range(1, 14)]
+        columns = (
+            "SELECT m.name, c.* FROM sqlite_master AS m LEFT JOIN pragma_table_info(m.name) AS c ORDER BY 1"
+        )
+        assert store.rows(columns) == new.rows(columns)
+    assert stored_rows(folder) == before and all(before)
+    assert [(e["name"], e["status"], e["reasons"], len(e["reviews"])) for e in entries] == [
+        ("ef", "reviewed", ["uncertainty"], 1),  # 62%, reviewed after it had been corrected
+        ("ef", "waiting", ["uncertainty"], 0),  # 26%
+        ("told 62", "waiting", ["outdated"], 0),
+        ("typo", "reviewed", [], 1),
+        ("typo", "waiting", ["overruled"], 0),
+        ("1", "waiting", ["uncertainty"], 0),  # of two sites
+        ("1", "waiting", ["uncertainty"], 0),
+        ("later", "waiting", ["mismatch"], 0),
+        ("earlier", "automatic", [], 0),
+        ("v.yaml", "reviewed", [], 1),
+        ("./v.yaml", "waiting", ["overruled"], 0),
+        ("both wait", "replaced", ["uncertainty"], 0),
+        ("both wait", "waiting", ["uncertainty"], 0),
+    ]
+    assert [each.id for each in Cohort.load(folder).cases] == ["./v.yaml", "1", "1", "typo"]
+
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "v.yaml").write_text("echo_file: e.txt\nlabel: 1")
+    (tmp_path / "e.txt").write_text("EF 35%")
+    with orchestrator(folder, threshold=0.3, specialists=[Reader()]) as each:
+        assert codes(*each.assess_all(read_all(["v.yaml"], tasks=[SICK])[0])) == ["overruled"]
+    assert len(Cohort.load(folder).cases) == 4
+
+
+def test_a_migration_that_is_cut_short_changes_nothing(tmp_path, monkeypatch):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    folder = shutil.copytree(STORED / "cases/1/released", tmp_path / "store")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(migration, "_date_histories", stop)
+        Store(folder)
+    assert holds(everything(folder), read_json(folder / "expected.json"))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from marc_engine.cases import Case, Outcome, Store, is_store
 from marc_engine.cases.calibration import Setup
-from marc_engine.cases.memory import assessed
+from marc_engine.cases.memory import assessed, current_visits
 from marc_engine.errors import InputError
 
 Column = NDArray[np.float64]
@@ -45,29 +45,33 @@ class Cohort:
     setup: Setup
     unlabelled: int = 0
     left_out: int = 0
-    """Assessments with another set-up, and earlier ones of the same case."""
+    """Assessments with another set-up, earlier ones of the same visit, and withdrawn ones."""
 
     @classmethod
     def load(cls, folder: str | PathLike[str]) -> Self:
         """The latest assessment of each case, among those with the set-up of the last labelled one."""
         if not is_store(folder):
             raise InputError(f"{folder} is not a case store: `marc case --store` makes one")
-        kept: dict[tuple[str | None, ...], tuple[Case, Outcome]] = {}
+        kept: dict[int, tuple[Case, Outcome]] = {}
         latest, unlabelled, left_out = None, 0, 0
         with Store(folder) as store:
+            visits = current_visits(store)
             for setup, case, outcome in assessed(store):
+                if outcome.key not in visits:
+                    left_out += 1
+                    continue
                 if not any(each.task.name in case.labels for each in outcome.decisions):
                     unlabelled += 1
                     continue
                 latest = latest or setup
-                if setup != latest or (case.id, case.patient, case.date) in kept:
+                if setup != latest or visits[outcome.key] in kept:
                     left_out += 1
                 else:
-                    kept[case.id, case.patient, case.date] = case, outcome
+                    kept[visits[outcome.key]] = case, outcome
         if latest is None:
             raise InputError(f"{folder} has no labelled case: give cases `labels`, and run `marc case` again")
         # Cases are stored as they finish, and no seeded result may depend on that order.
-        cases, outcomes = zip(*(kept[key] for key in sorted(kept, key=repr)), strict=True)
+        cases, outcomes = zip(*sorted(kept.values(), key=lambda each: _order(each[0])), strict=True)
         return cls(cases, outcomes, latest, unlabelled, left_out)
 
     @cached_property
@@ -105,3 +109,7 @@ class Cohort:
             )
             for task in sorted({task for row in rows for task in row})
         }
+
+
+def _order(case: Case) -> str:
+    return repr(((case.id, case.patient, case.date), case.source, case))

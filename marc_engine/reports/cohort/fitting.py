@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from marc_engine import metrics
 from marc_engine.cases import Calibration, Outcome
+from marc_engine.cases.calibration import Population
 from marc_engine.cases.equations import Uncertainty, adjusted, conflicts, unit
 from marc_engine.cases.evidence import Embedder, load_embedder
 from marc_engine.errors import InputError
@@ -65,9 +66,8 @@ def fit(
     used = [(cohort.cases[row], cohort.outcomes[row]) for row in rows[free]]
     asked = {d.task.question for case, each in used for d in each.decisions if d.task.name in case.labels}
     parts = tuple(sorted({each.uncertainty.parts for _, each in used}))
-    return Calibration(
-        cohort.setup, threshold, risk, probability, tuple(sorted(asked)), parts, alpha, tuple(mu.tolist())
-    )
+    fitted = alpha, tuple(mu.tolist()), Population.of(used)
+    return Calibration(cohort.setup, threshold, risk, probability, tuple(sorted(asked)), parts, *fitted)
 
 
 def _one_a_patient(cohort: Cohort, seed: int) -> NDArray[np.intp]:

@@ -1,7 +1,7 @@
 """The routes."""
 
 import asyncio
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,6 +12,7 @@ from fastapi import Path as InPath
 from pydantic import BaseModel, ConfigDict
 
 from marc_engine.cases import Orchestrator, outcome_to_json, reviewing
+from marc_engine.cases.entries import NoEntryError
 from marc_engine.panel import verdict_from_json, verdict_to_json
 from marc_engine.server.access import store_guard
 from marc_engine.server.bodies import Body
@@ -53,6 +54,11 @@ class ReviewRequest(Body):
     seen: int | None = None
 
 
+class WithdrawalRequest(Body):
+    reviewer: str
+    reason: str
+
+
 def install(app: FastAPI, service: Service, orchestrator: Orchestrator) -> None:
     """Adds the routes and the page, and puts each of the panel's verdicts in the orchestrator's store.
 
@@ -73,7 +79,7 @@ def install(app: FastAPI, service: Service, orchestrator: Orchestrator) -> None:
 
     service.on_verdict.append(keep)
     app.state.body_limits["/v1/cases"] = max(CASE_BYTES, service.limits.body_bytes)
-    app.add_exception_handler(reviewing.NoEntryError, _not_found)
+    app.add_exception_handler(NoEntryError, _not_found)
     app.add_exception_handler(reviewing.StaleReviewError, _stale)
     private = PrivateFolder(orchestrator.store.folder)
     app.include_router(_api(service, orchestrator, private), dependencies=[store_guard(app, private)])
@@ -86,20 +92,25 @@ def _api(service: Service, orchestrator: Orchestrator, private: PrivateFolder) -
     api, store = APIRouter(), orchestrator.store
 
     @api.post("/v1/cases", response_model=Object)
-    async def assess_case(body: CaseRequest, request: Request) -> Response:
+    async def assess_case(
+        body: CaseRequest, request: Request, source: Annotated[str, Query(max_length=200)] = ""
+    ) -> Response:
         with service.admit(private=True) as generator, TemporaryDirectory(dir=private.uploads) as folder:
             case = await asyncio.to_thread(receive, body.model_extra or {}, body.uploads, Path(folder))
-            outcome = await while_connected(request, orchestrator.consult(case, generator, Path(folder)))
+            outcome = await while_connected(
+                request, orchestrator.consult(replace(case, source=source or None), generator, Path(folder))
+            )
         return _json(outcome_to_json(outcome))
 
     @api.get("/v1/reviews", response_model=Object)
     def list_entries(
         status: reviewing.Status = "waiting",
         find: str = "",
+        patient: str = "",
         offset: Annotated[int, Query(ge=0, lt=2**53)] = 0,
         limit: Annotated[int, Query(ge=1, le=500)] = 50,
     ) -> Response:
-        return _json(reviewing.queue(store, status, find=find, offset=offset, limit=limit))
+        return _json(reviewing.queue(store, status, find=find, patient=patient, offset=offset, limit=limit))
 
     @api.get("/v1/reviews/{key}", response_model=Object)
     def retrieve_entry(key: Key) -> Response:
@@ -114,13 +125,19 @@ def _api(service: Service, orchestrator: Orchestrator, private: PrivateFolder) -
             asdict(reviewing.review(store, key, body.reviewer, body.decisions, body.note, body.seen))
         )
 
+    @api.post("/v1/reviews/{key}/withdrawal", response_model=Object)
+    def withdraw_entry(key: Key, body: WithdrawalRequest) -> Response:
+        return _json(asdict(reviewing.withdraw(store, key, body.reviewer, body.reason)))
+
     @api.get(
         "/v1/reviews/{key}/examinations/{examination}",
         response_class=Response,
-        responses={200: {"content": {"image/png": {}, "text/plain": {}}}},
+        responses={200: {"content": {"image/png": {}, "text/plain": {}, "application/octet-stream": {}}}},
     )
-    def retrieve_examination(key: Key, examination: Key) -> Response:
-        exhibit = reviewing.exhibit(store, key, examination)
+    def retrieve_examination(
+        key: Key, examination: Key, part: Annotated[int, Query(ge=0, lt=2**53)] = 0
+    ) -> Response:
+        exhibit = reviewing.exhibit(store, key, examination, part)
         return Response(exhibit.content, headers=HEADERS, media_type=exhibit.media_type)
 
     return api

@@ -204,6 +204,17 @@ def test_a_fitted_threshold_keeps_its_risk_on_new_cases_of_its_kind_only(cohort,
         orchestrator(tmp_path / "new", routing=Routing(calibration=fitted), step_tokens=9)
 
 
+def test_a_calibration_covers_only_the_ages_sexes_and_examinations_that_it_was_fitted_on(cohort, tmp_path):
+    like = case("like", "study shows a", "study shows a", confidence=0.99, age=60, sex="male")
+    pathology = [replace(each, modality="pathology") for each in like.examinations]
+    changes = [{"age": 0.2}, {"age": 101}, {"sex": "other"}, {"examinations": pathology}]
+    with orchestrator(tmp_path, routing=Routing(calibration=fit(cohort, 0.15, embedder=Words()))) as each:
+        assert not each.assess(like).escalated
+        outcomes = each.assess_all(replace(like, id=str(change), **change) for change in changes)
+    assert [codes(each) for each in outcomes] == [["uncalibrated"]] * 4
+    assert "no case with an age like 0.2" in outcomes[0].reasons[0].text
+
+
 def test_alpha_takes_out_shared_phrasing_that_hides_a_disagreement(tmp_path):
     dice, shared = random.Random(0), "the study was reviewed and shows " * 2
     cases = [

@@ -1,6 +1,7 @@
 """The page in a real browser, on a tablet's screen."""
 
 import io
+import re
 from base64 import b64encode
 
 import httpx
@@ -183,3 +184,30 @@ def test_the_printed_link_opens_the_store_and_leaves_its_secret_in_no_address(pa
         page.keyboard.press("Enter")
         expect(page.locator(".queue li")).to_contain_text(["Which drug?"])
     assert secret not in "".join(requests)
+
+
+def test_a_corrected_case_leads_to_its_latest_version_which_can_be_withdrawn(page, tmp_path):
+    with (
+        review_server(tmp_path) as url,
+        httpx.Client(base_url=url, headers={"Authorization": f"Bearer {KEY}"}, timeout=300) as web,
+    ):
+        scan = {"scan": "a.pdf", "uploads": {"a.pdf": b64encode(b"%PDF-1.7").decode()}}
+        for name, patient, finding in (("3", "17", "EF 62%"), ("3", "17", "EF 26%"), ("17", "42", "Normal")):
+            fields = {"id": name, "patient": patient, "tasks": "acuity", "echo_finding": finding}
+            web.post("/v1/cases", json=fields | scan).raise_for_status()
+        sign_in(page, f"{url}/#/review/1")
+        expect(page.locator(".lead")).to_have_text("EF 62%")
+        expect(page.locator(".decision")).to_have_count(0)
+        page.get_by_role("link", name="Open the latest assessment").click()
+        expect(page.locator(".lead")).to_have_text("EF 26%")
+        expect(page.get_by_role("link", name="Download a.pdf")).to_be_visible()
+        page.get_by_role("link", name="All cases of this patient").click()
+        expect(page.locator(".queue li")).to_have_text([re.compile("^3Patient 17")])
+        page.locator(".queue a").click()
+        page.get_by_text("Withdraw this case").click()
+        page.get_by_label("Reason", exact=True).fill(MARKUP)
+        page.get_by_label("Withdrawn by").fill("Dr A")
+        page.get_by_role("button", name="Withdraw").click()
+        expect(page.locator("main > .problem")).to_have_text(f"Withdrawn by Dr A: {MARKUP}")
+        expect(page.locator("#waiting")).to_have_text("1")
+        assert_inert_and_fitting(page)

@@ -54,6 +54,22 @@ def test_a_review_that_has_not_seen_the_latest_is_refused(web):
     assert web.post(path, json=stale | {"seen": 1}).json()["decisions"] == {"acuity": "acute"}
 
 
+def test_a_case_is_corrected_listed_by_its_patient_and_withdrawn(web):
+    def send(finding, id="3", patient="17", **query):
+        fields = TASK | {"id": id, "patient": patient, "echo_finding": finding}
+        return web.post("/v1/cases", json=fields, params=query).json()["key"]
+
+    def listed():
+        return [each["key"] for each in web.get("/v1/reviews", params={"patient": "17"}).json()["entries"]]
+
+    old, new, _ = send("EF 62%"), send("EF 26%"), send("Normal", id="17", patient="42")
+    assert listed() == [new]
+    assert "corrected" in refusal(web.post(f"/v1/reviews/{old}", json={"reviewer": "A"}), 409)["message"]
+    done = web.post(f"/v1/reviews/{new}/withdrawal", json={"reviewer": "A", "reason": "Misfiled"}).json()
+    assert listed() == [] and web.get(f"/v1/reviews/{old}").json()["withdrawal"] == done
+    assert send("Normal", patient=None, source="north") != send("Normal", patient=None, source="south")
+
+
 def test_a_request_cannot_name_a_path_on_the_server(web, tmp_path):
     (secret := tmp_path / "secret.txt").write_text("private")
     for body in (upload(file=str(secret)), upload(file="../secret.txt"), TASK | {"echo_file": str(secret)}):
@@ -84,6 +100,7 @@ def test_an_unreadable_upload_is_named_without_the_servers_folder(web):
         ("/v1/cases", {}, 400, "name the case's tasks"),
         ("/v1/reviews/999", {"reviewer": "A"}, 404, "no entry 999"),
         ("/v1/reviews/1", {}, 400, "reviewer"),
+        ("/v1/reviews/999/withdrawal", {"reviewer": "A", "reason": "x"}, 404, "no entry 999"),
         (f"/v1/reviews/{2**64}", {"reviewer": "A"}, 400, "key"),
     ],
 )

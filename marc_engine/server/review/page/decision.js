@@ -61,6 +61,27 @@ export function decisionCards(entry, prompts) {
   ];
 }
 
+/** For what should never have been stored as it is, such as a case under the wrong patient. */
+export function withdrawalForm(entry) {
+  const reason = el("input", { required: true, maxLength: 10000 });
+  const reviewer = el("input", { required: true, maxLength: 200, value: sessionStorage.reviewer ?? "" });
+  const status = el("div");
+  async function onsubmit(event) {
+    event.preventDefault();
+    try {
+      await json(`v1/reviews/${entry.key}/withdrawal`, { reviewer: reviewer.value, reason: reason.value });
+      await entries({ limit: 1 });
+      dispatchEvent(new HashChangeEvent("hashchange"));
+    } catch (error) {
+      fill(status, problem(error));
+    }
+  }
+  const sign = el("div.sign", el("label", "Withdrawn by", reviewer), el("button", "Withdraw"));
+  const effect = el("p.muted", "It leaves the queue, the patient's history and the reports. Its reviews are kept.");
+  const form = el("form.stack", { onsubmit }, effect, el("label", "Reason", reason), sign, status);
+  return el("details.card", el("summary", `Withdraw this ${entry.kind}`), form);
+}
+
 function group({ name, options, proposed }, { question, note, label = words }, review) {
   const standing = review?.decisions[name] ?? proposed;
   function option(value) {
@@ -71,7 +92,7 @@ function group({ name, options, proposed }, { question, note, label = words }, r
   return el("fieldset", el("legend", question), list, note && el("p.muted", note));
 }
 
-function historyCard(reviews) {
+export function historyCard(reviews) {
   const item = ({ reviewer, at, decisions, note, modified, threshold }) =>
     el(
       "li",

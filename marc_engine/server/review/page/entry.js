@@ -1,7 +1,7 @@
 // The review screen: one case or question, with all that a decision rests on.
 
 import { call, json } from "./api.js";
-import { decisionCards } from "./decision.js";
+import { decisionCards, historyCard, withdrawalForm } from "./decision.js";
 import { card, el, facts, fill, gauge, heading, number, problem, when } from "./dom.js";
 import { optionText, reasonsCard, specialistCard, titled, verdictCard } from "./panel.js";
 import { address, REASONS } from "./queue.js";
@@ -9,12 +9,25 @@ import { address, REASONS } from "./queue.js";
 export async function entryScreen(key) {
   const entry = await json(`v1/reviews/${key}`);
   const { title, reasons, evidence, aside, prompts } = (entry.kind === "case" ? caseParts : questionParts)(entry);
+  const closed = entry.withdrawal || entry.successor;
+  const actions = closed ? historyCard(entry.reviews) : [decisionCards(entry, prompts), withdrawalForm(entry)];
   return [
     el("a.back", { href: "#/review" }, "← Queue"),
     el("div.spread", heading(title), el("time.muted", when(entry.created))),
-    entry.status === "replaced" && el("p.problem", "This case has been assessed again. Find its id for the latest."),
-    el("div.columns", el("div.stack", why(reasons), evidence), el("div.stack", aside, decisionCards(entry, prompts))),
+    entry.withdrawal && el("p.problem", `Withdrawn by ${entry.withdrawal.reviewer}: ${entry.withdrawal.reason}`),
+    entry.successor && el("p.problem", "This has been superseded. ", link(entry.versions.at(-1).key, "Open the latest assessment")),
+    el("div.columns", el("div.stack", why(reasons), evidence), el("div.stack", aside, actions, versions(entry))),
   ];
+}
+
+const link = (key, text) => el("a", { href: `#/review/${key}` }, text);
+
+/** The case's other evidence. Its reviews are shown with it, and never as this entry's. */
+function versions(entry) {
+  const others = entry.versions.filter(({ version }) => version !== entry.version);
+  const reviewed = ({ reviews }) => (reviews.length ? `reviewed by ${reviews.at(-1).reviewer}` : "not reviewed");
+  const item = (each) => el("p", link(each.key, `Version ${each.version}`), `, ${when(each.created)}: ${reviewed(each)}`);
+  return others.length > 0 && card(`This is version ${entry.version} of the case`, others.map(item));
 }
 
 function why(reasons) {
@@ -42,7 +55,7 @@ function caseParts(entry) {
   const given = [["patient", who.join(" · ")], ["date", patient.date], ...Object.entries(patient.clinical)];
   const steps = Object.entries(reasoning).map(([name, text]) => [name, cut.includes(name) ? `${text}… (cut off)` : text]);
   const caution = steps.length ? "A language model can state things that are not in the case." : "It gave none.";
-  const others = patient.patient && el("a.more", { href: address({ find: patient.patient }) }, "All cases of this patient");
+  const others = patient.patient && el("a.more", { href: address({ patient: patient.patient }) }, "All cases of this patient");
   return {
     title: `Case ${patient.id}`,
     reasons: outcome.reasons,
@@ -69,13 +82,17 @@ function caseParts(entry) {
 
 function examinationCard(entry, examination, position) {
   const finding = entry.outcome.findings.find((each) => each.examination === position);
-  const exhibit = entry.exhibits.find((each) => each.examination === position);
+  const exhibits = entry.exhibits.filter((each) => each.examination === position);
   const name = examination.modality.toUpperCase();
   const source = { given: "Finding as submitted", specialist: "Read by a specialist model" }[finding?.source];
   return el(
     "section.card.examination",
     el("div.spread", el("h2", name), finding ? el("span.muted", source) : el("span.chip.warn", "Not read")),
-    exhibit && figure(`v1/reviews/${entry.key}/examinations/${position}`, exhibit.media_type, name),
+    exhibits.map(({ part, media_type }) => {
+      const file = exhibits.length === examination.files.length ? examination.files[part].split("/").at(-1) : name;
+      return figure(`v1/reviews/${entry.key}/examinations/${position}?part=${part}`, media_type, name, file);
+    }),
+    !finding && examination.finding && report(examination.finding),
     examination.text && examination.text !== finding?.text && report(examination.text),
     finding && [
       el("p.lead", finding.text),
@@ -93,13 +110,14 @@ function confidenceKind({ source, confidence, raw_confidence }) {
 const report = (text) => el("p.text.report", { tabIndex: 0 }, text);
 
 /** A file is fetched, not linked, because the request must carry the API key. */
-function figure(path, mediaType, name) {
+function figure(path, mediaType, name, file) {
   const holder = el("figure");
   async function load() {
     const response = await call(path);
-    if (!mediaType.startsWith("image/")) return report(await response.text());
+    if (mediaType.startsWith("text/")) return report(await response.text());
     const src = URL.createObjectURL(await response.blob());
     addEventListener("hashchange", () => URL.revokeObjectURL(src), { once: true });
+    if (!mediaType.startsWith("image/")) return el("a", { href: src, download: file }, `Download ${file}`);
     const image = el("img", { src, alt: `The ${name} examination` });
     return el("a", { href: src, target: "_blank", title: "Open at full size" }, image);
   }

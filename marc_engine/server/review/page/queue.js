@@ -8,9 +8,13 @@ const LISTS = {
   waiting: ["Waiting", "Most urgent first.", "Nothing is waiting for review."],
   automatic: ["Not escalated", "Newest first. You can overrule any of these.", "Nothing has passed without review."],
   reviewed: ["Reviewed", "Newest first.", "Nothing has been reviewed yet."],
+  withdrawn: ["Withdrawn", "Newest first. No model sees these.", "Nothing has been withdrawn."],
 };
 export const REASONS = {
+  withdrawn: "Withdrawn",
   overruled: "Reviewed before",
+  corrected: "Changed evidence",
+  outdated: "Changed history",
   unread: "Unread examination",
   unexamined: "No evidence",
   mismatch: "Another patient?",
@@ -27,13 +31,15 @@ export const REASONS = {
 export async function queueScreen(query) {
   const status = query.get("status") ?? "waiting";
   const find = query.get("find") ?? "";
+  const patient = query.get("patient") ?? "";
   const offset = Number(query.get("offset"));
-  const page = await entries({ status, find, offset, limit: ENTRIES_SHOWN });
-  const [, order, nothing] = find ? [, `Everything stored for “${find}”.`, "No case or patient has this id."] : LISTS[status];
-  const turn = (text, to) => el("a.button", { href: address({ status, find, offset: Math.max(to, 0) }) }, text);
+  const page = await entries({ status, find, patient, offset, limit: ENTRIES_SHOWN });
+  const found = patient ? `The cases of patient “${patient}”.` : find && `Everything stored for “${find}”.`;
+  const [, order, nothing] = found ? [, found, "No case or patient has this id."] : LISTS[status];
+  const turn = (text, to) => el("a.button", { href: address({ status, find, patient, offset: Math.max(to, 0) }) }, text);
   return [
     heading("Review"),
-    el("div.spread.toolbar", tabs(find ? null : status, page.counts), search(find)),
+    el("div.spread.toolbar", tabs(found ? null : status, page.counts), search(find)),
     page.entries.length ? [el("p.muted", order), el("ol.queue", page.entries.map(row))] : el("p.card.empty", nothing),
     el("div.actions", offset > 0 && turn("Previous", offset - ENTRIES_SHOWN), page.more && turn("Next", offset + ENTRIES_SHOWN)),
   ];
@@ -44,7 +50,7 @@ export const address = (query) => `#/review?${new URLSearchParams(query)}`;
 function tabs(current, counts) {
   const tab = ([status, [title]]) => {
     const properties = { href: address({ status }), ariaCurrent: status === current ? "page" : null };
-    return el("a", properties, title, " ", el("span.count", counts[status].toLocaleString()));
+    return el("a", properties, title, " ", status in counts && el("span.count", counts[status].toLocaleString()));
   };
   return el("nav.tabs", { ariaLabel: "Lists" }, Object.entries(LISTS).map(tab));
 }
@@ -63,7 +69,7 @@ function row(entry) {
   const { kind, name, title, patient, review } = entry;
   const about = kind === "case" ? [name, [patient && `Patient ${patient}`, title]] : [title, ["Question"]];
   const decision = (each) => review?.decisions[each.name] ?? each.proposed ?? "none";
-  const chips = review
+  const chips = entry.status === "withdrawn" ? el("span.chip", "Withdrawn") : review
     ? el("span.chip.good", `${review.modified ? "Changed" : "Accepted"} by ${review.reviewer}`)
     : entry.reasons.map((code) => el(code === "uncalibrated" ? "span.chip" : "span.chip.warn", REASONS[code]));
   return el(
@@ -73,7 +79,7 @@ function row(entry) {
       { href: `#/review/${entry.key}` },
       el("div", el("b.clamp", about[0]), el("span.muted.clamp", about[1].filter(Boolean).join(" · "))),
       el("div", entry.proposals.map((each) => el("span.clamp", el("span.muted", `${words(each.name)}: `), decision(each)))),
-      el("div.chips", chips),
+      el("div.chips", chips, entry.successor && el("span.chip", "Superseded")),
       el("time.muted", when(entry.created)),
     ),
   );

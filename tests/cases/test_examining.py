@@ -1,0 +1,110 @@
+"""Every file that a case names is read, or shown and escalated; and only sound findings reach the model."""
+
+import json
+
+import pytest
+from PIL import Image
+
+from marc_engine.cases import Examination, read_all, reviewing
+from tests.cases.standins import SICK, Model, Reader, case, codes, orchestrator
+from tests.specialists.making import chest, save_dicom
+
+PICTURE, TEXT, OTHER = "image/png", "text/plain; charset=utf-8", "application/octet-stream"
+SOUND = {"ecg_finding": "sinus rhythm"}
+
+
+@pytest.fixture
+def assess(store, tmp_path):
+    """Gives a case's outcome, the media types of what the clinician is shown, and the model's prompt."""
+    Image.fromarray(chest()).save(tmp_path / "a scan.png")
+    Image.fromarray(chest()).save(tmp_path / "b.jpg")
+    save_dicom(tmp_path / "c.dcm", chest(), Modality="CT")
+    (tmp_path / "d.pdf").write_bytes(b"%PDF-1.7")
+    (tmp_path / "e.txt").write_text("Potassium 7.1")
+    (tmp_path / "pending.txt").write_text("Report to follow.\n")
+
+    def assess(fields, *specialists):
+        (tmp_path / "case.json").write_text(json.dumps(fields))
+        [one], _ = read_all([tmp_path / "case.json"], tasks=[SICK])
+        with orchestrator(store, model := Model(), 1, specialists=specialists) as each:
+            outcome = each.assess(one)
+            shown = [each["media_type"] for each in reviewing.entry(each.store, outcome.key)["exhibits"]]
+        return outcome, shown, model.prompts[0]
+
+    return assess
+
+
+@pytest.mark.parametrize(
+    ("fields", "shown"),
+    [
+        ({"xray": "a scan.png"}, [PICTURE]),
+        ({"Chest X-ray 2": "b.jpg"}, [PICTURE]),
+        ({"ecg_file_2": "b.jpg"}, [PICTURE]),
+        ({"ecg2": "b.jpg"}, [PICTURE]),
+        ({"second_ecg": "b.jpg"}, [PICTURE]),
+        ({"ecg_file": "b.jpg"}, [PICTURE]),
+        ({"attachments": ["d.pdf", "e.txt"]}, [OTHER, TEXT]),
+        ({"clinical_letter": "d.pdf"}, [OTHER]),
+        ({"eeg_file": "d.pdf"}, [OTHER]),
+        ({"ct_finding": "Normal", "ct_file": "c.dcm; b.jpg"}, [PICTURE, PICTURE]),
+        ({"lab_finding": "Normal", "lab_file": "e.txt"}, [TEXT]),
+        ({"lab_report": "d.pdf"}, [OTHER]),
+        ({"mri": "c.dcm"}, [PICTURE]),
+        ({"echo_file": "a scan.png"}, [PICTURE]),
+        ({"echo_file": "b.jpg", "echo_finding": "Normal"}, [PICTURE]),
+        ({"cxr_file": "d.pdf"}, [OTHER]),
+        ({"photo": "gone.png"}, []),
+    ],
+    ids=str,
+)
+def test_a_file_that_is_not_read_is_shown_and_escalated(assess, fields, shown):
+    outcome, media_types, prompt = assess(SOUND | fields, Reader())
+    assert (codes(outcome), media_types) == (["unread"], shown)
+    assert not any(suffix in prompt for suffix in (".png", ".jpg", ".pdf", ".dcm", ".txt"))
+
+
+def test_a_second_file_column_and_a_report_column_are_read(assess):
+    outcome, _, prompt = assess({"echo_report": "e.txt", "echo_file_2": "e.txt"}, Reader())
+    assert not outcome.escalated and prompt.count("Potassium 7.1") == 2
+
+
+def test_prose_stays_clinical_information(assess):
+    outcome, _, prompt = assess(SOUND | {"xray": "Clear lungs.", "history": "Sent by j.smith at nhs.uk"})
+    assert not outcome.escalated and "xray: Clear lungs." in prompt and "nhs.uk" in prompt
+
+
+def test_a_view_that_the_specialist_left_out_is_unread(assess):
+    outcome, _, _ = assess({"echo_file": "e.txt"}, Reader(notes=("c.png is left out",)))
+    assert codes(outcome) == ["unread"] and "c.png" in outcome.reasons[0].text
+
+
+@pytest.mark.parametrize(
+    "text", ["pending", "N/A", "n.a.", "-", "TBD", "Not done.", "Awaiting formal report"]
+)
+@pytest.mark.parametrize("column", ["ecg_finding", "lab_text", "echo_text", None])
+def test_a_placeholder_is_no_finding(assess, column, text):
+    fields = {column: text} if column else {"examinations": [{"modality": "ct", "finding": text}]}
+    outcome, _, prompt = assess(fields, Reader())
+    assert codes(outcome) == ["unread"] and not outcome.findings and "Findings:" not in prompt
+
+
+def test_a_pending_result_beside_a_finding_is_unread_and_an_absent_one_is_not(assess):
+    for fields, reasons in (({"lab_finding": "pending"}, ["unread"]), ({"lab_finding": "N/A"}, [])):
+        assert codes(assess(SOUND | fields)[0]) == reasons
+    assert codes(assess({"echo_file": "pending.txt"}, Reader())[0]) == ["unread"]
+    outcome, _, _ = assess({"echo_file": "e.txt", "echo_finding": "pending"}, Reader())
+    assert [each.text for each in outcome.findings] == ["Potassium 7.1"] and not outcome.escalated
+
+
+@pytest.mark.parametrize(
+    "doubt", [{"beat_constant": False}, {"warnings": ("synthetic",)}, {"calibrated": 0.001}]
+)
+def test_a_finding_in_doubt_is_shown_to_the_clinician_and_kept_from_the_model(store, doubt):
+    examinations = [Examination("echo", text="zebra"), Examination("ecg", finding="horse", confidence=0.03)]
+    with orchestrator(store, model := Model(), 1, specialists=[Reader(**doubt)], ablate=True) as each:
+        outcome, _ = each.assess_all(
+            [case(examinations=examinations, patient="p"), case("next", patient="p")]
+        )
+    assert [(each.text, each.weight) for each in outcome.findings] == [("zebra", 0), ("horse", 1)]
+    assert codes(outcome) == ["unreliable"] and outcome.uncertainty.confidence == 0.97
+    assert "horse" in str(model.calls) and "zebra" not in str(model.calls)
