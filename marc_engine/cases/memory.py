@@ -76,6 +76,11 @@ class Memory:
                 return None
         return replace(outcome_of(self._store, key), id=case.id)
 
+    def save_all(self, assessments: Sequence[Assessment]) -> list[Outcome]:
+        """In one transaction, since waiting for the disk takes longer than all the rest."""
+        with self._store.transaction():
+            return list(map(self.save, assessments))
+
     def save(self, assessment: Assessment) -> Outcome:
         """Stores it as its visit's latest entry. Other evidence than the last one's makes a new version."""
         case, outcome, filing, store = assessment.case, assessment.outcome, assessment.filing, self._store

@@ -9,6 +9,7 @@ from typing import Self
 
 from marc_engine.case_defaults import DEFAULT_EMBEDDER, DEFAULT_STEP_TOKENS, DEFAULT_STORE
 from marc_engine.cases import ablations, prompts, reviewing
+from marc_engine.cases.batching import Batched
 from marc_engine.cases.calibration import Setup
 from marc_engine.cases.case import Case
 from marc_engine.cases.evidence import Embedder, EntailmentJudge, Weigher, load_embedder
@@ -80,6 +81,7 @@ class Orchestrator:
         self.memory = Memory(
             self.store, setup, digest([setup, repr(start), repr(calibration)], DIGEST), start
         )
+        self._save = Batched(self.memory.save_all)
 
     def __enter__(self) -> Self:
         return self
@@ -134,7 +136,7 @@ class Orchestrator:
         exhibits = {position: each.exhibits for position, each in enumerate(readings)}
         steps = _steps(case, readings, reasoner)
         assessment = Assessment(case, outcome, filing, inputs, steps, exhibits, history.versions)
-        return await asyncio.to_thread(self.memory.save, assessment)
+        return (await self._save([assessment]))[0]
 
     async def _assess(
         self, case: Case, readings: Sequence[Examined], history: History, reasoner: Reasoner

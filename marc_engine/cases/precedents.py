@@ -8,6 +8,9 @@ from marc_engine.cases.outcome import Outcome, Reason, Review
 from marc_engine.cases.store import Store
 from marc_engine.cases.visits import Fingerprint
 
+MAX_TWINS = 20
+"""Where more cases than this are alike in all their evidence, being alike says nothing."""
+
 
 def precedents(
     store: Store, case: Case, outcome: Outcome, visit: int, version: int, content: str
@@ -50,9 +53,8 @@ def _namesakes(store: Store, case: Case, visit: int) -> Iterator[int]:
             yield key
     alike: list[tuple[str, ...]] = []
     if case.place:
-        alike.append(
-            ("SELECT key FROM visits WHERE evidence = (SELECT evidence FROM visits WHERE key = ?1)",)
-        )
+        evidence = "SELECT evidence FROM visits WHERE key = ?1"
+        alike.append((f"SELECT key FROM visits WHERE evidence = ({evidence}) LIMIT {MAX_TWINS}",))
     if not case.patient:
         before = "SELECT max(visit) FROM addresses WHERE source = ?3 AND address = ?4 AND visit < ?1"
         alike.append((before, case.source or "", case.address))
