@@ -9,6 +9,7 @@ from marc_engine import specialists
 from marc_engine.cases.case import MAX_CHARACTERS
 from marc_engine.errors import MarcError
 from marc_engine.specialists.inputs.files import format_of, open_dicom, reading, record_files
+from marc_engine.specialists.inputs.prepared import PREPROCESSING
 
 PICTURE, TEXT, OTHER = "image/png", "text/plain; charset=utf-8", "application/octet-stream"
 MAX_KEPT = 64 << 20
@@ -34,13 +35,20 @@ def show(file: Path) -> Exhibit | None:
 
 
 def _picture(file: Path) -> bytes:
+    from PIL import Image
+
     from marc_engine.specialists.inputs import images
 
     form = format_of(file)
     dataset = open_dicom(file) if form == "dicom" else None
     if form == "wfdb" or (dataset is not None and "WaveformSequence" in dataset):
         return specialists.picture("ecg", specialists.Examination.of(file)) or b""
-    image, png = images.open_image(file) if dataset is None else images.dicom_image(dataset), BytesIO()
+    values = (
+        images.open_image(file, PREPROCESSING)
+        if dataset is None
+        else images.dicom_image(dataset, PREPROCESSING)
+    )
+    image, png = Image.fromarray(values if values.dtype == "uint8" else images.stretched(values)), BytesIO()
     image.thumbnail((MAX_SIDE, MAX_SIDE))
     image.save(png, "PNG")
     return png.getvalue()
