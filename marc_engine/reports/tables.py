@@ -212,7 +212,7 @@ def score_cell(name: str, estimate: ScoreEstimate | Difference) -> Cell:
     if isinstance(estimate, McNemar):
         remark = f"+{estimate.gained:,} -{estimate.lost:,}, p {p_value(estimate.p)}"
     elif estimate.undefined_draws:
-        remark = f"{estimate.undefined_draws:,} draws n/a"
+        remark = f"{estimate.undefined_draws:,} draw{'s' * (estimate.undefined_draws > 1)} n/a"
         why = "A range leaves out the draws in which its score is n/a, as AUROC is with one outcome."
     return Cell(number(name, estimate.value, signed), " to ".join(ends), remark=remark, why=why)
 

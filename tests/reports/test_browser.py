@@ -25,7 +25,7 @@ FLAGS = [
     "--host-resolver-rules=MAP * ~NOTFOUND",
 ]
 MARKUP = (
-    "</summary><script>document.title='ran'</script><img src=x onerror=\"document.title='ran'\"> {{ 7*7 }}"
+    "</summary><script>document.title='ran'</script><video src=x onerror=\"document.title='ran'\"> {{ 7*7 }}"
 )
 READER = """<script>onload = () => {
     const closed = document.body.innerText;
