@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from itertools import chain, pairwise
+from string import digits
 from typing import Any, Literal, NamedTuple
 from xml.etree.ElementTree import Element, TreeBuilder, XMLParser, fromstring
 
@@ -225,29 +226,43 @@ class Sheet:
         book, line = self._book, 0
         strings, styles = book.strings, {str(at): style for at, style in enumerate(book.styles)}
         plain = {name for name, style in styles.items() if style.keeps_text}
+        general = {name for name, style in styles.items() if style.number_format == "General"}
         columns: dict[str, int] = {}
         waiting = sorted(self._areas, key=lambda area: -area.top)
         areas: list[_Area] = []
         for row in book.children(self._part, "sheetData"):
             line = int(float(row.get("r", line + 1)))
             cells: list[Any] = []
+            # Cells come in order, so if the last is in its place, none is left out.
+            has_gaps = not len(row) or columns.get(row[-1].get("r", "").rstrip(digits)) != len(row) - 1
             for cell in row:
-                if letters := cell.get("r", "").rstrip("0123456789"):
+                if has_gaps and (letters := cell.get("r", "").rstrip(digits)):
                     if letters not in columns:
                         columns[letters] = column_index_from_string(letters) - 1
-                    if (gap := columns[letters] - len(cells)) < 0:
-                        raise InputError(f"the cells of row {line} are out of order; save it anew in Excel")
-                    if gap:
+                    if gap := columns[letters] - len(cells):
+                        if gap < 0:
+                            raise InputError(
+                                f"the cells of row {line} are out of order; save it anew in Excel"
+                            )
                         cells += [""] * gap
-                kind, style = cell.get("t"), cell.get("s", "0")
-                if len(cell) == 1 and style in plain:  # Most cells are plain text, and take this short way.
-                    if kind == "s" and (index := cell[0].text):
-                        text = strings[int(index)]
-                    else:
-                        text = book.text(cell[0]) if kind == "inlineStr" else ()
+                # Most cells are plain texts or whole numbers, and take a short way.
+                kind, style, size = cell.get("t"), cell.get("s", "0"), len(cell)
+                if size == 1 and style in plain:
+                    only = cell[0]
+                    text: Any = None
+                    if kind == "s":
+                        text = only.text and strings[int(only.text)]
+                    elif kind == "inlineStr":
+                        if len(only) == 1 and (text := only[0].text) and ("_x" in text or len(only[0])):
+                            text = None
+                    elif kind in (None, "n") and style in general and only.tag == self._value:
+                        text = only.text if (only.text or "").isdecimal() else None
                     if type(text) is str:
                         cells.append(text)
                         continue
+                elif not size:
+                    cells.append("")
+                    continue
                 try:
                     cells.append(self._cell(cell, styles.get(style, book.styles[0]), unhidden, areas))
                 except _IsPicture:

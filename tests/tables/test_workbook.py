@@ -19,8 +19,11 @@ from openpyxl.styles.numbers import NumberFormat
 from openpyxl.worksheet.formula import ArrayFormula
 from PIL import Image as Pillow
 
+from marc_engine.cases.fields import parse_case
 from marc_engine.errors import InputError
+from marc_engine.panel import corpus
 from marc_engine.questions import BrokenRow, ImageRow, read_questions
+from marc_engine.specialists.datasets.table import rows_of
 from marc_engine.tables import cells, read_table
 from tests.questions.files import golds
 
@@ -290,3 +293,13 @@ def test_the_sample_workbooks(shared_data):
     assert (doses.options, doses.accepted) == (("500 µg", "500 mg", "500 g", "5 mg"), ("B",))
     assert chances.options == ("1/4", "1/3", "1/2", "2/3")
     assert [getattr(each, "line", None) for each in read("formulas-without-values")] == [None, 3, 4]
+
+
+def test_no_reader_of_tables_takes_an_unreadable_cell_for_text(sheet, saved):
+    sheet["A1"], sheet["E1"], sheet["A3"] = "text", "patient", "#REF!"
+    path, skipped = saved(), []
+    with pytest.raises(InputError, match="line 3: cell A3 shows the error"):
+        list(corpus._rows(path))
+    assert len(list(rows_of(path, ["text", "patient"], skipped))) == 2 and "cell A3" in str(skipped)
+    with pytest.raises(InputError, match="cell A3 shows the error"):
+        parse_case(list(read_table(path, ["patient"]))[1].fields, "1", str)
