@@ -145,7 +145,7 @@ def furnish(page, model, monkeypatch):
     elif page == "confidence.md":
         save(Path("labelled.jsonl"), rows(220))
     elif page == "cases.md":
-        cases = [[f"c{n}", 50 + n, "Sinus rhythm.", (40 + n) / 100, "admission", n % 2] for n in range(50)]
+        cases = [[f"c{n}", 20 + n, "Sinus rhythm.", (20 + n) / 100, "admission", n % 2] for n in range(80)]
         save_table(Path("cohort.csv"), "id age ecg_finding ecg_confidence tasks label", cases)
     elif page == "specialists.md":
         ecg_table(Path(), patients=20)

@@ -19,7 +19,7 @@ def facts(evaluation: Evaluation) -> str:
     if evaluation.unlabelled or evaluation.left_out:
         text += (
             f" Left out: {evaluation.unlabelled:,} with no label, and {evaluation.left_out:,} earlier "
-            "assessments of these cases or with other models."
+            "or withdrawn assessments, or ones with other models."
         )
     return text
 
