@@ -57,7 +57,7 @@ class ScoringSettings:
         "majority (the default); pooled, where first impressions can outvote reasoning; or paper, for C4.",
         choices=RULES,
     )
-    calibrator: Calibrator | None = _setting(None, "FILE", "A file from marc calibrate.", fitted_for=False)
+    calibrator: "Calibrator | None" = _setting(None, "FILE", "A file from marc calibrate.", fitted_for=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +71,7 @@ class EvidenceSettings:
         "and auto is fast and then full where unsure.",
         choices=MODES,
     )
-    prompts: Prompts = _setting(
+    prompts: "Prompts" = _setting(
         None, "NAME|FILE", "The specialties and templates: role-last, role-first or a TOML file."
     )
     seed: int = _setting(0, "N", "Seeds the model's random draws.", int, fitted_for=False)
@@ -92,7 +92,7 @@ class EvidenceSettings:
         choices=("jaccard", "entailment"),
         modes=VERIFYING,
     )
-    corpus: Corpus | None = _setting(
+    corpus: "Corpus | None" = _setting(
         None, "PATH", "Verify against these texts too: a file or a folder.", modes=VERIFYING
     )
     entailment_model: str | None = _setting(
