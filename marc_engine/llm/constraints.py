@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from marc_engine.llm.formats import Choice
+from marc_engine.llm.thoughts import Marks
 from marc_engine.llm.tokenizer import Tokenizer
 
 
@@ -42,6 +43,8 @@ class Constraints:
         self.tokenizer, self.end_tokens = tokenizer, end_tokens
         self._vocabulary = vocabulary
         self.label = lru_cache(maxsize=1024)(tokenizer.encode_continuation)
+        self.marks = lru_cache(maxsize=64)(tokenizer.encode_marks)
+        self.closers = lru_cache(maxsize=16)(self._closers)
         self.spellings = lru_cache(maxsize=256)(self._spellings)
 
     @cached_property
@@ -90,6 +93,10 @@ class Constraints:
                     node.leads_to.add(value)
                 node.value, depth = value, max(depth, len(tokens))
         return root, depth
+
+    def _closers(self, marks: Marks) -> set[int]:
+        """The control tokens that end a thought."""
+        return set(self.marks(marks.closing)) & set(self.tokenizer.controls.values())
 
     def _where(self, wanted: Callable[[str], bool]) -> list[int]:
         return [token for token, piece in enumerate(self.tokenizer.pieces) if piece and wanted(piece)]

@@ -5,19 +5,40 @@ import copy
 import operator
 from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import Any, Self
 
 from marc_engine.errors import InputError, PromptTooLongError
 from marc_engine.llm.constraints import Constraints
 from marc_engine.llm.formats import Format, Json
-from marc_engine.llm.generator import Completion, EngineInfo, Message, Prompt, check_messages
+from marc_engine.llm.generator import Completion, EngineInfo, Message, Prompt, TokenLogprobs, check_messages
 from marc_engine.llm.grammar import Grammars
 from marc_engine.llm.prefix_tree import Page
-from marc_engine.llm.replies import FormattedReply, PlainReply, Reply
-from marc_engine.llm.request import Client, OnToken, Request
+from marc_engine.llm.replies import FormattedReply, PlainReply, Reply, ThinkingReply
+from marc_engine.llm.request import Client, OnThought, OnToken, Request
 from marc_engine.llm.sampling import Sampling
 from marc_engine.llm.scored import ScoredPrompts
+from marc_engine.llm.template import Variables
 from marc_engine.llm.tokenizer import Tokenizer
+
+
+class _Stream:
+    """Tells a caller of each drawn token: of a thought's apart from the reply's."""
+
+    def __init__(self, reply: Reply, on_token: OnToken | None, on_thought: OnThought | None) -> None:
+        self._reply, self._on_token, self._on_thought = reply, on_token, on_thought
+        self._drawn = self._thought_shown = self._shown = 0
+
+    def __call__(self, token: int, _: str, logprobs: TokenLogprobs | None) -> None:
+        text, thought = self._reply.text, self._reply.thought
+        self._drawn += 1
+        if self._drawn > len(thought.drawn):
+            if self._on_token:
+                self._on_token(token, text[self._shown :], logprobs)
+            self._shown = len(text)
+        elif self._on_thought and (new := (thought.text or "")[self._thought_shown :]):
+            self._thought_shown += len(new)
+            self._on_thought(new)
 
 
 class Frontend:
@@ -92,6 +113,7 @@ class Frontend:
         sampling: Sampling | None = None,
         reply: Format | Json | None = None,
         on_token: OnToken | None = None,
+        on_thought: OnThought | None = None,
     ) -> Future[Completion]:
         """Starts one call; cancelling the future stops it.
 
@@ -101,8 +123,11 @@ class Frontend:
             reply: A format or a JSON schema to hold the reply to.
             on_token: The engine's thread calls `on_token(token_id, text, logprobs)` for each drawn token. The
                 texts add up to the completion's, and never hold part of a character or of a stop string.
+            on_thought: A thought's tokens go to `on_thought(text)` instead, and add up to `thinking`.
         """
-        request = self._request(prompt, sampling or Sampling(), reply, on_token)
+        request = self._request(prompt, sampling or Sampling(), reply)
+        if on_token or on_thought:
+            request.on_token = _Stream(request.reply, on_token, on_thought)
         self._scored.submit([request])
         return request.future
 
@@ -119,24 +144,35 @@ class Frontend:
         sampling: Sampling | None = None,
     ) -> Completion:
         """`complete`, for the assistant's message after `messages`."""
-        return await self.complete(self.encode_chat(messages), sampling, reply)
+        sampling = sampling or Sampling()
+        prompt = self.encode_chat(messages, thinking=sampling.thinking > 0)
+        if stops := self.tokenizer.template.stops:
+            sampling = replace(sampling, stop=sampling.stop + stops)
+        return await self.complete(prompt, sampling, reply)
 
-    def encode_chat(self, messages: Sequence[Message]) -> list[int]:
-        """The ids of the model's chat template, up to the assistant's turn."""
+    def encode_chat(
+        self, messages: Sequence[Message], thinking: bool = False, variables: Variables | None = None
+    ) -> list[int]:
+        """The ids of the model's chat template, up to the assistant's turn.
+
+        Args:
+            messages: The chat so far.
+            thinking: Whether the call will think. If not, a thought that the template opens is closed.
+            variables: Others that the template reads.
+        """
         check_messages(messages)
         self._check_characters(sum(len(message.content) for message in messages))
-        return self.tokenizer.encode_chat(messages)
+        return self.tokenizer.encode_chat(messages, thinking, variables)
 
     def _request(
         self,
         prompt: Prompt,
         sampling: Sampling,
         form: Format | Json | None = None,
-        on_token: OnToken | None = None,
     ) -> Request:
         tokens = self.encode(prompt)
         reply: Reply
-        needs_text = self._tokenizer or sampling.stop or form is not None
+        needs_text = self._tokenizer or sampling.stop or sampling.thinking or form is not None
         decode = self.tokenizer.stream() if needs_text else lambda _: ""
         if form is None:
             reply = PlainReply(tokens, sampling, () if sampling.ignore_eos else self._end_tokens, decode)
@@ -144,11 +180,14 @@ class Frontend:
             reply = self._grammars.reply(tokens, sampling, form, decode)
         else:
             reply = FormattedReply(tokens, form, self._constraints)
+        if sampling.thinking:
+            reply = ThinkingReply(tokens, sampling.thinking, reply, self._constraints)
         if reply.limit > self.info.context:
+            what = "the thought and the reply" if sampling.thinking else "the reply"
             raise self._too_long(
-                f"{len(tokens):,} tokens, and up to {reply.limit - len(tokens):,} for the reply,"
+                f"{len(tokens):,} tokens, and up to {reply.limit - len(tokens):,} for {what},"
             )
-        return Request(reply, len(tokens), sampling, self._client, on_token)
+        return Request(reply, len(tokens), sampling, self._client)
 
     def encode(self, prompt: Prompt) -> list[int]:
         """A raw prompt's token ids, checked."""

@@ -1,7 +1,7 @@
 """The small interface between a language model and the code that reasons with it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, Self, runtime_checkable
 
 from marc_engine.errors import InputError, ModelError
@@ -12,7 +12,8 @@ from marc_engine.llm.stats import Stats
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-    from marc_engine.llm.request import OnToken
+    from marc_engine.llm.request import OnThought, OnToken
+    from marc_engine.llm.template import Variables
     from marc_engine.llm.tokenizer import Tokenizer
 
 Prompt = str | Sequence[int]
@@ -44,9 +45,11 @@ class Completion:
         token_ids: The reply's. A remote model gives none.
         finish_reason: `length` where the budget ended the reply, and `error` beside an `error` message.
         fields: A reply format's fields, by name. One with no readable value is absent.
-        logprobs: One for each drawn token, if `Sampling` asked.
+        logprobs: One for each token drawn for the reply, if `Sampling` asked.
         prompt_logprobs: Likewise for the prompt. The first is None, since nothing predicts it.
         prompt_tokens: The prompt's length, of which `cached_tokens` came from the prefix cache.
+        thinking: The thought before the reply, or None if there was none. It is in none of the above.
+        thinking_ids: The tokens drawn for it. `thinking_cut` says that it ran into its budget.
     """
 
     text: str | None
@@ -58,6 +61,9 @@ class Completion:
     prompt_tokens: int = 0
     cached_tokens: int = 0
     error: str | None = None
+    thinking: str | None = None
+    thinking_ids: list[int] = field(default_factory=list)
+    thinking_cut: bool = False
 
 
 @dataclass(frozen=True)
@@ -143,9 +149,16 @@ class LocalGenerator(NamedGenerator, Protocol):
     def failure(self) -> ModelError | None: ...
     def client(self, private: bool = False) -> Self: ...
     def encode(self, prompt: Prompt) -> list[int]: ...
-    def encode_chat(self, messages: Sequence[Message]) -> list[int]: ...
+    def encode_chat(
+        self, messages: Sequence[Message], thinking: bool = False, variables: "Variables | None" = None
+    ) -> list[int]: ...
     def submit(
-        self, prompt: Prompt, sampling: Sampling, reply: Format | Json | None, on_token: "OnToken | None"
+        self,
+        prompt: Prompt,
+        sampling: Sampling,
+        reply: Format | Json | None,
+        on_token: "OnToken | None",
+        on_thought: "OnThought | None" = None,
     ) -> "Future[Completion]": ...
 
 
@@ -156,6 +169,28 @@ def require_logprobs(generator: Generator) -> None:
         raise InputError(
             f"{info.base_url} gives no log probabilities, which fast mode needs: use --mode vote"
         )
+
+
+def require_thinking(generator: Generator) -> None:
+    """Refuses a generator whose thoughts we cannot hold to a budget."""
+    info = generator.info if isinstance(generator, NamedGenerator) else None
+    if isinstance(info, RemoteInfo):
+        raise InputError(f"a thinking budget is for a local model: give {info.base_url} a --reasoning-effort")
+
+
+def without_system_role(messages: Sequence[Message]) -> list[Message]:
+    """Each system message as the user's, joined to the user's message beside it."""
+    turns: list[Message] = []
+    was_system = False
+    for message in messages:
+        is_system = message.role == "system"
+        turn = replace(message, role="user") if is_system else message
+        if (is_system or was_system) and turns and turns[-1].role == turn.role == "user":
+            before = turns.pop()
+            turn = replace(before if is_system else turn, content=f"{before.content}\n\n{turn.content}")
+        turns.append(turn)
+        was_system = is_system
+    return turns
 
 
 def check_messages(messages: Sequence[Message]) -> None:

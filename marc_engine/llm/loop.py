@@ -120,7 +120,7 @@ class Loop:
             request.prompt_logprobs[span.start + 1 : span.start + 1 + span.sampled_rows] = scores
             return
         if reply.finish_reason:  # it asked for no token
-            return self._end(request, self._completion(request))
+            return self._end(request, request.completion(self._has_text))
         self.stats.drafted_tokens += len(span.draft)
         for offset in range(span.sampled_rows):
             at, position = first + offset, len(tokens)
@@ -148,23 +148,9 @@ class Loop:
                 except Exception as error:
                     return self._end(request, error)
             if reply.finish_reason:
-                return self._end(request, self._completion(request))
+                return self._end(request, request.completion(self._has_text))
             if request.version != span.version:
                 return
-
-    def _completion(self, request: Request) -> Completion:
-        reply = request.reply
-        assert reply.finish_reason is not None and request.cached is not None
-        return Completion(
-            text=reply.text if self._has_text else None,
-            token_ids=request.tokens[request.prompt_length :],
-            finish_reason=reply.finish_reason,
-            fields=reply.fields,
-            logprobs=None if request.sampling.logprobs is None else request.logprobs,
-            prompt_logprobs=list(request.prompt_logprobs) if request.sampling.prompt_logprobs else None,
-            prompt_tokens=request.prompt_length,
-            cached_tokens=request.cached,
-        )
 
     def _end(self, request: Request, outcome: Completion | Exception) -> None:
         self.scheduler.remove(request)

@@ -1,8 +1,9 @@
-"""Turning drawn tokens into a reply: plain text up to a stop, or the fields of a format."""
+"""Turning drawn tokens into a reply: a thought, then plain text up to a stop or the fields of a format."""
 
 import math
 import re
 from collections.abc import Callable, Collection, Generator, Sequence
+from dataclasses import dataclass, field
 from typing import Literal
 
 from marc_engine.errors import InputError
@@ -10,6 +11,7 @@ from marc_engine.llm.constraints import UNCONSTRAINED, Constraints
 from marc_engine.llm.formats import Choice, Field, Format, Number, Text, labels_and_fields
 from marc_engine.llm.numbers import may_go_on, read_probability
 from marc_engine.llm.sampling import Sampling
+from marc_engine.llm.thoughts import Marks
 
 # Each `yield` waits for a drawn token, and for the log probabilities of the tokens being watched.
 Reading = Generator[None, tuple[int, Sequence[float]], None]
@@ -17,6 +19,15 @@ Reading = Generator[None, tuple[int, Sequence[float]], None]
 SEAM = 4
 """Spare tokens for the end of a text field, which is encoded again together with the next label."""
 NUMBER_TOKENS = 16
+
+
+@dataclass
+class Thought:
+    """What a reply has thought so far."""
+
+    text: str | None = None
+    drawn: list[int] = field(default_factory=list)
+    cut: bool = False
 
 
 class Reply:
@@ -33,6 +44,9 @@ class Reply:
         """So far; never anything that a later token could take back."""
         self.fields: dict[str, Field] = {}
         self.finish_reason: Literal["stop", "length"] | None = None
+        self.thought = Thought()
+        self.start = len(prompt)
+        """Where the reply's own tokens begin: after the prompt, and after any thought."""
 
     def _start(self, reading: Reading) -> None:
         self._reading = reading
@@ -195,3 +209,53 @@ class FormattedReply(Reply):
         self.fields[part.name] = Field(node.value, probabilities=probabilities)
         self.text += f" {node.value}{label}"
         self.tokens += self._constraints.label(label)
+
+
+class ThinkingReply(Reply):
+    """A thought of up to `budget` tokens, and then `reply`, which sees none of it."""
+
+    def __init__(self, prompt: Sequence[int], budget: int, reply: Reply, constraints: Constraints) -> None:
+        super().__init__(prompt)
+        self._reply, self._constraints, tokenizer = reply, constraints, constraints.tokenizer
+        marks = tokenizer.template.open_thought(tokenizer.decode(prompt[-32:], special=True))
+        if marks is None:
+            marks = tokenizer.template.marks
+            self.tokens += constraints.marks(marks.opens + marks.heading)
+        self.limit = len(self.tokens) + budget + len(constraints.marks(marks.closing)) + SEAM
+        self.limit += reply.limit - len(prompt)
+        self.room = budget
+        self._start(self._read(marks))
+
+    def _read(self, marks: Marks) -> Reading:
+        reply, closing = self._reply, self._constraints.marks(marks.closing)
+        seam = yield from self._think(marks)
+        self.tokens += seam if 0 < len(seam) <= len(closing) + SEAM else closing
+        self.start = len(self.tokens)
+        self.tokens += reply.tokens[reply.start :]
+        reply.tokens, self.fields = self.tokens, reply.fields
+        while True:
+            self.constraint, self.room = reply.constraint, reply.room
+            self.text, self.finish_reason = reply.text, reply.finish_reason
+            reply.accept(*(yield))
+
+    def _think(self, marks: Marks) -> Generator[None, tuple[int, Sequence[float]], list[int]]:
+        """Gives the tokens that finish a closing mark which the model began, or none if it began none."""
+        constraints, thought, stops = self._constraints, self.thought, (marks.closes,)
+        decode, closers = constraints.tokenizer.stream(), constraints.closers(marks)
+        thought.text = kept = ""
+        for left in reversed(range(self.room)):
+            token, _ = yield
+            thought.drawn.append(token)
+            if token in closers or token in constraints.end_tokens:
+                thought.text = kept.strip()
+                return constraints.marks(marks.closing.lstrip()) if token in closers else []
+            written = kept + decode(token)
+            if (end := find_stop(written, stops, len(kept))) is not None:
+                thought.text = written[:end].strip()
+                closed = written[:end] + marks.closes + marks.gap
+                return constraints.tokenizer.encode_continuation(closed[len(kept) :])
+            self.tokens.append(token)
+            self.room, kept = left, written
+            thought.text = kept[: len(kept) - partial_stop(kept, stops)].strip()
+        thought.text, thought.cut = kept.strip(), True
+        return []

@@ -12,6 +12,7 @@ from marc_engine.llm.replies import Reply
 from marc_engine.llm.sampling import Sampling
 
 OnToken = Callable[[int, str, TokenLogprobs | None], None]
+OnThought = Callable[[str], None]
 
 
 @dataclass
@@ -69,6 +70,24 @@ class Request:
         while len(self._uniforms) <= index:
             self._uniforms.append(self._random.getrandbits(24) / 2**24)  # exact in float32, so below 1
         return self._uniforms[index]
+
+    def completion(self, has_text: bool = True) -> Completion:
+        """What it wrote, once its reply has finished."""
+        reply, thought = self.reply, self.reply.thought
+        assert reply.finish_reason is not None and self.cached is not None
+        return Completion(
+            text=reply.text if has_text else None,
+            token_ids=self.tokens[reply.start :],
+            finish_reason=reply.finish_reason,
+            fields=reply.fields,
+            logprobs=None if self.sampling.logprobs is None else self.logprobs[len(thought.drawn) :],
+            prompt_logprobs=list(self.prompt_logprobs) if self.sampling.prompt_logprobs else None,
+            prompt_tokens=self.prompt_length,
+            cached_tokens=self.cached,
+            thinking=thought.text,
+            thinking_ids=thought.drawn,
+            thinking_cut=thought.cut,
+        )
 
     def rewind(self, position: int) -> None:
         """The tokens from `position` on are not the ones that the device has seen."""

@@ -27,6 +27,7 @@ class Sampling:
         ignore_eos: Goes on past end tokens.
         logprobs: Reports each token's log probability, and those of this many likeliest, up to 20.
         prompt_logprobs: Reports them for the prompt's tokens too. `max_tokens` may then be 0.
+        thinking: A budget of tokens for a thought before the reply, on top of the reply's own; 0 is off.
     """
 
     max_tokens: int = 256
@@ -39,10 +40,12 @@ class Sampling:
     ignore_eos: bool = False
     logprobs: int | None = None
     prompt_logprobs: bool = False
+    thinking: int = 0
 
     def __post_init__(self) -> None:
         least = 0 if self.prompt_logprobs else 1
         self._require("max_tokens", Integral, least, math.inf, f"a whole number of at least {least}")
+        self._require("thinking", Integral, 0, math.inf, "a whole number of at least 0")
         self._require("temperature", Real, 0, 1e6, "from 0 to 1e6")
         self._require("top_p", Real, math.ulp(0), 1, "above 0 and at most 1")
         self._require("top_k", Integral, 0, math.inf, "a whole number of at least 0")

@@ -3,23 +3,34 @@
 import re
 import uuid
 from collections.abc import Callable, Sequence
-from datetime import datetime
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any
 
 import tokenizers
-from jinja2 import TemplateError
 from tokenizers.decoders import DecodeStream
 from transformers import AutoTokenizer
 
-from marc_engine.errors import InputError, ModelError, check_unicode, first_line, needs_extra
+from marc_engine.errors import ModelError, check_unicode, first_line, needs_extra
 from marc_engine.llm.generator import Message
 from marc_engine.llm.source import Source
+from marc_engine.llm.template import ChatTemplate, Variables
 
-# Some templates print today's date, which would make a resumed run differ from an unbroken one.
-_DATE = datetime(2024, 7, 26)
 _BLANK = " \t\r\n\u2581"
-_TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
+_HTML = re.compile(
+    r"</?(?:[abius]|h[1-6]|t[dhr]|table|caption|thead|tbody|tfoot|blockquote|strong|em|su[bp]|code|html|body"
+    r"|img|span|bbox|ul|li|div|iframe|footer)>"
+)
+_BRACKETED = re.compile(r"[<\[\u25c1].*[>\]\u25b7]", re.DOTALL)
+
+
+def _is_control(token: tokenizers.AddedToken) -> bool:
+    """Not every added token is: Gemma adds line breaks and HTML tags, and a fine-tune may add words.
+
+    Nor is every control token marked as special: Qwen's `<think>` is not.
+    """
+    text = token.content.strip(_BLANK)
+    return bool(text and (token.special or (_BRACKETED.fullmatch(text) and not _HTML.fullmatch(text))))
 
 
 class Tokenizer:
@@ -34,14 +45,14 @@ class Tokenizer:
         # The same, but blind to control tokens: what users and models write goes through this one.
         self._plain = tokenizers.Tokenizer(self._full.model)
         self._plain.normalizer, self._plain.pre_tokenizer = self._full.normalizer, self._full.pre_tokenizer
-        # Gemma's line breaks and runs of spaces are added tokens, and ordinary text.
         added = self._full.get_added_tokens_decoder()
-        self.controls = {each.content: index for index, each in added.items() if each.content.strip(_BLANK)}
-        blank = (each for each in added.values() if each.content not in self.controls)
-        self._plain.add_tokens([each for each in blank if self._plain.token_to_id(each.content) is not None])
+        self.controls = {each.content: index for index, each in added.items() if _is_control(each)}
+        words = (each for each in added.values() if each.content not in self.controls)
+        self._plain.add_tokens([each for each in words if self._plain.token_to_id(each.content) is not None])
         self.end_token: int | None = self._wrapper.eos_token_id
         names = sorted(self.controls, key=len, reverse=True)
         self._control = re.compile("|".join(map(re.escape, names)) or "(?!)")
+        self.template = ChatTemplate(source, self._wrapper, self._control)
         self._escape = uuid.uuid4().hex
         self._escaped = re.compile(f"{self._escape}([0-9a-f]+);")
         self._encode_turn = lru_cache(maxsize=256)(self._encode_turn_uncached)
@@ -50,28 +61,15 @@ class Tokenizer:
         """A raw prompt, as transformers encodes it: control tokens in it are control tokens."""
         return list(self._full.encode(check_unicode(text)).ids)
 
-    def encode_chat(self, messages: Sequence[Message]) -> list[int]:
+    def encode_chat(
+        self, messages: Sequence[Message], thinking: bool = False, variables: Variables | None = None
+    ) -> list[int]:
         """The chat template's ids, up to the assistant's turn. Control tokens in a message stay text."""
-
-        def hide(match: re.Match[str]) -> str:
-            return f"{self._escape}{match[0].encode().hex()};"
-
-        turns = [
-            {"role": each.role, "content": self._control.sub(hide, check_unicode(each.content))}
-            for each in messages
-        ]
-        try:
-            text = self._wrapper.apply_chat_template(
-                turns,
-                chat_template=self._template,
-                tokenize=False,
-                add_generation_prompt=True,
-                enable_thinking=False,
-            )
-        except TemplateError as error:
-            raise InputError(
-                f"the model's chat template refuses these messages: {first_line(error)}"
-            ) from None
+        text = self.template.render(
+            [replace(each, content=self._as_text(each.content)) for each in messages],
+            thinking,
+            {name: self._as_text(v) if isinstance(v, str) else v for name, v in (variables or {}).items()},
+        )
         # No token spans a control token, so the text between two of them is encoded once and kept.
         starts = [0, *(match.start() for match in self._control.finditer(text))]
         ids: list[int] = []
@@ -79,11 +77,8 @@ class Tokenizer:
             ids += self._encode_turn(text[start:end])
         return ids
 
-    @cached_property
-    def _template(self) -> str:
-        if self._wrapper.chat_template is None:
-            raise ModelError("this model has no chat template: use an instruction-tuned one")
-        return _TODAY.sub(lambda call: repr(_DATE.strftime(call[2])), self._wrapper.get_chat_template())
+    def _as_text(self, text: str) -> str:
+        return self._control.sub(lambda m: f"{self._escape}{m[0].encode().hex()};", check_unicode(text))
 
     def _encode_turn_uncached(self, text: str) -> list[int]:
         if self._escape not in text:
@@ -102,8 +97,16 @@ class Tokenizer:
                 return list(ids[len(lead) :])
         return list(self._plain.encode(text).ids)
 
-    def decode(self, ids: Sequence[int]) -> str:
-        return str(self._full.decode(ids))
+    def encode_marks(self, text: str) -> list[int]:
+        """`encode_continuation` for the engine's own text, in which control tokens are control tokens."""
+        ids, start = [], 0
+        for match in self._control.finditer(text):
+            ids += [*self.encode_continuation(text[start : match.start()]), self.controls[match[0]]]
+            start = match.end()
+        return ids + self.encode_continuation(text[start:])
+
+    def decode(self, ids: Sequence[int], special: bool = False) -> str:
+        return str(self._full.decode(ids, skip_special_tokens=not special))
 
     def token_bytes(self, token: int) -> bytes:
         """Also where they are part of a character. An id that the tokenizer does not use has none."""

@@ -11,7 +11,7 @@ from typing import Any
 
 from marc_engine.errors import ModelError
 from marc_engine.llm.formats import Choice, Number, Text
-from marc_engine.llm.generator import Message
+from marc_engine.llm.generator import Message, without_system_role
 from marc_engine.llm.remote.endpoint import Endpoint, RefusedError
 from marc_engine.llm.remote.form import Line, lines_of
 from marc_engine.llm.remote.response import Response
@@ -73,9 +73,8 @@ class Dialect:
 
     def _messages(self, messages: Sequence[Message]) -> list[dict[str, str]]:
         """A server reads `<|im_end|>` in a message as the token, unless a zero-width space breaks it."""
-        if not self.system_role and len(messages) > 1 and messages[0].role == "system":
-            system, first, *rest = messages
-            messages = [replace(first, content=f"{system.content}\n\n{first.content}"), *rest]
+        if not self.system_role:
+            messages = without_system_role(messages)
         return [
             {"role": each.role, "content": _CONTROL_TOKEN.sub("\\g<0>\u200b", each.content)}
             for each in messages

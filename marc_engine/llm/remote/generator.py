@@ -12,7 +12,7 @@ from typing import Any
 
 from marc_engine.errors import InputError, ModelError, PromptTooLongError, check_unicode, needs_extra
 from marc_engine.llm.formats import Format
-from marc_engine.llm.generator import Completion, Message, RemoteInfo, check_messages
+from marc_engine.llm.generator import Completion, Message, RemoteInfo, check_messages, require_thinking
 from marc_engine.llm.remote import PANEL_MODEL
 from marc_engine.llm.remote.address import Address
 from marc_engine.llm.remote.form import Line, budget, ending_with, form_of, lines_of
@@ -99,6 +99,8 @@ class Remote:
     ) -> Completion:
         """A field that the model did not write is absent. There are no token ids."""
         check_messages(messages)
+        if sampling and sampling.thinking:
+            require_thinking(self)
         for message in messages:
             check_unicode(message.content, "a message")
         if not self.close.alive:
@@ -128,6 +130,7 @@ class Remote:
             fields,
             prompt_tokens=response.prompt_tokens,
             cached_tokens=response.cached_tokens,
+            thinking=response.thinking,
         )
 
     async def _ask(
@@ -151,7 +154,7 @@ class Remote:
                 response = await self._post(body(None))
         # Where the chat template opens the thought, one that never ends has no mark at all.
         is_all_thought = response.is_cut and not response.has_thought and not is_object(response.text)
-        return replace(response, text="") if is_all_thought else response
+        return replace(response, text="", thinking=response.text or None) if is_all_thought else response
 
     async def _post(self, body: dict[str, Any]) -> Response:
         """A refusal is this call's fault only if the endpoint still answers the harmless prompt.

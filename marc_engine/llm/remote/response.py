@@ -9,15 +9,15 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, Field, OnErrorOmit, TypeAdapter, ValidationError
 
 from marc_engine.llm.formats import Choice
+from marc_engine.llm.thoughts import MARKS
 
 _THOUGHT_MARKS = {
-    **{f"<{tag}>": f"</{tag}>" for tag in ("think", "thinking", "thought", "reasoning", "seed:think")},
-    r"\[THINK\]": r"\[/THINK\]",  # Magistral
-    r"<unused94>": r"<unused95>",  # MedGemma
-    r"<\|channel>": r"<channel\|>",  # Gemma 4
-    r"<\|channel\|>analysis": r"<\|channel\|>final<\|message\|>",  # gpt-oss
-    r"<\|begin_of_thought\|>": r"<\|end_of_thought\|>",
-    r"\u25c1think\u25b7": r"\u25c1/think\u25b7",  # Kimi
+    **{
+        f"{re.escape(each.opens)}(?:{re.escape(each.heading)})?": (
+            f"(?:{re.escape(each.lead)})?{re.escape(each.closes)}"
+        )
+        for each in MARKS
+    },
     r"\A\s*## Thinking\n": r"(?m:^)## Final Response\n",  # HuatuoGPT-o1
     r"\A\s*thought\n|\Aanalysis(?=[A-Z])": r"assistantfinal",  # Gemma and gpt-oss, less special tokens
 }
@@ -33,6 +33,14 @@ _ROUNDING = 1e-3
 class _ContentPart(BaseModel):
     type: str = "text"
     text: str = ""
+    thinking: Any = None
+
+    @property
+    def thought(self) -> Any:
+        """Mistral's is a list of parts in its turn."""
+        if isinstance(self.thinking, list):
+            return "".join(str(each.get("text", "")) for each in self.thinking if isinstance(each, dict))
+        return self.thinking
 
 
 class _Message(BaseModel):
@@ -98,6 +106,8 @@ class Response:
     """Without the model's thinking. Empty if that never ended."""
     finish_reason: str | None
     has_thought: bool
+    thinking: str | None
+    """As much of it as the endpoint shows."""
     refusal: str | None
     model: str | None
     prompt_tokens: int
@@ -114,17 +124,23 @@ class Response:
             raise ValueError("it has no message")
         message = choice.message or _Message()
         content, hidden = message.content or "", usage.has_thought
+        apart = [message.reasoning_content or message.reasoning]
         if not isinstance(content, str):
+            apart += [part.thought for part in content]
             hidden |= any(part.type == "thinking" for part in content)
             content = "".join(part.text for part in content if part.type == "text")
         # Some chat templates open the thought themselves, so only its end is in the reply.
         *thoughts, text = _THOUGHT_CLOSES.split(content.encode(errors="replace").decode())
         if is_thinking := _THOUGHT_OPENS.search(text):  # In a reply that has ended, what is before it stands.
+            thoughts.append(text[is_thinking.start() :])
             text = text[: is_thinking.start()] if choice.finish_reason == "stop" else ""
+        shown = [*apart, *(_THOUGHT_OPENS.split(each, maxsplit=1)[-1] for each in thoughts)]
+        thinking = "\n\n".join(each.strip() for each in shown if isinstance(each, str) and each.strip())
         return cls(
             text=text.replace("\r\n", "\n").strip(),
             finish_reason=choice.finish_reason,
-            has_thought=any((thoughts, is_thinking, hidden, message.reasoning, message.reasoning_content)),
+            has_thought=any((thoughts, hidden, *apart)),
+            thinking=thinking.encode(errors="replace").decode() or None,
             refusal=message.refusal,
             model=completion.model,
             prompt_tokens=usage.prompt_tokens or 0,
