@@ -94,8 +94,8 @@ class Examiners:
             return Examined(None, exhibits, f"the {modality} specialist wrote nothing about {study}")
         from_picture = any(each.media_type == PICTURE for each in exhibits)
         error = _passed_over(examination, exhibits, read.text) if from_picture else None
-        left_out = "; ".join(note for note in read.notes if note.endswith("is left out"))
-        shown = left_out and f"The {modality} specialist did not read every file: {left_out}"
+        left_out = ", ".join(read.left_out)
+        shown = left_out and f"The {modality} specialist did not read {left_out}"
         return Examined(_finding(position, modality, read), exhibits, error, shown or None)
 
 

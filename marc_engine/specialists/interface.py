@@ -46,6 +46,7 @@ class Finding:
         beat_constant: Whether the specialist beat one report written for everybody, on held-out data.
         warnings: Reasons not to rely on this finding. Whoever shows the finding shows these.
         notes: What was done with the input, such as a view that was left out.
+        left_out: The names of the files that the finding does not rest on. A case with any is escalated.
     """
 
     text: str
@@ -54,6 +55,7 @@ class Finding:
     beat_constant: bool = False
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.beat_constant and NOT_BETTER not in self.warnings:

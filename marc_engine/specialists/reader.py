@@ -99,4 +99,12 @@ class Reader:
         }
         calibrated = card.platt(written.confidence) if card.platt and not foreign else None
         warnings = (*prepared.warnings, *(doubt for doubt, holds in doubts.items() if holds))
-        return Finding(text, written.confidence, calibrated, card.beat_constant, warnings, prepared.notes)
+        return Finding(
+            text,
+            written.confidence,
+            calibrated,
+            card.beat_constant,
+            warnings,
+            prepared.notes,
+            prepared.left_out,
+        )

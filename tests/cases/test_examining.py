@@ -74,8 +74,9 @@ def test_prose_stays_clinical_information(assess):
 
 
 def test_a_view_that_the_specialist_left_out_is_unread(assess):
-    outcome, _, _ = assess({"echo_file": "e.txt"}, Reader(notes=("c.png is left out",)))
+    outcome, _, _ = assess({"echo_file": "e.txt"}, Reader(left_out=("c.png",)))
     assert codes(outcome) == ["unread"] and "c.png" in outcome.reasons[0].text
+    assert not assess({"echo_text": "EF 60%"}, Reader(notes=("the letterhead is left out",)))[0].escalated
 
 
 @pytest.mark.parametrize(

@@ -96,6 +96,7 @@ def test_views_are_put_frontal_first_and_what_is_filled_or_left_out_is_noted(tmp
     assert np.array_equal(alone.data, pair[[0, 0]]) and alone.notes == ("one view stands for both",)
     three = PREPARE["cxr"](Examination((front, other, side), views=("PA", "PA", "L")))
     assert np.array_equal(three.data, pair) and three.notes == ("2.png is left out",)
+    assert (alone.left_out, three.left_out) == ((), ("2.png",))
     with pytest.raises(InputError, match=r"1\.png: the view 'Axial' is neither"):
         model_input("cxr", front, views=("Axial",))
 

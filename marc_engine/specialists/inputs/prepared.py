@@ -16,3 +16,5 @@ class Prepared:
     """A signal's `Beats`; an image's uint8 pixels, [views, 224, 224]; a text's tokens."""
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()
+    """The names of the files that the model is not shown."""

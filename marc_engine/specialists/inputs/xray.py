@@ -49,9 +49,11 @@ def prepare(examination: Examination, version: int = PREPROCESSING) -> Prepared:
     pair = [view for view in (frontal, lateral) if view]
     if len(pair) == 1:
         notes.append("one view stands for both")
-    notes += [f"{view.file.name} is left out" for view in views if all(view is not each for each in pair)]
+    left_out = tuple(view.file.name for view in views if all(view is not each for each in pair))
+    notes += [f"{name} is left out" for name in left_out]
     warnings = tuple(each for view in pair for each in view.warnings)
-    return Prepared("radiograph", np.stack([pair[0].pixels, pair[-1].pixels]), tuple(notes), warnings)
+    pixels = np.stack([pair[0].pixels, pair[-1].pixels])
+    return Prepared("radiograph", pixels, tuple(notes), warnings, left_out)
 
 
 def picture(examination: Examination) -> Image.Image:
