@@ -17,6 +17,8 @@ from marc_engine.tables.records import MAX_ROW, column_name
 
 Locate = Callable[[str], str]
 """From a file's name as typed to its path."""
+Exists = Callable[[str], bool]
+"""Whether a file has this name, as typed."""
 
 CLINICAL = ("history", "treatment", "symptoms", "indication")
 OWN = ("id", "patient", "date", "age", "sex", "clinical", "request", "examinations", "tasks", "labels")
@@ -50,6 +52,7 @@ _FILE = re.compile(
     r"(?i)[^\n]*[^\s.]\.(png|jpe?g|tiff?|bmp|gif|webp|heic|svs|dcm|dicom|nii|hea|dat|mat|edf|scp|xml|npy|pdf|txt"
     r"|rtf|docx?|odt|html?|hl7|csv|tsv|xlsx?|json|mp4|avi|mov|wav|zip|gz)"
 )
+_PATH = re.compile(r"[/\\]|[^\W\d]\d")
 _NUMBERED = re.compile(r"_?(\d+)(?=_|$)")
 _SEXES = {"F": "female", "WOMAN": "female", "M": "male", "MAN": "male", "U": None, "UNKNOWN": None}
 _AGE = re.compile(r"(-?\d+(?:[.,]\d{1,2}|\.\d+)?) ?(?:Y|YO|YRS?|YEARS?(?: OLD)?)?")
@@ -66,6 +69,7 @@ def parse_case(
     ignore: Collection[str] = (),
     source: str | None = None,
     place: str | None = None,
+    exists: Exists = lambda _: False,
 ) -> Case:
     """`name` and `place` serve where the case has no id, and `tasks` where it names none."""
     if ignore and isinstance(typed, Mapping):
@@ -83,7 +87,7 @@ def parse_case(
 
     labels = _take_labels(own["labels"], fields, chosen, known)
     examinations = _listed_examinations(own["examinations"])
-    examinations += _take_examinations(fields, has_others=bool(examinations))
+    examinations += _take_examinations(fields, exists, has_others=bool(examinations))
     return Case(
         id=_text(own["id"], "id") or name,
         examinations=tuple(_examination(each, locate) for each in examinations),
@@ -170,7 +174,7 @@ def _listed_examinations(typed: Any) -> list[dict[str, Any]]:
     return [_fields(each, "an examination", PARTS) for each in listed]
 
 
-def _take_examinations(fields: dict[str, Any], has_others: bool) -> list[dict[str, Any]]:
+def _take_examinations(fields: dict[str, Any], exists: Exists, has_others: bool) -> list[dict[str, Any]]:
     """From fields such as `ecg`, `ecg_file_2` and `echo_finding`, and from any other that names files.
 
     An empty cell is no examination. Nor is a cell such as "N/A", unless the case has nothing else.
@@ -201,6 +205,7 @@ def _take_examinations(fields: dict[str, Any], has_others: bool) -> list[dict[st
         is_prose = key in CLINICAL or key.startswith("clinical_")
         if names := _file_names(fields[key], spaced=not is_prose):
             del fields[key]
+        if names := names or list(dict.fromkeys(_mentioned(key, fields[key], exists))):
             words = f"_{_NUMBERED.sub('', key)}_"
             kind = next((each for each in sorted({*read, *WRITTEN}) if f"_{each}_" in words), "other")
             examinations.append({"modality": kind, "files": names})
@@ -230,6 +235,25 @@ def _file_names(typed: Any, spaced: bool) -> list[str]:
         [each.strip() for each in re.split("[;|]", typed) if each.strip()] if isinstance(typed, str) else []
     )
     return names if all(_FILE.fullmatch(each) and (spaced or " " not in each) for each in names) else []
+
+
+def _mentioned(key: str, typed: Any, exists: Exists) -> Iterator[str]:
+    """The files that a value names among other things, or with no known suffix, as DICOM files often have."""
+    if isinstance(typed, Mapping):
+        for name, each in typed.items():
+            yield from _mentioned(column_name(name), each, exists)
+    elif isinstance(typed, list):
+        for each in typed:
+            yield from _mentioned(key, each, exists)
+    elif isinstance(typed, str):
+        for_files = _NUMBERED.sub("", key).rpartition("_")[2] in (*_FILE_WORDS, "dicom", "dir", "folder")
+        for item in filter(None, map(str.strip, re.split("[;|]", typed))):
+            is_name = " " not in item and (_FILE.fullmatch(item) or (for_files and _PATH.search(item)))
+            if (is_name and not is_placeholder(item)) or exists(item):
+                yield item
+            else:
+                words = (each.rstrip(".:") for each in re.split(r"""[\s,()\[\]"']+""", item))
+                yield from (each for each in words if _FILE.fullmatch(each) and exists(each))
 
 
 def _examination(fields: dict[str, Any], locate: Locate) -> Examination:

@@ -37,13 +37,16 @@ def read_cases(
     def locate(name: str) -> str:
         return str(folder / Path(name).expanduser())
 
+    def exists(name: str) -> bool:
+        return os.path.isfile(os.path.join(folder, name))
+
     for place, typed in _document_cases(path) if Path(path).suffix.lower() in DOCUMENTS else _rows(path):
         found = True
         try:
             if isinstance(typed, BrokenRow):
                 raise InputError(typed.cause)
             within = Path(source).name + place.removeprefix(path)
-            yield parse_case(typed, place, locate, tasks, ignore, source, within)
+            yield parse_case(typed, place, locate, tasks, ignore, source, within, exists)
         except (InputError, RuntimeError) as error:  # `expanduser` raises the latter
             yield InputError(f"{place}: {error}")
     if not found:

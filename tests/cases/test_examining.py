@@ -19,6 +19,7 @@ def assess(store, tmp_path):
     Image.fromarray(chest()).save(tmp_path / "a scan.png")
     Image.fromarray(chest()).save(tmp_path / "b.jpg")
     save_dicom(tmp_path / "c.dcm", chest(), Modality="CT")
+    save_dicom(tmp_path / "SERIES", chest(), Modality="CT")
     (tmp_path / "d.pdf").write_bytes(b"%PDF-1.7")
     (tmp_path / "e.txt").write_text("Potassium 7.1")
     (tmp_path / "pending.txt").write_text("Report to follow.\n")
@@ -63,6 +64,34 @@ def test_a_file_that_is_not_read_is_shown_and_escalated(assess, fields, shown):
     assert not any(suffix in prompt for suffix in (".png", ".jpg", ".pdf", ".dcm", ".txt"))
 
 
+@pytest.mark.parametrize(
+    ("fields", "shown"),
+    [
+        ({"scan": "SERIES"}, [PICTURE]),
+        ({"image": "IM0002"}, []),
+        ({"dicom_dir": "studies/17"}, []),
+        ({"imaging": [{"file": "a scan.png", "view": "PA"}]}, [PICTURE]),
+        ({"imaging": {"lost": "gone.png", "note": "PA film"}}, []),
+        ({"history": "Fell at home (b.jpg). The letter is d.pdf."}, [PICTURE, OTHER]),
+    ],
+    ids=str,
+)
+def test_a_file_with_no_suffix_or_among_other_text_is_shown_and_escalated(assess, fields, shown):
+    outcome, media_types, _ = assess(SOUND | fields)
+    assert (codes(outcome), media_types) == (["unread"], shown)
+
+
+def test_text_that_only_resembles_a_file_is_none(assess):
+    fields = {
+        "path": "benign",
+        "image": "N/A",
+        "images": "3",
+        "icd": "I50.9",
+        "history": "Uses drugs.html 2/7",
+    }
+    assert not assess(SOUND | fields)[0].escalated
+
+
 def test_a_second_file_column_and_a_report_column_are_read(assess):
     outcome, _, prompt = assess({"echo_report": "e.txt", "echo_file_2": "e.txt"}, Reader())
     assert not outcome.escalated and prompt.count("Potassium 7.1") == 2
@@ -80,7 +109,7 @@ def test_a_view_that_the_specialist_left_out_is_unread(assess):
 
 
 @pytest.mark.parametrize(
-    "text", ["pending", "N/A", "n.a.", "-", "TBD", "Not done.", "Awaiting formal report"]
+    "text", ["pending", "N/A", "n.a.", "-", "TBD", "Not done.", "Awaiting formal report", "Sent to lab"]
 )
 @pytest.mark.parametrize("column", ["ecg_finding", "lab_text", "echo_text", None])
 def test_a_placeholder_is_no_finding(assess, column, text):

@@ -36,7 +36,8 @@ def receive(fields: Mapping[str, Any], uploads: Mapping[str, str], folder: Path)
             raise InputError(f"the file {name!r:.80} is not in `uploads`, and a request cannot name a path")
         return name
 
-    case = parse_case(fields, f"case-{digest([fields, uploads], 12)}", locate)
+    unnamed = f"case-{digest([fields, uploads], 12)}"
+    case = parse_case(fields, unnamed, locate, exists=uploads.__contains__)
     named = {file.name for name in case.files for file in record_files(folder / name)}
     if unused := sorted(uploads.keys() - named):
         raise InputError(f"no examination names the upload {unused[0]!r}: give it as an examination's `file`")
