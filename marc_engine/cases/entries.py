@@ -32,6 +32,11 @@ class QueueSummary:
     """With any, the entry waits for a clinician."""
 
 
+def title_of(case: Case) -> str:
+    about = [None if case.age is None else f"{case.age:g} years", case.sex, *map(str.upper, case.modalities)]
+    return ", ".join(filter(None, about))
+
+
 def enter(
     store: Store, kind: str, name: str, summary: QueueSummary, urgency: float, **columns: object
 ) -> int:

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from marc_engine.cases import history
 from marc_engine.cases.calibration import Setup
 from marc_engine.cases.case import Case, case_from_json
-from marc_engine.cases.entries import Proposal, QueueSummary, enter, outcome_of
+from marc_engine.cases.entries import Proposal, QueueSummary, enter, outcome_of, title_of
 from marc_engine.cases.equations import Threshold
 from marc_engine.cases.exhibits import Exhibit
 from marc_engine.cases.outcome import Outcome, outcome_from_json, outcome_to_json
@@ -158,10 +158,9 @@ def current_visits(store: Store) -> dict[int | None, int]:
 
 
 def _summary(case: Case, outcome: Outcome) -> QueueSummary:
-    about = [None if case.age is None else f"{case.age:g} years", case.sex, *map(str.upper, case.modalities)]
     proposals = [
         Proposal(each.task.name, (each.task.positive, each.task.negative), each.decision)
         for each in outcome.decisions
     ]
     reasons = tuple(dict.fromkeys(reason.code for reason in outcome.reasons))
-    return QueueSummary(", ".join(filter(None, about)), tuple(proposals), reasons)
+    return QueueSummary(title_of(case), tuple(proposals), reasons)

@@ -1,15 +1,19 @@
 """What clinicians have said of a case before, which no new assessment may pass over."""
 
+import re
 from collections.abc import Iterator
 
 from marc_engine.cases.case import Case
-from marc_engine.cases.entries import case_of, outcome_of, reviews
+from marc_engine.cases.entries import case_of, outcome_of, reviews, title_of
+from marc_engine.cases.likeness import Likeness
 from marc_engine.cases.outcome import Outcome, Reason, Review
 from marc_engine.cases.store import Store
-from marc_engine.cases.visits import Fingerprint
+from marc_engine.cases.visits import MAX_TWINS
 
-MAX_TWINS = 20
-"""Where more cases than this are alike in all their evidence, being alike says nothing."""
+MAX_LOOKALIKES = 100
+"""How many overruled cases of its age, sex and modalities a new case is compared with."""
+MADE_UP_ID = re.compile(r"(?i)case-[0-9a-f]{12}|.+\.(json|ya?ml)|.+, (line|case) \d+")
+"""What a request or a file calls a case that has no id."""
 
 
 def precedents(
@@ -31,7 +35,7 @@ def precedents(
         if not changed:
             return reasons
     else:
-        for key in _namesakes(store, case, visit):
+        for key in (*_lookalikes(store, case, visit), *_namesakes(store, case, visit)):
             if _overrules(review := reviews(store, key)[-1], outcome):
                 reasons = [_overruled(review, f" for entry {key}, which may be the same case")]
     older = "SELECT max(key) FROM entries WHERE visit = ? AND version < ? AND"
@@ -49,7 +53,7 @@ def _namesakes(store: Store, case: Case, visit: int) -> Iterator[int]:
     reviewed = f"SELECT max(key) FROM entries WHERE +status = 'reviewed' AND visit != ?1 AND {patient} AND"
     name = "+name" if case.patient else "name"
     for (key,) in store.rows(f"{reviewed} {name} = ?3 GROUP BY +visit", visit, case.patient, case.id):
-        if Fingerprint.of(case, None).differences(Fingerprint.of(case_of(store, key), None)) <= 1:
+        if len(Likeness.of(case, case_of(store, key)).changed) <= 1:
             yield key
     alike: list[tuple[str, ...]] = []
     if case.place:
@@ -60,6 +64,35 @@ def _namesakes(store: Store, case: Case, visit: int) -> Iterator[int]:
         alike.append((before, case.source or "", case.address))
     for visits, *values in alike:
         if key := store.rows(f"{reviewed} visit IN ({visits})", visit, case.patient, *values)[0][0]:
+            yield key
+
+
+def _lookalikes(store: Store, case: Case, visit: int) -> Iterator[int]:
+    """The same, where a correction came with a new id, row or file, or with the patient left out."""
+    overruled = store.rows(
+        "SELECT key FROM entries WHERE status = 'reviewed' AND json_extract(summary, '$.title') = ? "
+        "AND EXISTS (SELECT 1 FROM reviews WHERE entry = entries.key "
+        f"AND json_extract(reviews.body, '$.modified')) ORDER BY key DESC LIMIT {MAX_LOOKALIKES}",
+        title_of(case),
+    )
+    examined = "SELECT examined FROM visits WHERE key = ?1"
+    twins = store.rows(f"SELECT key FROM visits WHERE examined = ({examined}) AND key != ?1 LIMIT 2", visit)
+    if len(twins) == 1:  # No third case has these examinations, so the age may be what was corrected.
+        overruled += store.rows("SELECT key FROM entries WHERE visit = ? AND +status = 'reviewed'", *twins[0])
+    for (key,) in overruled:
+        other = case_of(store, key)
+        named_alike = case.id.casefold() == other.id.casefold()
+        if not (named_alike or any(MADE_UP_ID.fullmatch(each.id) for each in (case, other))):
+            continue
+        likeness = Likeness.of(case, other)
+        if (
+            likeness.changed in (("patient",), ("date",))
+            or len(likeness.changed) > 1
+            or not likeness.corrected
+        ):
+            continue
+        together = case.source == other.source or {"patient", "date"} <= {*likeness.same}
+        if likeness.respelled or named_alike or (together and likeness.replaced in ((), ("age",), ("sex",))):
             yield key
 
 

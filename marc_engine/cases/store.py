@@ -46,6 +46,8 @@ CREATE INDEX visits_by_content ON visits (content);
 
 CREATE INDEX visits_by_evidence ON visits (evidence);
 
+CREATE INDEX visits_by_examinations ON visits (examined);
+
 CREATE TABLE addresses (  -- where a visit has come from
     visit INTEGER NOT NULL REFERENCES visits,
     source TEXT NOT NULL,  -- a case file's path, a name that the sender gave, or ''
@@ -89,6 +91,8 @@ CREATE INDEX by_name ON entries (name);
 CREATE INDEX by_patient ON entries (patient);
 
 CREATE INDEX by_visit ON entries (visit, version);
+
+CREATE INDEX reviewed_by_title ON entries (json_extract(summary, '$.title')) WHERE status = 'reviewed';
 
 CREATE TABLE exhibits (
     entry INTEGER NOT NULL REFERENCES entries,

@@ -15,12 +15,16 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from marc_engine.cases.case import AGE_SLACK, Case
+from marc_engine.cases.entries import case_of
+from marc_engine.cases.likeness import Likeness
 from marc_engine.cases.store import Store
 from marc_engine.digests import digest
 from marc_engine.specialists.inputs.files import record_files
 
 DIGEST = 32
 """The length of the store's digests."""
+MAX_TWINS = 20
+"""Where more cases than this are alike, being alike says nothing."""
 
 
 @dataclass(frozen=True)
@@ -112,6 +116,7 @@ class _Matching:
         """By the case's position."""
         self._taken: set[int] = set()
         self._origins: dict[str | None, str] = {}
+        self._refilled: set[str | None] = set()
 
     def visits(self) -> list[Visit]:
         for position in self._unmatched():
@@ -120,6 +125,8 @@ class _Matching:
         for position in self._unmatched():
             self._take(position, self._unchanged(position, self._free(self._at_its_address(position))))
         self._match_moved_rows()
+        self._match_respelled_rows()
+        self._refilled = self._refilled_files()
         repeated: dict[tuple[str | None, str, str], Visit] = {}
         # The visits' keys order a patient's undated cases, and so follow the order of assessment.
         for position in sorted(range(len(self._cases)), key=lambda each: self._cases[each].date or ""):
@@ -155,12 +162,30 @@ class _Matching:
                     pools[values] = self._free(self._select(where, *values))
                 self._take(position, next(pools[values], None))
 
+    def _match_respelled_rows(self) -> None:
+        """And by all of it but a typo, among the file's other cases that have the same patient's details."""
+        unnamed = [each for each in self._unmatched() if self._cases[each].place and self._cases[each].source]
+        left: dict[tuple[object, ...], list[Visit]] = defaultdict(list)
+        for source in {self._cases[each].source for each in unnamed}:
+            for visit in self._free(
+                self._select("source IN (?, ?) AND unnamed", source, self._origins.get(source))
+            ):
+                left[source, visit.patient, visit.date, visit.age, visit.sex].append(visit)
+        for position in unnamed:
+            case = self._cases[position]
+            alike = left[case.source, case.patient, case.date, case.age, case.sex]
+            if len(alike) <= MAX_TWINS:
+                respelled = [v for v in self._free(alike) if self._likeness(position, v).respelled]
+                self._take(position, respelled[0] if len(respelled) == 1 else None)
+
     def _corrected(self, position: int) -> Visit | None:
         """The visit of which the case is a changed version."""
         case, addressed = self._cases[position], self._at_its_address(position)
         if case.patient and not case.place:
-            where = "patient = ? AND name = ? AND date IS ?"
-            for visit in self._select(where, case.patient, case.id, case.date):
+            named = self._select("patient = ? AND name = ?", case.patient, case.id)
+            that_day = [visit for visit in named if _same_date(visit.date, case.date)]
+            exactly = [visit for visit in that_day if visit.date == case.date]
+            for visit in exactly or (that_day if len(that_day) == 1 else []):
                 if visit in addressed or not self._is_another(position, visit):
                     return visit
         fitting = [
@@ -168,15 +193,37 @@ class _Matching:
             for visit in self._free(addressed)
             if (visit.date in (None, case.date) or not visit.patient)
             and not self._is_another(position, visit)
+            and (not case.place or visit.patient or self._is_edited_row(position, visit))
         ]
         return fitting[0] if len(fitting) == 1 else None
+
+    def _is_edited_row(self, position: int, visit: Visit) -> bool:
+        """A row's place says little: the file may hold the next day's patients."""
+        return (
+            self._cases[position].source not in self._refilled and self._likeness(position, visit).corrected
+        )
+
+    def _refilled_files(self) -> set[str | None]:
+        """Those in which most rows with no id hold another case than before. A likeness there is chance."""
+        kept: Counter[str | None] = Counter()
+        for position, case in enumerate(self._cases):
+            if position in self._found:
+                kept[case.source] += 1
+            elif case.place and (before := self._at_its_address(position)):
+                kept[case.source] += 1 if self._likeness(position, before[-1]).corrected else -1
+        return {source for source, balance in kept.items() if balance < 0}
+
+    def _likeness(self, position: int, visit: Visit) -> Likeness:
+        """With a visit that was filed and never assessed, there is nothing in common."""
+        [(key,)] = self._store.rows("SELECT max(key) FROM entries WHERE visit = ?", visit.key)
+        return Likeness.of(self._cases[position], case_of(self._store, key)) if key else Likeness((), (), ())
 
     def _is_another(self, position: int, visit: Visit) -> bool:
         """An id was used again if the examinations differ, and so does the sex, the age or the date."""
         case = self._cases[position]
-        stated = ((case.sex, visit.sex), (case.date, visit.date))
         aged = case.age is not None and visit.age is not None and abs(case.age - visit.age) > AGE_SLACK
-        differs = aged or any(new and old and new != old for new, old in stated)
+        dated = bool(case.date and visit.date) and not _same_date(case.date, visit.date)
+        differs = aged or dated or bool(case.sex and visit.sex and case.sex != visit.sex)
         return differs and self._prints[position].examined != visit.examined
 
     def _file(self, position: int, found: Visit | None) -> Visit:
@@ -220,6 +267,11 @@ class _Matching:
         if visit:
             self._found[position] = visit
             self._taken.add(visit.key)
+
+
+def _same_date(one: str | None, other: str | None) -> bool:
+    """A day with no time agrees with any time of that day."""
+    return one == other or bool(one and other and (one[:10] == other or other[:10] == one))
 
 
 def _may_move(*sources: str | None) -> bool:

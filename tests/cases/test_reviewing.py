@@ -68,7 +68,7 @@ def test_a_changed_decision_outlasts_other_settings(store):
         assert codes(again) == codes(edited) == ["overruled"] and not again.forced
         assert "Dr A decided sick: well (“seen at the bedside”)" in again.reasons[0].text
         assert [review["at"] for review in reviewing.entry(each.store, again.key)["reviews"]] == [changed.at]
-        assert not any(o.escalated for o in each.assess_all([case("other"), case(patient="q"), case()]))
+        assert not any(o.escalated for o in each.assess_all([case("other"), case(patient="q")]))
 
 
 def test_a_changed_decision_holds_from_any_working_directory(store, tmp_path, monkeypatch):

@@ -132,6 +132,88 @@ def test_rows_with_no_id_keep_their_reviews_when_they_move(cases, tmp_path):
     assert len(Cohort.load(cases.store.folder).cases) == 4
 
 
+ROWS = ["40,F,sinus rhythm", "50,M,left axis", "60,F,atrial fibrilation at 110"]
+UNNAMED = "age,sex,ecg_finding"
+
+
+@pytest.mark.parametrize("before", [["80,M,paced", *ROWS[:2]], ROWS[1:2], []], ids=len)
+def test_a_row_with_no_id_that_moved_and_lost_a_typo_is_the_same_case(cases, tmp_path, before):
+    old = run(cases, file := table(tmp_path / "a.csv", ROWS, UNNAMED))[-1]
+    cases.review(old, "Dr A", CHANGE)
+    *others, new = run(cases, table(file, [*before, "60,F,Atrial fibrillation at 110."], UNNAMED))
+    assert codes(new) == ["overruled"] and not any(each.escalated for each in others)
+    assert [each["key"] for each in reviewing.entry(cases.store, new.key)["versions"]] == [old.key, new.key]
+
+
+@pytest.mark.parametrize(
+    ("name", "row", "reasons"),
+    [
+        ("b.csv", "60,F,atrial fibrillation at 110", ["overruled"]),
+        ("a.csv", "60,F,atrial fibrilation at 101", ["overruled"]),
+        ("a.csv", "66,F,atrial fibrilation at 110", ["overruled"]),
+        ("a.csv", "60,F,right axis", []),
+        ("b.csv", "60,F,atrial fibrilation at 101", []),
+    ],
+)
+def test_a_corrected_row_with_no_id_passes_from_no_other_place(cases, tmp_path, name, row, reasons):
+    cases.review(run(cases, table(tmp_path / "a.csv", ROWS, UNNAMED))[-1], "Dr A", CHANGE)
+    assert codes(*run(cases, table(tmp_path / name, [row], UNNAMED))) == reasons
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (MARCH, {"patient": "p"}),
+        ({"patient": "p"}, MARCH),
+        (MARCH, {"date": MARCH["date"]}),
+        (MARCH, MARCH | {"patient": "P"}),
+        (MARCH, MARCH | {"id": "V"}),
+        ({"id": "case-0123456789ab"}, {"id": "case-ba9876543210", "source": "a"}),
+    ],
+    ids=str,
+)
+def test_a_correction_with_other_details_left_out_or_retyped_does_not_pass(cases, old, new):
+    cases.review(cases.assess(case(**{"id": "v", "source": "a"} | old)), "Dr A", CHANGE)
+    assert codes(cases.assess(case(new.get("id", "v"), "sinus arrest", **without_id(new)))) == ["overruled"]
+
+
+def without_id(fields):
+    return {name: value for name, value in fields.items() if name != "id"}
+
+
+def test_a_correction_may_add_the_time_of_day_but_another_time_is_another_visit(store):
+    with orchestrator(store) as each:
+        for n, time in enumerate(["", " 09:30", " 17:00"]):
+            each.assess(case("v", f"EF {n}%", patient="p", date=f"2024-03-01{time}", source=f"site {n}"))
+        assert sorted(keys(each)) == [2, 3]
+
+
+@pytest.mark.parametrize(
+    ("header", "monday", "tuesday"),
+    [(UNNAMED, "60,F,atrial fibrillation", "61,F,sinus rhythm"), ("sex,ecg_file", "F,17.hea", "F,18.hea")],
+)
+def test_a_file_with_no_ids_that_is_filled_anew_takes_no_case_out_of_the_queue(
+    store, tmp_path, header, monday, tuesday
+):
+    with orchestrator(store) as each:
+        for row in (monday, tuesday):
+            run(each, table(tmp_path / "today.csv", [row], header))
+        assert sorted(keys(each)) == [1, 2]
+
+
+def test_a_row_of_a_refilled_file_that_is_alike_by_chance_is_a_case_of_its_own(store, tmp_path):
+    with orchestrator(store) as each:
+        for rows in (ROWS, ["40,F,paced", "33,F,right axis", "71,M,flutter"]):
+            run(each, table(tmp_path / "today.csv", rows, UNNAMED))
+        assert len(keys(each)) == 6
+
+
+def test_a_case_with_no_id_may_be_corrected_in_several_fields(cases, tmp_path):
+    header = "age,history,ecg_finding"
+    cases.review(*run(cases, table(tmp_path / "a.csv", ["60,gout,sinus rhythm"], header)), "Dr A")
+    assert codes(*run(cases, table(tmp_path / "a.csv", ["60,asthma,flutter"], header))) == ["corrected"]
+
+
 def test_an_id_that_is_used_again_for_someone_else_takes_no_case_out_of_the_queue(store):
     with orchestrator(store) as each:
         for one in (
