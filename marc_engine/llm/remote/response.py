@@ -18,11 +18,18 @@ _THOUGHT_MARKS = {
         )
         for each in MARKS
     },
+    r"<\|START_THINKING\|>": r"<\|END_THINKING\|>",  # Command A
+    r"<\|inner_prefix\|>": r"<\|inner_suffix\|>",  # Apertus
+    r"<[\w:]*(?:think|thought)[\w:]*>": r"</[\w:]*(?:think|thought)[\w:]*>",  # MiniMax, LongCat and others
+    r"\A\s*Here(?: is|'s) my thought process:": r"Here(?: is|'s) my response:",  # Granite 3.2
+    r"\A\s*Here are my reasoning steps:": r"\[BEGIN FINAL RESPONSE\]",  # Apriel
     r"\A\s*## Thinking\n": r"(?m:^)## Final Response\n",  # HuatuoGPT-o1
     r"\A\s*thought\n|\Aanalysis(?=[A-Z])": r"assistantfinal",  # Gemma and gpt-oss, less special tokens
 }
 _THOUGHT_OPENS = re.compile("|".join(_THOUGHT_MARKS))
 _THOUGHT_CLOSES = re.compile("|".join(_THOUGHT_MARKS.values()))
+_REPLY_MARKS = re.compile(r"<\|(?:START|END)_RESPONSE\|>|</?response>|\[END FINAL RESPONSE\]")
+"""Some models close the reply after a thought in marks of its own."""
 _FILTERED = re.compile(r"content_filter|refusal|sensitive|safety|recitation|blocklist|prohibited|spii", re.I)
 _NOT_LISTED = -9999
 """OpenAI's log probability for a token that it has no figure for."""
@@ -137,7 +144,7 @@ class Response:
         shown = [*apart, *(_THOUGHT_OPENS.split(each, maxsplit=1)[-1] for each in thoughts)]
         thinking = "\n\n".join(each.strip() for each in shown if isinstance(each, str) and each.strip())
         return cls(
-            text=text.replace("\r\n", "\n").strip(),
+            text=_REPLY_MARKS.sub("", text).replace("\r\n", "\n").strip(),
             finish_reason=choice.finish_reason,
             has_thought=any((thoughts, hidden, *apart)),
             thinking=thinking.encode(errors="replace").decode() or None,

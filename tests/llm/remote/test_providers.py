@@ -125,6 +125,13 @@ THOUGHTS = [
     ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"),
     ("Sure.\n<think>", "</think>"),
     ("<reasoning>", "</reasoning>"),
+    ("<|START_THINKING|>", "<|END_THINKING|><|START_RESPONSE|>"),
+    ("<|inner_prefix|>", "<|inner_suffix|>"),
+    ("<mm:think>", "</mm:think>"),
+    ("<longcat_think>\n", "</longcat_think>"),
+    ("<think>", "</think><response>"),
+    ("Here is my thought process:\n", "\nHere is my response:\n"),
+    ("Here are my reasoning steps:\n", "\n[BEGIN FINAL RESPONSE]\n"),
     ("## Thinking\n\n", "\n\n## Final Response\n\n"),
 ]
 
