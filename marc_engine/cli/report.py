@@ -42,7 +42,11 @@ def report(
         int | None, Option(min=2, max=10**6, metavar="N", help="A table's number of options, for chance.")
     ] = None,
     threshold: Annotated[
-        float | None, Option(metavar="0..1", help="For a case store: the uncertainty threshold to evaluate.")
+        float | None,
+        Option(
+            metavar="0..1",
+            help="The threshold to evaluate: a run's confidence, or a case store's uncertainty.",
+        ),
     ] = None,
 ) -> None:
     """Score runs, tables or cases: accuracy, calibration and ranking, with intervals and figures."""
@@ -55,12 +59,17 @@ def report(
     if any(map(is_store, paths)):
         refuse_options(figures=figures, formula=formula, rule=rule, calibrator=calibrator, options=options)
         return report_cohort(paths, Method(bins, draws, seed), threshold, html, as_json)
-    if threshold is not None:
-        raise InputError("--threshold is for a case store")
     with ExitStack() as stack:
         sources = [
             stack.enter_context(
-                open_source(p, formula=formula, rule=rule, calibrator=calibrator, n_options=options)
+                open_source(
+                    p,
+                    formula=formula,
+                    rule=rule,
+                    calibrator=calibrator,
+                    threshold=threshold,
+                    n_options=options,
+                )
             )
             for p in paths
         ]

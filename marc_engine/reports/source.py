@@ -61,6 +61,7 @@ def open_source(
     formula: str | None = None,
     rule: str | None = None,
     calibrator: CalibratorSource | None = None,
+    threshold: float | None = None,
     n_options: int | None = None,
 ) -> Iterator[AnswerSource]:
     """Opens a run or a table of answers for `Report.of`.
@@ -70,9 +71,10 @@ def open_source(
         formula: Scores a run's stored replies with this formula for the S-score.
         rule: Scores them with this fusion rule.
         calibrator: Scores them with this calibrator, or with the one in this file.
+        threshold: Defers them under this confidence.
         n_options: The number of options, for a table that does not give it.
     """
-    scoring = {"formula": formula, "rule": rule, "calibrator": calibrator}
+    scoring = {"formula": formula, "rule": rule, "calibrator": calibrator, "threshold": threshold}
     if Path(path).is_dir():
         with Run(path, **scoring) as run:
             yield _of_run(fspath(path), run, calibrator)

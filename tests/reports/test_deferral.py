@@ -131,3 +131,10 @@ def test_the_questions_of_format_1_are_found_in_the_run_that_holds_its_file_or_a
     assert_scores_only(reported(out, calibrator=in_its_run), out, in_its_run, {"q300", "q301"}, 10)
     assert reported(out, calibrator=moved)["counts"]["fitted_on"] is None
     assert "It cannot be known whether" in printed(marc, out, "--calibrator", moved)
+
+
+def test_a_threshold_can_be_tried_on_a_run_that_had_none(unseen, marc):
+    threshold = sorted(each.verdict.confidence for each in results(unseen))[50]
+    passed = sum(not each.verdict.deferred for each in results(unseen, threshold=threshold))
+    assert 0 < passed < 100 and reported(unseen)["passed"]["count"] == 0
+    assert f"Passed without review: {passed} of 100" in printed(marc, unseen, "--threshold", threshold)
