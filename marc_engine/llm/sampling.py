@@ -28,6 +28,7 @@ class Sampling:
         logprobs: Reports each token's log probability, and those of this many likeliest, up to 20.
         prompt_logprobs: Reports them for the prompt's tokens too. `max_tokens` may then be 0.
         thinking: A budget of tokens for a thought before the reply, on top of the reply's own; 0 is off.
+        plain_request: Sends an endpoint the reply format as a form, with no schema and no neutral penalty.
     """
 
     max_tokens: int = 256
@@ -41,6 +42,7 @@ class Sampling:
     logprobs: int | None = None
     prompt_logprobs: bool = False
     thinking: int = 0
+    plain_request: bool = False
 
     def __post_init__(self) -> None:
         least = 0 if self.prompt_logprobs else 1

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 FORMAT = 2
 KIND = "choice"
 HASH_DIGITS = 16
+REFIT = "fit another with `marc calibrate RUN`"
 
 type CalibratorSource = str | PathLike[str] | Mapping[str, Any] | Calibrator
 
@@ -78,7 +79,9 @@ class Calibrator[S: Scaling]:
                 " ".join(str(each[name]) for name in IDENTITY if each.get(name))
                 for each in (self.made_for, identity)
             )
-            raise InputError(f"the calibrator was fitted for the model {old}, not {new}")
+            raise InputError(
+                f"the calibrator was fitted for the model {old}, not {new}: use that, or {REFIT}"
+            )
 
     def require_settings(self, settings: Mapping[str, Any]) -> None:
         """`settings` are as `Settings.to_json` gives them."""
@@ -87,11 +90,10 @@ class Calibrator[S: Scaling]:
 
     def _advice(self) -> str:
         if self.scope is not None:
-            return "use the settings of its run"
+            return f"use the settings of its run, or {REFIT}"
         return (
             "it is from release 0.1, whose default rule and prompts were others. Give it to a new "
-            "`marc run`, with the flags of its own run and no --rule, or fit another with "
-            "`marc calibrate RUN`"
+            f"`marc run`, with the flags of its own run and no --rule, or {REFIT}"
         )
 
     def to_json(self) -> dict[str, Any]:

@@ -52,6 +52,8 @@ class Call:
     top_p: float = 1.0
     top_k: int = 0
     repetition_penalty: float = 1.0
+    plain_request: bool = False
+    """No key of a prompts file: only what was stored by release 0.1 sets it."""
 
     def messages(self, values: Mapping[str, str]) -> list[Message]:
         """Each template is filled in one pass, so braces inside a value stay text."""
@@ -85,6 +87,7 @@ class Call:
         return Sampling(
             temperature=self.temperature,
             top_p=self.top_p,
+            plain_request=self.plain_request,
             top_k=self.top_k,
             repetition_penalty=self.repetition_penalty,
             seed=seed,
@@ -106,8 +109,18 @@ class Prompts:
         reply = tuple(
             replace(line, label=FIRST_LABELS.get(line.label, line.label)) for line in self.diagnosis.reply
         )
-        return replace(self, diagnosis=replace(self.diagnosis, reply=reply))
+        return replace(self, diagnosis=replace(self.diagnosis, reply=reply)).with_plain_requests()
+
+    def with_plain_requests(self) -> Self:
+        """Sent to an endpoint as release 0.1 did. A schema would change the prompt, and the probabilities."""
+        return replace(self, **{name: replace(call, plain_request=True) for name, call in self._calls()})
+
+    def _calls(self) -> list[tuple[str, Any]]:
+        return [(name, each) for name, each in vars(self).items() if isinstance(each, Call)]
 
     def to_json(self) -> dict[str, Any]:
         """Everything, in the shape of a prompts file; `load_prompts` reads it back."""
-        return {"version": VERSION, **json.loads(json.dumps(asdict(self)))}
+        data = json.loads(json.dumps(asdict(self)))
+        for name, _ in self._calls():
+            del data[name]["plain_request"]
+        return {"version": VERSION, **data}

@@ -44,8 +44,10 @@ class Settings(EvidenceSettings, Scoring):
             entailment_model=str(self.entailment_model or DEFAULT_ENTAILMENT) if entails else None,
         )
         if self.calibrator is not None:
-            if self.calibrator.scope is None and not self.calibrator.has_prompts(self.to_json()):
+            if not self.calibrator.has_prompts(self.to_json()):  # Its run may be of release 0.1.
                 vars(self).update(prompts=self.prompts.as_first_released())
+            elif self.calibrator.scope is None:
+                vars(self).update(prompts=self.prompts.with_plain_requests())
             self.calibrator.require_settings(self.to_json())
 
     def with_mode(self, mode: Mode) -> Self:

@@ -32,8 +32,9 @@ def with_first_defaults(settings: Settings, stored: RunConfig) -> Settings:
         changes["rule"] = "pooled"
     if settings.threshold is None and stored["threshold"] == FIRST_THRESHOLD:
         changes["threshold"] = FIRST_THRESHOLD
-    if settings.to_json()["prompts"] != stored["prompts"]:
-        changes["prompts"] = settings.prompts.as_first_released()
+    prompts = settings.prompts
+    is_unchanged = settings.to_json()["prompts"] == stored["prompts"]
+    changes["prompts"] = prompts.with_plain_requests() if is_unchanged else prompts.as_first_released()
     return settings if settings.calibrator else replace(settings, **changes)
 
 

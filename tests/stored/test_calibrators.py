@@ -5,7 +5,8 @@ import pytest
 from marc_engine.errors import InputError
 from marc_engine.panel import Settings, load_calibrator
 from marc_engine.panel.methods import METHODS
-from tests.runs.standins import results
+from tests.runs.standins import results, rows
+from tests.runs.test_calibration import answered, fit
 from tests.stored import STORED, holds, read_json
 
 RUNS = {"1": "runs/2", "2": "runs/3"}
@@ -32,3 +33,15 @@ def test_a_calibrator_of_the_first_release_brings_its_rule_and_prompts_or_says_h
     assert settings.prompts != Settings().prompts
     with pytest.raises(InputError, match=r"other prompts.*a new `marc run`.*`marc calibrate RUN`"):
         results(copy("runs/3"), calibrator=file)
+
+
+def test_a_calibrator_fitted_today_on_a_run_of_the_first_release_serves_new_questions(tmp_path):
+    first = Settings(mode="vote", rule="pooled", prompts=Settings().prompts.as_first_released())
+    calibrator = fit(answered(tmp_path / "old", rows(80), first)).calibrator
+    settings = Settings(mode="vote", calibrator=calibrator)
+    assert (settings.rule, settings.prompts) == (first.rule, first.prompts)
+    assert all(
+        each.verdict.calibrated for each in results(answered(tmp_path / "new", rows(83)[80:], settings))
+    )
+    with pytest.raises(InputError, match=r"other prompts.*`marc calibrate RUN`"):
+        Settings(mode="vote", calibrator=calibrator, prompts="role-first")

@@ -68,6 +68,11 @@ class Dialect:
             body |= {"logprobs": True, "top_logprobs": self.top_logprobs}
         return {"model": self.model, "messages": self._messages(messages), **body}
 
+    def for_call(self, sampling: Sampling) -> "Dialect":
+        if not sampling.plain_request:
+            return self
+        return replace(self, schema=None, neutral=tuple(name for name in self.neutral if name == "store"))
+
     def probe(self, tokens: int | None = None) -> dict[str, Any]:
         return self.body(_PROBE, _PROBE_SAMPLING, tokens or LIMITS[self.limit], _PROBE_LINES)
 

@@ -116,7 +116,7 @@ class Remote:
             text, fields = before_stop(response.text, sampling.stop), {}
         else:
             lines = lines_of(reply)
-            form = instructions(lines) if self._dialect.schema else form_of(lines)
+            form = instructions(lines) if self._dialect.for_call(sampling).schema else form_of(lines)
             response = await self._ask(ending_with(messages, form), sampling, budget(lines), lines)
             text = response.text
             if is_object(text):
@@ -139,7 +139,7 @@ class Remote:
         """Thinking counts against the limit, so a model that turns out to think is given room for it."""
 
         def body(limit: int | None) -> dict[str, Any]:
-            return self._dialect.body(messages, sampling, limit, lines)
+            return self._dialect.for_call(sampling).body(messages, sampling, limit, lines)
 
         async with self._slots:  # Held while backing off, so that a rate limit slows us down.
             if not self._thinks:
