@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from marc_engine.llm.identity import FILES, IDENTITY, same_model
+from marc_engine.llm.identity import FILES, IDENTITY, VARIANTS, same_model
 
 
 class Mismatch(NamedTuple):
@@ -16,8 +16,9 @@ class Mismatch(NamedTuple):
     def __str__(self) -> str:
         """To follow "was made with"."""
         name, old, new = self
-        if name in ("calibrator", "corpus"):
-            return f"{'no' if old is None else 'a' if new is None else 'another'} {name}"
+        if name in ("calibrator", "corpus", "adapter"):
+            one = "an" if name == "adapter" else "a"
+            return f"{'no' if old is None else one if new is None else 'another'} {name}"
         if name == "prompts":
             return "other prompts"
         before, after = (json.dumps(each, ensure_ascii=False) for each in (old, new))
@@ -27,6 +28,8 @@ class Mismatch(NamedTuple):
 
 def differences(stored: Mapping[str, Any], given: Mapping[str, Any]) -> list[Mismatch]:
     """Where `given`, which may be only some of the settings, departs from `stored`. A model may move."""
+    if "model" in given:  # A model with no adapter may leave that name out.
+        given = {**given} | {name: given.get(name) for name in VARIANTS}
     same = IDENTITY if "model" in given and same_model(stored, given) else (FILES,)
     return [each for name in given if name not in same for each in _walk(name, stored.get(name), given[name])]
 

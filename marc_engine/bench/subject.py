@@ -45,7 +45,7 @@ class Subject:
         from marc_engine.llm.engine import Engine
 
         collect_engines()
-        engine = Engine(**vars(self))
+        engine = Engine(**vars(self), backend="native")
         gc.freeze()  # as `marc run` does
         return engine
 

@@ -21,6 +21,8 @@ Command = Callable[..., None]
 def model(
     model: opt.ModelName = opt.DEFAULT_MODEL,
     revision: opt.Revision = None,
+    adapter: opt.AdapterName = None,
+    backend: opt.Backend = "auto",
     base_url: opt.BaseUrl = None,
     timeout: opt.Timeout = None,
     reasoning_effort: opt.ReasoningEffort = None,
@@ -36,7 +38,7 @@ def model(
     if revision is not None and (base_url or Path(model).expanduser().is_dir()):
         raise InputError("--revision is for a model on Hugging Face, not for a folder or --base-url")
     local = device, dtype, threads, batch_size, kv_tokens, quantize, revision
-    return Model(model, *local, base_url=base_url, timeout=timeout, reasoning_effort=reasoning_effort)
+    return Model(model, *local, base_url, timeout, reasoning_effort, backend=backend, adapter=adapter)
 
 
 def panel(**given: Any) -> Settings:

@@ -53,6 +53,15 @@ ReasoningEffort = Annotated[
 Revision = Annotated[
     str | None, Option("--revision", metavar="REV", help="The model's branch, tag or commit on Hugging Face.")
 ]
+AdapterName = Annotated[
+    str | None, Option("--adapter", metavar="NAME|DIR", help="A PEFT LoRA adapter, merged into the model.")
+]
+Backend = Annotated[
+    str,
+    Option(
+        "--backend", metavar="NAME", help="auto, native, or transformers, which is slower and runs any model."
+    ),
+]
 Device = Annotated[str, Option("--device", metavar="DEVICE", help="auto, cpu, cuda or cuda:N.")]
 Dtype = Annotated[str, Option("--dtype", metavar="DTYPE", help="auto, float32, bfloat16 or float16.")]
 Quantize = Annotated[

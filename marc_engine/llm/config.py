@@ -47,11 +47,19 @@ class ModelConfig:
         heads = [layer.attention.heads for layer in self.layers]
         return sum(2 * each.kv * each.size * dtype.itemsize for each in heads)
 
+    @property
+    def row_bytes(self) -> int:
+        """A row's 16-bit activations on a GPU, with four partial results for each kind of attention."""
+        kinds = {(layer.attention.heads, layer.attention.window) for layer in self.layers}
+        widest = max(
+            shapes["qkv"][0] + shapes["down"][1] + 2 * shapes["output"][1]
+            for shapes in (layer.matrices(self.width) for layer in self.layers)
+        )
+        return 2 * (4 * self.width + widest + sum(4 * heads.query * heads.size for heads, _ in kinds))
+
 
 def read_config(source: Source) -> ModelConfig:
     """Raises `UnsupportedModelError`, with the value named, for a model that cannot run natively."""
-    if any(source.folder.glob("adapter_model.*")):
-        raise ModelError(f"{source.name} has an adapter that is not merged, which is unsupported")
     try:
         saved, _ = PreTrainedConfig.get_config_dict(source.folder)
         _check_architecture(source.name, saved)
@@ -110,7 +118,4 @@ def _check_architecture(name: str, saved: dict[str, Any]) -> None:
     expected = known.get(saved.get("model_type", ""))
     found = (saved.get("architectures") or [expected or saved.get("model_type")])[0]
     if expected is None or found != expected:
-        native = ", ".join(sorted(known))
-        raise UnsupportedModelError(
-            f"{name} has the unsupported architecture {found}: the native ones are {native}"
-        )
+        raise UnsupportedModelError(f"{name} has the architecture {found}, with no native support")

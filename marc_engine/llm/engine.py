@@ -1,19 +1,24 @@
-"""The native back end: a model on our own kernels, scheduler and loop."""
+"""A local model under our scheduler and loop: on our own kernels, or else through transformers."""
 
+import logging
 import os
 from collections.abc import Collection
+from dataclasses import replace
+from typing import NamedTuple
 
-from marc_engine.errors import InputError, ModelError
+from marc_engine.errors import InputError, ModelError, UnsupportedModelError
 from marc_engine.llm import DEFAULT_MODEL, memory
-from marc_engine.llm.config import read_config
+from marc_engine.llm.adapter import read_settings
+from marc_engine.llm.config import ModelConfig, read_config
 from marc_engine.llm.device import CPU_SWITCHES, GPU_KERNELS, make_kernels, resolve
 from marc_engine.llm.frontend import Frontend
 from marc_engine.llm.generator import EngineInfo, Occupancy
+from marc_engine.llm.identity import adapter_of
 from marc_engine.llm.loop import Loop
 from marc_engine.llm.model import Transformer
 from marc_engine.llm.runner import Runner
 from marc_engine.llm.scheduler import Scheduler
-from marc_engine.llm.source import locate
+from marc_engine.llm.source import Source, locate
 from marc_engine.llm.stats import Stats
 from marc_engine.llm.tokenizer import load_tokenizer
 from marc_engine.llm.weights import saved_weights, seeded_weights
@@ -22,16 +27,38 @@ from marc_kernels.ops import PAGE
 OPTIMISATIONS = ("prefix_cache", "shared_attention", "replay", "overlap", "speculation", *CPU_SWITCHES)
 """What `Engine(without=...)` can switch off. Overlap is the GPU's, and speculation the CPU's."""
 
+BACKENDS = ("auto", "native", "transformers")
+
 DRAFT_ROWS = 12
 """Steps smaller than this are filled up with guessed tokens."""
+
+log = logging.getLogger(__name__)
+
+
+class _Asked(NamedTuple):
+    """The sizes that the user set."""
+
+    threads: int | None
+    kv_tokens: int | None
+    max_sequences: int | None
+    max_step_tokens: int | None
+
+
+class _Loaded(NamedTuple):
+    runner: Runner
+    weight_bytes: int
+    token_bytes: int
+    shares_prefixes: bool = True
 
 
 class Engine(Frontend):
     """A local language model. Calls from any thread or event loop share one batch and one cache.
 
     Args:
-        model: A Hugging Face name or a folder.
+        model: A Hugging Face name or a folder, of a model or of an adapter that names its base model.
         revision: A branch, tag or commit on the hub.
+        adapter: A PEFT LoRA adapter's name or folder. It is merged into the model at load.
+        backend: `native` or `transformers`; `auto` takes transformers for a model with no native support.
         device: `cpu`, `cuda` or `cuda:N`; `auto` takes a GPU if there is one.
         dtype: `float32`, `bfloat16` or on a GPU `float16`; `auto` takes bfloat16 where it is fast.
         quantize: `int8`, on a CPU. It changes answers.
@@ -43,6 +70,7 @@ class Engine(Frontend):
         random_weights: Uses only the model's config, for benchmarks.
         without: Which of `prefix_cache`, `shared_attention`, `replay`, `overlap`, `speculation`,
             `compact_weights` and `readahead` to switch off, for an ablation.
+        quiet: Does not log that the transformers back end is the slow path. `info.slow_path` still says so.
     """
 
     def __init__(
@@ -50,6 +78,8 @@ class Engine(Frontend):
         model: str | os.PathLike[str] = DEFAULT_MODEL,
         *,
         revision: str | None = None,
+        adapter: str | os.PathLike[str] | None = None,
+        backend: str = "auto",
         device: str = "auto",
         dtype: str = "auto",
         quantize: str | None = None,
@@ -60,42 +90,41 @@ class Engine(Frontend):
         max_step_tokens: int | None = None,
         random_weights: bool = False,
         without: Collection[str] = (),
+        quiet: bool = False,
     ) -> None:
-        _check_sizes(
-            threads=threads, kv_tokens=kv_tokens, max_sequences=max_sequences, max_step_tokens=max_step_tokens
-        )
+        asked = _Asked(threads, kv_tokens, max_sequences, max_step_tokens)
+        _check_sizes(**asked._asdict())
         if unknown := set(without) - set(OPTIMISATIONS):
             raise InputError(f"{min(unknown)!r} is none of the optimisations {', '.join(OPTIMISATIONS)}")
+        if backend not in BACKENDS:
+            raise InputError(f"the back end must be one of {', '.join(BACKENDS)}, not {backend!r}")
         device, dtype = resolve(device, dtype, kernels)
+        source = locate(model, revision, adapter)
+        if source.adapter:
+            read_settings(source.adapter)  # refused before the base model is downloaded
+        config, reason = _native_config(source, backend)
+        if config is None:
+            if quantize:
+                raise InputError(f"only the native back end quantizes, and {reason}")
+            without = {*without, "replay", "overlap", "speculation"}
         self.kernels = make_kernels(device, dtype, kernels, threads, quantize, without)
-        where, precision = self.kernels.device, self.kernels.dtype
-
-        source = locate(model, revision)
-        config = read_config(source)
-        weight_bytes = memory.weight_bytes(config, where, precision, int8=bool(quantize))
-        token_bytes = config.kv_bytes_per_token(precision)
-        kv_tokens = memory.pool_tokens(
-            source.name, config, where, weight_bytes, token_bytes, kv_tokens, max_sequences
-        )
-        self.capacity = capacity = memory.capacity(config, where, kv_tokens, max_sequences, max_step_tokens)
-        kv_tokens = capacity.pages * PAGE
-
-        if random_weights:
-            weights = seeded_weights(config)
+        if config is None:
+            loaded = self._load_module(source, asked, random_weights)
         else:
-            source.download()
-            config, weights = saved_weights(source, config)
-        self.config = config
-        tokenizer, end_tokens = load_tokenizer(source), source.end_tokens()
+            loaded = self._load_native(source, config, asked, random_weights, bool(quantize))
+        runner, dimensions = loaded.runner, loaded.runner.model.config
+        self.capacity = capacity = runner.capacity
+
+        # A fine-tune may bring a chat template, or an end token, of its own.
+        tokenizer = (load_tokenizer(source.adapter) if source.adapter else None) or load_tokenizer(source)
         self.stats = Stats()
         ahead = kernels in GPU_KERNELS or device != "cpu"
         scheduler = Scheduler(
             capacity,
             self.stats,
-            share_prefixes="prefix_cache" not in without,
+            share_prefixes=loaded.shares_prefixes and "prefix_cache" not in without,
             draft_rows=0 if ahead or "speculation" in without else DRAFT_ROWS,
         )
-        runner = Runner(Transformer(self.kernels, config, weights, capacity), capacity)
         overlap = ahead and "overlap" not in without
         self.loop = Loop(scheduler, runner, overlap=overlap, has_text=tokenizer is not None)
         info = EngineInfo(
@@ -104,13 +133,78 @@ class Engine(Frontend):
             dtype=dtype,
             quantize=quantize,
             device=device,
-            kernels=self.kernels.name,
+            kernels=self.kernels.name if config else "torch",
             context=capacity.context,
-            weight_bytes=weight_bytes - self.kernels.spared_bytes,
-            kv_bytes=kv_tokens * token_bytes,
-            kv_tokens=kv_tokens,
+            weight_bytes=loaded.weight_bytes,
+            kv_bytes=capacity.pages * PAGE * loaded.token_bytes,
+            kv_tokens=capacity.pages * PAGE,
+            backend="native" if config else "transformers",
+            slow_path=reason and f"Running through transformers, which is the slow path: {reason}",
+            adapter=adapter_of(source),
         )
-        super().__init__(self.loop.submit, info, tokenizer, end_tokens, config.vocabulary, config.context)
+        end_tokens = source.end_tokens()
+        super().__init__(
+            self.loop.submit, info, tokenizer, end_tokens, dimensions.vocabulary, dimensions.context
+        )
+        if info.slow_path and not quiet:
+            log.warning(info.slow_path)
+
+    def _load_native(
+        self, source: Source, config: ModelConfig, asked: _Asked, random_weights: bool, int8: bool
+    ) -> _Loaded:
+        device, dtype = self.kernels.device, self.kernels.dtype
+        if source.adapter:  # merged weights are float32
+            config = replace(config, saved_dtype=None)
+        weight_bytes, token_bytes = (
+            memory.weight_bytes(config, device, dtype, int8),
+            config.kv_bytes_per_token(dtype),
+        )
+        capacity = self._capacity(source, config, asked, weight_bytes, token_bytes)
+        if random_weights:
+            weights = seeded_weights(config)
+        else:
+            source.download()
+            config, weights = saved_weights(source, config)
+        self.config = config
+        runner = Runner(Transformer(self.kernels, config, weights, capacity), capacity)
+        return _Loaded(runner, weight_bytes - self.kernels.spared_bytes, token_bytes)
+
+    def _load_module(self, source: Source, asked: _Asked, random_weights: bool) -> _Loaded:
+        """What a token and a sequence take is known only once the module has run."""
+        from marc_engine.llm.fallback import loading
+        from marc_engine.llm.fallback.passes import tried_passes
+        from marc_engine.llm.fallback.runner import ModuleModel, ModuleRunner
+
+        device, dtype = self.kernels.device, self.kernels.dtype
+        blueprint = loading.read_blueprint(source)
+        if not getattr(blueprint.config, "quantization_config", None):
+            self._capacity(source, blueprint, asked, blueprint.parameters * dtype.itemsize, token_bytes=1)
+        if random_weights:
+            module = loading.random_module(blueprint, device, dtype)
+        else:
+            source.download()
+            module = loading.load_module(source, blueprint, device, dtype)
+        with loading.explained(f"transformers cannot run {source.name}"):
+            tried = tried_passes(module, blueprint.vocabulary)
+        token_bytes, state_bytes = tried.sizes()
+        # A state is counted twice, since a pass stacks copies.
+        each_token = max(token_bytes + 2 * state_bytes // memory.TOKENS_PER_SLOT, 1)
+        capacity = self._capacity(source, blueprint, asked, 0, each_token)
+        model = ModuleModel(
+            self.kernels, blueprint, type(tried)(module, capacity.pages), capacity, asked.threads
+        )
+        return _Loaded(
+            ModuleRunner(model, capacity), module.get_memory_footprint(), token_bytes, tried.shares_prefixes
+        )
+
+    def _capacity(
+        self, source: Source, config: memory.Dimensions, asked: _Asked, weight_bytes: int, token_bytes: int
+    ) -> memory.Capacity:
+        device, slots = self.kernels.device, asked.max_sequences
+        tokens = memory.pool_tokens(
+            source.name, config, device, weight_bytes, token_bytes, asked.kv_tokens, slots
+        )
+        return memory.capacity(config, device, tokens, slots, asked.max_step_tokens)
 
     @property
     def concurrency(self) -> int:
@@ -126,6 +220,18 @@ class Engine(Frontend):
         return Occupancy(
             len(scheduler.running), len(scheduler.waiting), pages, pages - scheduler.tree.available
         )
+
+
+def _native_config(source: Source, backend: str) -> tuple[ModelConfig | None, str | None]:
+    """The model's description, or else why it goes to transformers."""
+    if backend == "transformers":
+        return None, "that back end was asked for"
+    try:
+        return read_config(source), None
+    except UnsupportedModelError as error:
+        if backend == "native":
+            raise UnsupportedModelError(f"{error}; --backend auto gives it to transformers") from None
+        return None, str(error)
 
 
 def _check_sizes(**sizes: int | None) -> None:

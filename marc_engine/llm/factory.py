@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from marc_engine.errors import InputError, ModelError
 from marc_engine.llm.generator import NamedGenerator
-from marc_engine.llm.identity import folder_revision
+from marc_engine.llm.identity import adapter_of, folder_revision
 from marc_engine.llm.remote.address import Address
 
 REMOTE = ("base_url", "timeout", "reasoning_effort")
@@ -28,6 +28,8 @@ class Model:
         base_url: An OpenAI-compatible endpoint. Credentials in it are never shown or stored.
         timeout: Seconds to wait for one reply of that endpoint.
         reasoning_effort: How much that endpoint's model thinks, in its words: `none`, `low`, `high`.
+        backend: `auto`, `native` or `transformers`.
+        adapter: A PEFT LoRA adapter's folder or Hugging Face name.
     """
 
     name: str
@@ -41,6 +43,8 @@ class Model:
     base_url: str | None = field(default=None, repr=False)
     timeout: float | None = None
     reasoning_effort: str | None = None
+    backend: str = "auto"
+    adapter: str | None = None
 
     def __post_init__(self) -> None:
         if self.base_url is None:
@@ -53,8 +57,11 @@ class Model:
         Address.parse(self.base_url)
         if self.dtype != "auto" or self.quantize or self.kv_tokens:
             raise InputError("--dtype, --quantize and --kv-tokens are for a local model, not for --base-url")
+        if self.backend != "auto" or self.adapter is not None:
+            raise InputError("--backend and --adapter are for a local model, not for --base-url")
 
-    def load(self) -> NamedGenerator:
+    def load(self, quiet: bool = False) -> NamedGenerator:
+        """With `quiet`, the caller is the one to show `info.slow_path`."""
         if self.base_url is not None:
             from marc_engine.llm.remote.generator import Remote
 
@@ -64,7 +71,7 @@ class Model:
         from marc_engine.llm.engine import Engine
 
         settings = {name: value for name, value in vars(self).items() if name not in REMOTE}
-        return Engine(settings.pop("name"), **settings)
+        return Engine(settings.pop("name"), **settings, quiet=quiet)
 
     def identity(self) -> dict[str, Any]:
         """What tells this model from another, found without loading it or calling its endpoint."""
@@ -73,23 +80,40 @@ class Model:
             return {"model": self.name, "base_url": url, "reasoning_effort": self.reasoning_effort}
         from marc_engine.llm.source import locate
 
-        source = locate(self.name, self.revision)
+        source = locate(self.name, self.revision, self.adapter)
+        adapter = {"adapter": adapter_of(source)} if source.adapter else {}
         return {
             "model": source.name,
             "revision": source.revision or folder_revision(source.folder),
             "base_url": None,
+            **adapter,
         } | self.precision()
 
     def resuming(self, stored: Mapping[str, Any]) -> Self:
         """At the revision in the identity `stored`, unless the user named another, or it is not to be had."""
-        if self.base_url or stored.get("base_url") or self.revision or self.name != stored.get("model"):
+        if self.base_url or stored.get("base_url") or self.revision:
             return self
-        pinned = replace(self, revision=stored["revision"])
         try:
+            base = self.as_base() if stored.get("adapter") else self
+            if base.name != stored.get("model"):
+                return self
+            pinned = replace(base, revision=stored["revision"])
             pinned.identity()
         except ModelError:
             return self
         return pinned
+
+    def as_base(self) -> Self:
+        """Where the model is an adapter: its base model, whose revision can be pinned, with that adapter."""
+        if self.base_url or self.adapter is not None:
+            return self
+        from marc_engine.llm.source import locate
+
+        source = locate(self.name, self.revision)
+        if source.adapter is None:
+            return self
+        adapter = str(source.adapter.folder) if self.revision else source.adapter.name
+        return replace(self, name=source.name, revision=source.revision, adapter=adapter)
 
     def precision(self) -> dict[str, str | None]:
         """With no dtype for "auto", which means the run's own, or in a new run, the first engine's."""

@@ -85,6 +85,11 @@ class EngineInfo(ModelInfo):
     weight_bytes: int
     kv_bytes: int
     kv_tokens: int
+    backend: str = "native"
+    slow_path: str | None = None
+    """On the transformers back end, the notice that says so, and why."""
+    adapter: str | None = None
+    """A digest of its files."""
 
 
 @dataclass(frozen=True)

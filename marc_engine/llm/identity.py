@@ -4,14 +4,17 @@ import hashlib
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from marc_engine.llm.generator import Generator, NamedGenerator
+
+if TYPE_CHECKING:
+    from marc_engine.llm.source import Source
 
 BLOCK, BLOCKS = 4096, 4096
 FILES = "files"
 """Beside a hub commit, the `folder_revision` of its files, once they have been downloaded."""
-VARIANTS = ("quantize", "reasoning_effort")
+VARIANTS = ("quantize", "reasoning_effort", "adapter")
 IDENTITY = ("model", "revision", *VARIANTS, FILES)
 
 Identity = Mapping[str, Any]
@@ -64,6 +67,11 @@ def files_of(identity: Identity) -> str | None:
 
 def _is_on_hub(identity: Identity) -> bool:
     return not identity.get("base_url") and bool(re.fullmatch("[0-9a-f]{40}", identity["revision"]))
+
+
+def adapter_of(source: "Source") -> str | None:
+    """The digest by which a model's adapter is known, wherever it lies."""
+    return folder_revision(source.adapter.folder) if source.adapter else None
 
 
 def folder_revision(folder: Path) -> str:

@@ -85,7 +85,7 @@ class Loop:
         step = self.scheduler.schedule()
         if step.spans:
             if self.runner.on_gpu:
-                torch.cuda.set_device(self.runner.model.norm.device)  # Triton launches on the thread's device
+                torch.cuda.set_device(self.runner.model.logits.device)  # Triton uses the thread's device
             latest = started, self.runner.launch(step, self.scheduler.page_table)
         due, unread = (unread, latest) if self._overlap else (latest, None)
         if due:

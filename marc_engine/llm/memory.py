@@ -3,6 +3,7 @@
 import gc
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 import psutil
 import torch
@@ -24,6 +25,19 @@ SMALLER_MODELS = {
     "HuggingFaceTB/SmolLM2-360M-Instruct": 0.36e9,
     "HuggingFaceTB/SmolLM2-135M-Instruct": 0.135e9,
 }
+
+
+class Dimensions(Protocol):
+    """What either back end knows of a model from its config."""
+
+    @property
+    def parameters(self) -> int: ...
+    @property
+    def vocabulary(self) -> int: ...
+    @property
+    def context(self) -> int: ...
+    @property
+    def row_bytes(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -61,7 +75,7 @@ def weight_bytes(config: ModelConfig, device: torch.device, dtype: torch.dtype, 
 
 def pool_tokens(
     name: str,
-    config: ModelConfig,
+    config: Dimensions,
     device: torch.device,
     weights: int,
     token_bytes: int,
@@ -71,7 +85,7 @@ def pool_tokens(
     """The KV pool's size. Refuses a model that does not fit, which needs only its config."""
     free, room = free_bytes(device), WORKING_ROOM[device.type]
     if device.type == "cuda":
-        room = max(room, GB + GPU_ROWS * _row_bytes(config))
+        room = max(room, GB + GPU_ROWS * config.row_bytes)
     slot_bytes = 4 * (config.vocabulary + config.context)  # its logits and its tokens
     room += (slots or 0) * slot_bytes
     least = (asked or SMALLEST_POOL_TOKENS) * token_bytes
@@ -96,18 +110,8 @@ def pool_tokens(
     return max(share, SMALLEST_POOL_TOKENS)
 
 
-def _row_bytes(config: ModelConfig) -> int:
-    """A row's 16-bit activations on a GPU, with four partial results for each kind of attention."""
-    kinds = {(layer.attention.heads, layer.attention.window) for layer in config.layers}
-    widest = max(
-        shapes["qkv"][0] + shapes["down"][1] + 2 * shapes["output"][1]
-        for shapes in (layer.matrices(config.width) for layer in config.layers)
-    )
-    return 2 * (4 * config.width + widest + sum(4 * heads.query * heads.size for heads, _ in kinds))
-
-
 def capacity(
-    config: ModelConfig, device: torch.device, tokens: int, slots: int | None, rows: int | None
+    config: Dimensions, device: torch.device, tokens: int, slots: int | None, rows: int | None
 ) -> Capacity:
     most_slots, usual_rows = (2048, GPU_ROWS) if device.type == "cuda" else (256, 256)
     pages = -(-tokens // PAGE)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -11,12 +12,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from marc_engine.llm.generator import TokenLogprobs
-from marc_engine.llm.memory import Capacity
-from marc_engine.llm.model import Transformer
-from marc_engine.llm.replay import Draws, Replayer
+from marc_engine.llm.memory import Capacity, Dimensions
+from marc_engine.llm.replay import Draws, Indices, Replayer
 from marc_engine.llm.request import Request
 from marc_engine.llm.scheduler import Span, Step
-from marc_kernels.ops import Rows, SampledRows, Setting
+from marc_kernels.ops import Kernels, Rows, SampledRows, Setting
 from marc_kernels.transfer import download, upload
 
 
@@ -38,8 +38,21 @@ class Launch:
     results: Callable[[], Results]
 
 
+class StepModel(Protocol):
+    """The native `Transformer`, or a module of transformers in its place."""
+
+    kernels: Kernels[Any, Any]
+    logits: Tensor
+
+    @property
+    def config(self) -> Dimensions: ...
+    def copy_page(self, source: int, target: int) -> None: ...
+    def plan_attention(self, page_table: Indices, slot: Indices, position: Indices) -> None: ...
+    def forward(self, tokens: Tensor, rows: Rows, sampled: SampledRows) -> Tensor: ...
+
+
 class Runner:
-    def __init__(self, model: Transformer, capacity: Capacity) -> None:
+    def __init__(self, model: StepModel, capacity: Capacity) -> None:
         self.model, self.kernels, self.capacity = model, model.kernels, capacity
         self.on_gpu = self.kernels.device.type == "cuda"
         rows, slots = capacity.rows, capacity.slots

@@ -3,9 +3,9 @@
 import json
 import operator
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from huggingface_hub.errors import (
     GatedRepoError,
     HfHubHTTPError,
     HFValidationError,
+    RemoteEntryNotFoundError,
     RevisionNotFoundError,
 )
 from huggingface_hub.utils import filter_repo_objects, tqdm
@@ -30,6 +31,8 @@ MODEL_FILES = [
     "*.jinja",
     "model*.safetensors*",
 ]
+ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+PICKLED = ["pytorch_model*.bin", "adapter_model.bin", "*.pt", "*.pth", "*.ckpt"]
 LOG_IN = "log in with `hf auth login`, or set HF_TOKEN"
 
 
@@ -46,18 +49,35 @@ class Source:
     folder: Path
     revision: str | None
     """The hub's commit. None for a folder."""
+    adapter: "Source | None" = None
+    """To be merged into this model."""
 
-    def download(self) -> None:
+    def download(self, patterns: list[str] = MODEL_FILES) -> None:
         """Fetches the weights and the tokenizer, unless they are here already."""
         if self.revision is not None:
             with _fetching(self.name, self.revision):
                 snapshot_download(
                     self.name,
                     revision=self.revision,
-                    allow_patterns=MODEL_FILES,
+                    allow_patterns=patterns,
                     ignore_patterns="*/*",
                     tqdm_class=_LateBar,
                 )
+
+    def adapter_config(self) -> dict[str, Any]:
+        try:
+            return {**json.loads((self.folder / ADAPTER_CONFIG).read_bytes())}
+        except (OSError, ValueError, TypeError) as error:
+            raise ModelError(
+                f"cannot read the {ADAPTER_CONFIG} of {self.name}: {first_line(error)}"
+            ) from None
+
+    def refusal(self, lacking: str) -> ModelError:
+        """For a source that lacks a file: says what it holds instead, and what to do."""
+        names = {path.name for path in self.folder.glob("*")}
+        return _refusal(
+            self.name, lacking, names | set(_hub_files(self.name, self.revision) if self.revision else ())
+        )
 
     def end_tokens(self) -> set[int]:
         """The tokens at which transformers would stop. Call it once the model's files are here."""
@@ -78,17 +98,103 @@ class Source:
         return sorted({self.folder / name for name in json.loads(index.read_bytes())["weight_map"].values()})
 
 
-def locate(model: str | os.PathLike[str], revision: str | None = None) -> Source:
-    """Finds a model, and fetches only its config. `revision` is a branch, tag or commit on the hub."""
-    folder = Path(model).expanduser()
-    if folder.is_dir():
-        if not (folder / "config.json").is_file():
-            raise ModelError(f"the folder {str(folder)!r} holds no model: it has no config.json")
-        return Source(str(folder.resolve()), folder, None)
-    name = os.fspath(model)
+def locate(
+    model: str | os.PathLike[str], revision: str | None = None, adapter: str | os.PathLike[str] | None = None
+) -> Source:
+    """Finds a model, and fetches only its config. `revision` is a branch, tag or commit on the hub.
+
+    A `model` that is itself an adapter gives the base model that it names, with that adapter.
+    """
+    source = _find(model, revision, ("config.json", ADAPTER_CONFIG))
+    if not _is_adapter(source):
+        return (
+            source
+            if adapter is None
+            else replace(source, adapter=_adapter(_find(adapter, None, [ADAPTER_CONFIG])))
+        )
+    if adapter is not None:
+        raise ModelError(f"{source.name} is an adapter itself: give its base model, with one adapter")
+    settings = _adapter(source).adapter_config()
+    advice = "give its base model as --model, and this as --adapter"
+    if not isinstance(base := settings.get("base_model_name_or_path"), str) or not base:
+        raise ModelError(f"{source.name} is an adapter that names no base model: {advice}")
+    try:
+        return replace(_find(base, settings.get("revision"), ["config.json"]), adapter=source)
+    except ModelError as error:
+        raise ModelError(f"{source.name} is an adapter, and {error}; {advice}") from None
+
+
+def _find(model: str | os.PathLike[str], revision: str | None, configs: Sequence[str]) -> Source:
+    """A folder or a repository that has one of `configs`."""
+    path, name = Path(model).expanduser(), os.fspath(model)
+    if path.is_dir():
+        source = Source(str(path.resolve()), path, None)
+        if not any((path / each).is_file() for each in configs):
+            raise source.refusal(configs[0])
+        return source
+    if path.is_file():
+        raise _refusal(name, None, [path.name])
     with _fetching(name, revision):
-        folder = Path(hf_hub_download(name, "config.json", revision=revision)).parent
-    return Source(name, folder, folder.name)
+        # What the cache holds is asked for first, since offline no file can be found to be absent.
+        cached = [
+            each for each in configs if isinstance(try_to_load_from_cache(name, each, revision=revision), str)
+        ]
+        for config in dict.fromkeys([*cached, *configs]):
+            with suppress(RemoteEntryNotFoundError):
+                folder = Path(hf_hub_download(name, config, revision=revision)).parent
+                return Source(name, folder, folder.name)
+    raise _refusal(name, configs[0], _hub_files(name, revision))
+
+
+def _is_adapter(source: Source) -> bool:
+    has_config = (source.folder / "config.json").is_file()
+    if source.revision or not any(source.folder.glob("adapter_model.*")):
+        return not has_config
+    if has_config and any(source.folder.glob("model*.safetensors")):
+        raise ModelError(
+            f"{source.name} holds both a model and an adapter, which may be merged already: move the "
+            "adapter_* files to a folder of their own, and if they are not merged, give that as --adapter"
+        )
+    return True
+
+
+def _adapter(source: Source) -> Source:
+    """An adapter is small, and is known by its files, so it is fetched whole."""
+    source.download([*MODEL_FILES[:-1], ADAPTER_WEIGHTS])
+    if not (source.folder / ADAPTER_WEIGHTS).is_file():
+        raise source.refusal(ADAPTER_WEIGHTS)
+    return source
+
+
+def _hub_files(name: str, revision: str | None) -> list[str]:
+    from huggingface_hub import list_repo_files
+
+    with suppress(Exception):  # The names only improve a message.
+        return list_repo_files(name, revision=revision)
+    return []
+
+
+def _refusal(name: str, lacking: str | None, files: Collection[str]) -> ModelError:
+    def holds(*patterns: str) -> bool:
+        return any(filter_repo_objects(map(str.lower, files), allow_patterns=list(patterns)))
+
+    if holds("*.gguf"):
+        return ModelError(
+            f"{name} is a model in GGUF, llama.cpp's format: give the original in safetensors, "
+            "or serve this one with llama-server and pass --base-url"
+        )
+    if holds(*PICKLED) and not holds("*.safetensors"):
+        return ModelError(
+            f"{name} has pickled weights, which can run code and are never read: if you trust them, load them "
+            "with transformers or peft and call save_pretrained(), which writes safetensors"
+        )
+    if lacking is None:
+        return ModelError(f"{name} is a file: give the folder that holds it and its config")
+    if lacking == ADAPTER_CONFIG:
+        return ModelError(f"{name} holds no PEFT adapter: it has no {lacking}")
+    if holds(ADAPTER_WEIGHTS) and holds(ADAPTER_CONFIG):
+        return ModelError(f"{name} holds an adapter: give its base model as --model, and this as --adapter")
+    return ModelError(f"{name} holds no model: it has no {lacking}")
 
 
 def listing(name: str, commit: str) -> dict[str, str] | None:

@@ -10,6 +10,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from marc_engine.errors import ModelError, UnsupportedModelError, first_line
+from marc_engine.llm.adapter import Adapter
 from marc_engine.llm.config import EMBEDDING, HEAD, ModelConfig
 from marc_engine.llm.source import Source
 
@@ -29,7 +30,7 @@ class _Saved(NamedTuple):
 
 def saved_weights(source: Source, config: ModelConfig) -> tuple[ModelConfig, Weights]:
     """With the config that fits them: as in transformers, a head unlike the embedding is not tied."""
-    saved = _saved(source)
+    saved = saved_tensors(source)
     if config.tied_head and HEAD in saved:
         saved.setdefault(EMBEDDING, saved[HEAD])
     for name, shape in config.shapes().items():
@@ -48,7 +49,18 @@ def saved_weights(source: Source, config: ModelConfig) -> tuple[ModelConfig, Wei
 
     if config.tied_head and HEAD in saved and not torch.equal(read(HEAD), read(EMBEDDING)):
         return saved_weights(source, replace(config, tied_head=False))
-    return config, read
+    if source.adapter is None:
+        return config, read
+
+    adapter, tied = Adapter(source.adapter), config.tied_head
+    shapes = replace(config, tied_head=False).shapes()
+    adapter.require_fit(shapes, unused=tuple(saved.keys() - shapes.keys()))
+
+    def merged(name: str) -> Tensor:
+        weight = read(EMBEDDING if tied and name == HEAD else name)
+        return adapter.merged(name, weight) if adapter.changes(name) else weight
+
+    return replace(config, tied_head=tied and not any(map(adapter.changes, (HEAD, EMBEDDING)))), merged
 
 
 def text_name(key: str) -> str:
@@ -59,15 +71,19 @@ def text_name(key: str) -> str:
     return key
 
 
-def _saved(source: Source) -> dict[str, _Saved]:
+def saved_tensors(source: Source, file_name: str | None = None) -> dict[str, _Saved]:
+    """Where each tensor is, in the usual files or in the one that the config names."""
     saved = {}
     try:
-        for path in source.weight_files():
+        paths = [source.folder / file_name] if file_name else source.weight_files()
+        if not paths[1:] and not paths[0].exists():
+            raise source.refusal(paths[0].name)
+        for path in paths:
             with safe_open(path, "pt") as file:
                 for key in file.offset_keys():
                     tensor = file.get_slice(key)
                     saved[text_name(key)] = _Saved(path, key, tuple(tensor.get_shape()), tensor.get_dtype())
-    except (OSError, SafetensorError, ValueError, KeyError) as error:
+    except (OSError, SafetensorError, ValueError, LookupError) as error:
         raise ModelError(
             f"cannot read the safetensors weights of {source.name}: {first_line(error)}"
         ) from None

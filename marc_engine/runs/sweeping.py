@@ -78,7 +78,8 @@ def sweep(
 
         if not is_enough() and writer.tally.pending:
             dtype, revision = writer.config.get("dtype", model.dtype), config().get("revision")
-            with engines(replace(model, dtype=dtype, revision=revision), panel, workers, ray) as starts:
+            base = model.as_base() if config().get("adapter") else model
+            with engines(replace(base, dtype=dtype, revision=revision), panel, workers, ray) as starts:
                 answer(writer, writer.jobs(), starts, watcher, is_enough, deadline)
         return writer.tally
 
@@ -95,6 +96,8 @@ def answer(
 
     def admit(engine: Mapping[str, Any]) -> None:
         nonlocal began
+        if began == math.inf and engine.get("slow_path"):
+            watcher.notify(engine["slow_path"])
         began = min(began, time.monotonic())
         writer.admit(engine)
         writer.tally.at_once = engine["concurrency"] * len(starts)

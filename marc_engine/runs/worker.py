@@ -32,7 +32,7 @@ Start = Callable[[], Awaitable[Worker]]
 
 class PanelWorker:
     def __init__(self, model: Model, settings: Settings) -> None:
-        engine = model.load()
+        engine = model.load(quiet=True)  # The sweep gives the notice, once for all its workers.
         self._info = asdict(engine.info)
         self._info["revision"] = engine.info.revision or model.identity()["revision"]
         if files := files_of(self._info):

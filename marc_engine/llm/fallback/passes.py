@@ -1,0 +1,194 @@
+"""Three ways to run a step's rows through a transformers module, and the trial that picks one."""
+
+import inspect
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers.generation.utils import ALL_CACHE_NAMES
+
+from marc_engine.llm.fallback.caches import KvPool, PagedCache, state_bytes
+from marc_engine.llm.replay import Indices
+from marc_kernels.ops import PAGE
+
+PASS_TOKENS = 65_536
+"""The most tokens that one pass attends to, padding included, since a layer's are copied side by side."""
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One sequence's part of a step: `tokens[start:end]`, of which the last few need logits."""
+
+    slot: int
+    tokens: Sequence[int]
+    start: int
+    end: int
+    logits: Tensor
+    """[rows that need them, vocabulary], to be filled."""
+
+    @property
+    def rows(self) -> int:
+        return self.end - self.start
+
+    def part(self, start: int, end: int) -> "Piece":
+        first = self.end - len(self.logits)
+        return replace(
+            self, start=start, end=end, logits=self.logits[max(start - first, 0) : max(end - first, 0)]
+        )
+
+
+class Passes:
+    """Any module: each sequence by itself, on the cache that the module makes, as in `generate`."""
+
+    shares_prefixes = False
+
+    def __init__(self, module: Any, pages: int) -> None:
+        self.module, self.pool = module, KvPool(pages)
+        self._accepts = inspect.signature(module.forward).parameters
+        self._cache_name = next((name for name in ALL_CACHE_NAMES if name in self._accepts), None)
+        self._done: dict[int, int] = {}  # by slot: how many tokens its state has taken in
+        self._states: dict[int, Any] = {}
+
+    def run(self, pieces: Sequence[Piece], page_table: Indices) -> None:
+        for pieces_at_once in self._rounds(pieces):
+            for piece in pieces_at_once:
+                self._run_alone(piece)
+
+    def release(self, slot: int) -> None:
+        """The slot's sequence has ended, or is preempted."""
+        self._done.pop(slot, None)
+        self._states.pop(slot, None)
+
+    def sizes(self) -> tuple[int, int]:
+        """The bytes that a token takes, and those that a sequence takes besides. Call it after a trial."""
+        caches = [(getattr(state, "layers", ()), self._done[slot]) for slot, state in self._states.items()]
+        layers, length = min(caches, key=lambda each: each[1])
+        kept = (getattr(layer, name, None) for layer in layers for name in ("keys", "values"))
+        return sum(each.nbytes for each in kept if isinstance(each, Tensor)) // length, 0
+
+    def _rounds(self, pieces: Sequence[Piece]) -> Iterator[list[Piece]]:
+        """A state is only sure to take a whole prompt and then single tokens, so chunks wait for the last."""
+        rounds = defaultdict(list)
+        for piece in pieces:
+            if len(piece.logits):
+                done = self._done.get(piece.slot, 0)
+                ends = range(done + 1, piece.end + 1) if done else [piece.end]
+                for index, end in enumerate(ends):
+                    rounds[index].append(piece.part(end - 1 if done else 0, end))
+                self._done[piece.slot] = piece.end
+        yield from rounds.values()
+
+    def _run_alone(self, piece: Piece) -> None:
+        state, device = self._states.get(piece.slot), self.module.device
+        piece = replace(piece, start=0) if state is None else piece
+        mask = torch.ones(1, piece.end, dtype=torch.long, device=device)
+        positions = torch.arange(piece.start, piece.end, device=device)[None]
+        output = self._call([piece], state, attention_mask=mask, position_ids=positions)
+        self._states[piece.slot] = next((output[name] for name in ALL_CACHE_NAMES if name in output), None)
+
+    def _call(self, pieces: Sequence[Piece], cache: Any, **inputs: Any) -> Any:
+        """One forward pass over pieces of one length."""
+        ids = torch.tensor([each.tokens[each.start : each.end] for each in pieces], device=self.module.device)
+        inputs |= {"use_cache": True, "logits_to_keep": max(1, *(len(each.logits) for each in pieces))}
+        inputs = {name: value for name, value in inputs.items() if name in self._accepts}
+        if self._cache_name:
+            inputs[self._cache_name] = cache
+        output = self.module(input_ids=ids, **inputs)
+        for piece, logits in zip(pieces, output.logits, strict=True):
+            piece.logits.copy_(logits[len(logits) - len(piece.logits) :])
+        return output
+
+
+class PagedPasses(Passes):
+    """A module of attention layers: pieces of one length share a pass, and prompts share their pages."""
+
+    shares_prefixes = True
+
+    def run(self, pieces: Sequence[Piece], page_table: Indices) -> None:
+        for batch in _batches(pieces, page_table):
+            self._run_together(batch, self._cache(batch, page_table))
+
+    def sizes(self) -> tuple[int, int]:
+        return self.pool.token_bytes, max(map(state_bytes, self._states.values()), default=0)
+
+    def _cache(self, batch: Sequence[Piece], page_table: Indices) -> PagedCache:
+        pages, starts = page_table[[each.slot for each in batch]], [each.start for each in batch]
+        return PagedCache(self.module.config, self.pool, pages, starts, batch[0].rows, self.module.device)
+
+    def _run_together(self, batch: Sequence[Piece], cache: PagedCache) -> None:
+        self._call(batch, cache, attention_mask=cache.attention_mask, position_ids=cache.position_ids)
+
+
+class RecurrentPasses(PagedPasses):
+    """A module with recurrent layers decodes in batches too. A state cannot be cut, so none is shared."""
+
+    shares_prefixes = False
+
+    def run(self, pieces: Sequence[Piece], page_table: Indices) -> None:
+        for pieces_at_once in self._rounds(pieces):
+            prompts = [[each] for each in pieces_at_once if not each.start]
+            for batch in prompts + _batches([each for each in pieces_at_once if each.start], page_table):
+                cache = self._cache(batch, page_table)
+                if batch[0].start:
+                    cache.restore([self._states[each.slot] for each in batch])
+                self._run_together(batch, cache)
+                self._states |= {each.slot: cache.state_of(index) for index, each in enumerate(batch)}
+
+
+def _batches(pieces: Sequence[Piece], page_table: Indices) -> list[list[Piece]]:
+    """Pieces of one length, in an order in which no page is read before the pass that writes it."""
+    batches: list[list[Piece]] = []
+    written: dict[int, int] = {}  # by page: the batch that writes it
+    for piece in pieces:
+        pages = page_table[piece.slot, : -(-piece.end // PAGE)].tolist()
+        index = max(written.get(page, 0) for page in pages)
+        while index < len(batches) and not _may_join(piece, batches[index]):
+            index += 1
+        if index == len(batches):
+            batches.append([])
+        batches[index].append(piece)
+        written |= dict.fromkeys(pages[piece.start // PAGE :], index)
+    return batches
+
+
+def _may_join(piece: Piece, batch: list[Piece]) -> bool:
+    longest = max(each.end for each in (piece, *batch))
+    return piece.rows == batch[0].rows and longest * (len(batch) + 1) <= PASS_TOKENS
+
+
+@torch.inference_mode()
+def tried_passes(module: Any, vocabulary: int) -> Passes:
+    """The fastest way that gives the module's own logits on two short sequences, after that trial.
+
+    Modules differ in how they use a cache and in what padding does to their positions, and say neither.
+    """
+    tokens = np.random.default_rng(0).integers(min(vocabulary, 1000) // 4, min(vocabulary, 1000), (2, 12))
+    alone = Passes(module, 2)
+    wanted = _trial(alone, tokens.tolist())
+    tolerance = 1e-3 if module.dtype == torch.float32 else 0.1
+    with suppress(Exception):  # one that cannot take our cache fails in its own way
+        is_recurrent = (
+            PagedPasses(module, 1)._cache([Piece(0, [], 0, 1, wanted)], _TRIAL_PAGES).recurrent_layers
+        )
+        passes = (RecurrentPasses if is_recurrent else PagedPasses)(module, 2)
+        errors = (_trial(passes, tokens.tolist()) - wanted).norm(dim=1) / wanted.norm(dim=1)
+        if errors.max() < tolerance:
+            return passes
+    return alone
+
+
+_TRIAL_PAGES = np.array([[0], [1]], np.int32)
+
+
+def _trial(passes: Passes, tokens: list[list[int]]) -> Tensor:
+    """Two prompts of unlike lengths, and then two more tokens of both. Gives the logits, centred."""
+    vocabulary = len(passes.module.get_output_embeddings().weight)
+    logits = torch.zeros(2, 2, 1, vocabulary, device=passes.module.device)
+    for spans, out in zip([[(0, 2), (0, 10)], [(2, 4), (10, 12)]], logits, strict=True):
+        passes.run([Piece(slot, tokens[slot], *spans[slot], out[slot]) for slot in range(2)], _TRIAL_PAGES)
+    return (logits - logits.mean(-1, keepdim=True)).flatten(0, 2)
