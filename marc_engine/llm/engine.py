@@ -189,6 +189,7 @@ class Engine(Frontend):
         token_bytes, state_bytes = tried.sizes()
         # A state is counted twice, since a pass stacks copies.
         each_token = max(token_bytes + 2 * state_bytes // memory.TOKENS_PER_SLOT, 1)
+        asked = asked._replace(max_sequences=asked.max_sequences or tried.usual_slots)
         capacity = self._capacity(source, blueprint, asked, 0, each_token)
         model = ModuleModel(
             self.kernels, blueprint, type(tried)(module, capacity.pages), capacity, asked.threads

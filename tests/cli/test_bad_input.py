@@ -30,7 +30,7 @@ def either(request, command, panel, out):
 
 def test_an_unsupported_architecture_is_named(either, model, tmp_path):
     other = reconfigured(model, tmp_path / "other", model_type="gpt2", architectures=["GPT2LMHeadModel"])
-    assert "unsupported architecture GPT2LMHeadModel" in refusal(*either, "--model", other)
+    assert "architecture GPT2LMHeadModel" in refusal(*either, "--model", other, "--backend", "native")
 
 
 def test_a_missing_model_is_named_and_leaves_no_run(either, tmp_path, out):

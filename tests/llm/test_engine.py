@@ -51,9 +51,9 @@ def refusal(kind, make):
         ({"hidden_size": "wide"}, "cannot read the config"),
     ],
 )
-def test_an_unsupported_model_is_refused_with_the_cause(copy, changes, cause):
+def test_the_native_back_end_refuses_an_unsupported_model_with_the_cause(copy, changes, cause):
     edit_config(copy, **changes)
-    assert cause in refusal(ModelError, lambda: engine_of(copy))
+    assert cause in refusal(ModelError, lambda: engine_of(copy, backend="native"))
 
 
 def test_a_missing_or_damaged_model_is_refused_with_the_cause(copy):
@@ -68,7 +68,7 @@ def test_weights_that_would_be_misread_are_refused(copy):
     save_file(weights | {"lm_head.weight": weights["lm_head.weight"].char()}, copy / "model.safetensors")
     assert "quantized weights (I8)" in refusal(ModelError, lambda: engine_of(copy))
     (copy / "adapter_model.safetensors").touch()
-    assert "an adapter that is not merged" in refusal(ModelError, lambda: engine_of(copy))
+    assert "both a model and an adapter" in refusal(ModelError, lambda: engine_of(copy))
 
 
 def test_a_model_too_large_is_refused_before_the_download_and_a_smaller_one_named(copy, monkeypatch):

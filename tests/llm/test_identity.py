@@ -29,6 +29,8 @@ class Hub(BaseHTTPRequestHandler):
         files, status, data, headers = hub.commits.get(commit), 200, b"", {"X-Repo-Commit": commit}
         if hub.refusal or files is None:
             status, headers["X-Error-Code"] = hub.refusal or (404, "RevisionNotFound")
+        elif not is_listing and parts[5] not in files:
+            status, headers["X-Error-Code"] = 404, "EntryNotFound"
         elif is_listing:
             listed = [
                 {"type": "file", "path": name, "size": len(each), "oid": hashlib.sha1(each).hexdigest()}

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from transformers import DynamicCache
-from transformers.cache_utils import LinearAttentionCacheLayerMixin
+from transformers.cache_utils import CacheLayerMixin, LinearAttentionCacheLayerMixin
 
 from marc_engine.llm.replay import Indices
 from marc_kernels.ops import PAGE
@@ -69,7 +69,8 @@ class PagedCache(DynamicCache):
         places = np.take_along_axis(pages, seen // PAGE, axis=1) * PAGE + seen % PAGE
         self._places = torch.from_numpy(places).to(device)  # [sequences, past + rows]
         self._written = self._places[:, self._past :].flatten()
-        self.attention_mask = torch.from_numpy(position >= 0).to(device, torch.long)
+        attends = any(isinstance(each, CacheLayerMixin) for each in self.layers)
+        self.attention_mask = torch.from_numpy(position >= 0).to(device, torch.long) if attends else None
         self.position_ids = torch.from_numpy(position[:, self._past :]).to(device)
 
     def update(

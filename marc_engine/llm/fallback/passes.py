@@ -46,6 +46,8 @@ class Passes:
     """Any module: each sequence by itself, on the cache that the module makes, as in `generate`."""
 
     shares_prefixes = False
+    usual_slots: int | None = 16
+    """More at once would take memory and gain nothing."""
 
     def __init__(self, module: Any, pages: int) -> None:
         self.module, self.pool = module, KvPool(pages)
@@ -86,9 +88,8 @@ class Passes:
     def _run_alone(self, piece: Piece) -> None:
         state, device = self._states.get(piece.slot), self.module.device
         piece = replace(piece, start=0) if state is None else piece
-        mask = torch.ones(1, piece.end, dtype=torch.long, device=device)
         positions = torch.arange(piece.start, piece.end, device=device)[None]
-        output = self._call([piece], state, attention_mask=mask, position_ids=positions)
+        output = self._call([piece], state, position_ids=positions)
         self._states[piece.slot] = next((output[name] for name in ALL_CACHE_NAMES if name in output), None)
 
     def _call(self, pieces: Sequence[Piece], cache: Any, **inputs: Any) -> Any:
@@ -107,7 +108,7 @@ class Passes:
 class PagedPasses(Passes):
     """A module of attention layers: pieces of one length share a pass, and prompts share their pages."""
 
-    shares_prefixes = True
+    shares_prefixes, usual_slots = True, None
 
     def run(self, pieces: Sequence[Piece], page_table: Indices) -> None:
         for batch in _batches(pieces, page_table):
