@@ -29,6 +29,7 @@ MODEL_FILES = [
     "merges.txt",
     "*tokens*.json",
     "*.jinja",
+    "chat_template.json",
     "model*.safetensors*",
 ]
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
@@ -185,8 +186,8 @@ def _refusal(name: str, lacking: str | None, files: Collection[str]) -> ModelErr
         )
     if holds(*PICKLED) and not holds("*.safetensors"):
         return ModelError(
-            f"{name} has pickled weights, which can run code and are never read: if you trust them, load them "
-            "with transformers or peft and call save_pretrained(), which writes safetensors"
+            f"{name} has pickled weights, which can run code and are never read: if you trust them, load "
+            "them with transformers or peft and call save_pretrained(), which writes safetensors"
         )
     if lacking is None:
         return ModelError(f"{name} is a file: give the folder that holds it and its config")

@@ -36,7 +36,7 @@ def _is_control(token: tokenizers.AddedToken) -> bool:
 class Tokenizer:
     def __init__(self, source: Source) -> None:
         try:
-            self._wrapper: Any = AutoTokenizer.from_pretrained(source.folder)
+            self._wrapper: Any = AutoTokenizer.from_pretrained(source.folder, trust_remote_code=False)
             self._full: tokenizers.Tokenizer = self._wrapper.backend_tokenizer
         except Exception as error:  # the tokenizers library raises nothing narrower
             raise ModelError(f"cannot read the tokenizer of {source.name}: {first_line(error)}") from error

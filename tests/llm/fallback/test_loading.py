@@ -50,7 +50,10 @@ def test_an_uncovered_value_goes_to_transformers_and_is_named_once(copy, caplog,
     assert value in refusal(InputError, lambda: engine_of(copy, quantize="int8"))
 
 
-def test_no_code_of_a_repository_is_run(copy, tmp_path):
+def test_no_code_of_a_repository_is_run(tiny_model, tmp_path):
+    copy = shutil.copytree(tiny_model, tmp_path / "model")
+    own = {"auto_map": {"AutoTokenizer": ["own.Tokenizer", "own.Tokenizer"]}}
+    (copy / "tokenizer_config.json").write_text(json.dumps(own))
     (copy / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     classes = {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}
     edit_config(copy, auto_map=classes, attn_implementation="lab/kernel", _attn_implementation="lab/kernel")
