@@ -30,6 +30,7 @@ class Model:
         reasoning_effort: How much that endpoint's model thinks, in its words: `none`, `low`, `high`.
         backend: `auto`, `native` or `transformers`.
         adapter: A PEFT LoRA adapter's folder or Hugging Face name.
+        quiet: Leaves it to the caller to show `info.slow_path`.
     """
 
     name: str
@@ -45,6 +46,7 @@ class Model:
     reasoning_effort: str | None = None
     backend: str = "auto"
     adapter: str | None = None
+    quiet: bool = False
 
     def __post_init__(self) -> None:
         if self.base_url is None:
@@ -60,8 +62,7 @@ class Model:
         if self.backend != "auto" or self.adapter is not None:
             raise InputError("--backend and --adapter are for a local model, not for --base-url")
 
-    def load(self, quiet: bool = False) -> NamedGenerator:
-        """With `quiet`, the caller is the one to show `info.slow_path`."""
+    def load(self) -> NamedGenerator:
         if self.base_url is not None:
             from marc_engine.llm.remote.generator import Remote
 
@@ -71,7 +72,7 @@ class Model:
         from marc_engine.llm.engine import Engine
 
         settings = {name: value for name, value in vars(self).items() if name not in REMOTE}
-        return Engine(settings.pop("name"), **settings, quiet=quiet)
+        return Engine(settings.pop("name"), **settings)
 
     def identity(self) -> dict[str, Any]:
         """What tells this model from another, found without loading it or calling its endpoint."""

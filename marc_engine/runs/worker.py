@@ -3,7 +3,7 @@
 import gc
 import platform
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple, Protocol
 
 from marc_engine.errors import InputError, MarcError, ModelError
@@ -32,7 +32,7 @@ Start = Callable[[], Awaitable[Worker]]
 
 class PanelWorker:
     def __init__(self, model: Model, settings: Settings) -> None:
-        engine = model.load(quiet=True)  # The sweep gives the notice, once for all its workers.
+        engine = replace(model, quiet=True).load()  # The sweep gives the notice, once for all its workers.
         self._info = asdict(engine.info)
         self._info["revision"] = engine.info.revision or model.identity()["revision"]
         if files := files_of(self._info):
