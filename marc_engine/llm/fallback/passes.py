@@ -21,7 +21,7 @@ PASS_TOKENS = 65_536
 
 
 @dataclass(frozen=True)
-class Piece:
+class Segment:
     """One sequence's part of a step: `tokens[start:end]`, of which the last few need logits."""
 
     slot: int
@@ -35,7 +35,7 @@ class Piece:
     def rows(self) -> int:
         return self.end - self.start
 
-    def part(self, start: int, end: int) -> "Piece":
+    def part(self, start: int, end: int) -> "Segment":
         first = self.end - len(self.logits)
         return replace(
             self, start=start, end=end, logits=self.logits[max(start - first, 0) : max(end - first, 0)]
@@ -56,10 +56,10 @@ class Passes:
         self._done: dict[int, int] = {}  # by slot: how many tokens its state has taken in
         self._states: dict[int, Any] = {}
 
-    def run(self, pieces: Sequence[Piece], page_table: Indices) -> None:
-        for pieces_at_once in self._rounds(pieces):
-            for piece in pieces_at_once:
-                self._run_alone(piece)
+    def run(self, segments: Sequence[Segment], page_table: Indices) -> None:
+        for at_once in self._rounds(segments):
+            for segment in at_once:
+                self._run_alone(segment)
 
     def release(self, slot: int) -> None:
         """The slot's sequence has ended, or is preempted."""
@@ -73,55 +73,57 @@ class Passes:
         kept = (getattr(layer, name, None) for layer in layers for name in ("keys", "values"))
         return sum(each.nbytes for each in kept if isinstance(each, Tensor)) // length, 0
 
-    def _rounds(self, pieces: Sequence[Piece]) -> Iterator[list[Piece]]:
+    def _rounds(self, segments: Sequence[Segment]) -> Iterator[list[Segment]]:
         """A state is only sure to take a whole prompt and then single tokens, so chunks wait for the last."""
         rounds = defaultdict(list)
-        for piece in pieces:
-            if len(piece.logits):
-                done = self._done.get(piece.slot, 0)
-                ends = range(done + 1, piece.end + 1) if done else [piece.end]
+        for segment in segments:
+            if len(segment.logits):
+                done = self._done.get(segment.slot, 0)
+                ends = range(done + 1, segment.end + 1) if done else [segment.end]
                 for index, end in enumerate(ends):
-                    rounds[index].append(piece.part(end - 1 if done else 0, end))
-                self._done[piece.slot] = piece.end
+                    rounds[index].append(segment.part(end - 1 if done else 0, end))
+                self._done[segment.slot] = segment.end
         yield from rounds.values()
 
-    def _run_alone(self, piece: Piece) -> None:
-        state, device = self._states.get(piece.slot), self.module.device
-        piece = replace(piece, start=0) if state is None else piece
-        positions = torch.arange(piece.start, piece.end, device=device)[None]
-        output = self._call([piece], state, position_ids=positions)
-        self._states[piece.slot] = next((output[name] for name in ALL_CACHE_NAMES if name in output), None)
+    def _run_alone(self, segment: Segment) -> None:
+        state, device = self._states.get(segment.slot), self.module.device
+        segment = replace(segment, start=0) if state is None else segment
+        positions = torch.arange(segment.start, segment.end, device=device)[None]
+        output = self._call([segment], state, position_ids=positions)
+        self._states[segment.slot] = next((output[name] for name in ALL_CACHE_NAMES if name in output), None)
 
-    def _call(self, pieces: Sequence[Piece], cache: Any, **inputs: Any) -> Any:
-        """One forward pass over pieces of one length."""
-        ids = torch.tensor([each.tokens[each.start : each.end] for each in pieces], device=self.module.device)
-        inputs |= {"use_cache": True, "logits_to_keep": max(1, *(len(each.logits) for each in pieces))}
+    def _call(self, segments: Sequence[Segment], cache: Any, **inputs: Any) -> Any:
+        """One forward pass over segments of one length."""
+        ids = torch.tensor(
+            [each.tokens[each.start : each.end] for each in segments], device=self.module.device
+        )
+        inputs |= {"use_cache": True, "logits_to_keep": max(1, *(len(each.logits) for each in segments))}
         inputs = {name: value for name, value in inputs.items() if name in self._accepts}
         if self._cache_name:
             inputs[self._cache_name] = cache
         output = self.module(input_ids=ids, **inputs)
-        for piece, logits in zip(pieces, output.logits, strict=True):
-            piece.logits.copy_(logits[len(logits) - len(piece.logits) :])
+        for segment, logits in zip(segments, output.logits, strict=True):
+            segment.logits.copy_(logits[len(logits) - len(segment.logits) :])
         return output
 
 
 class PagedPasses(Passes):
-    """A module of attention layers: pieces of one length share a pass, and prompts share their pages."""
+    """A module of attention layers: segments of one length share a pass, and prompts share their pages."""
 
     shares_prefixes, usual_slots = True, None
 
-    def run(self, pieces: Sequence[Piece], page_table: Indices) -> None:
-        for batch in _batches(pieces, page_table):
+    def run(self, segments: Sequence[Segment], page_table: Indices) -> None:
+        for batch in _batches(segments, page_table):
             self._run_together(batch, self._cache(batch, page_table))
 
     def sizes(self) -> tuple[int, int]:
         return self.pool.token_bytes, max(map(state_bytes, self._states.values()), default=0)
 
-    def _cache(self, batch: Sequence[Piece], page_table: Indices) -> PagedCache:
+    def _cache(self, batch: Sequence[Segment], page_table: Indices) -> PagedCache:
         pages, starts = page_table[[each.slot for each in batch]], [each.start for each in batch]
         return PagedCache(self.module.config, self.pool, pages, starts, batch[0].rows, self.module.device)
 
-    def _run_together(self, batch: Sequence[Piece], cache: PagedCache) -> None:
+    def _run_together(self, batch: Sequence[Segment], cache: PagedCache) -> None:
         self._call(batch, cache, attention_mask=cache.attention_mask, position_ids=cache.position_ids)
 
 
@@ -130,10 +132,10 @@ class RecurrentPasses(PagedPasses):
 
     shares_prefixes = False
 
-    def run(self, pieces: Sequence[Piece], page_table: Indices) -> None:
-        for pieces_at_once in self._rounds(pieces):
-            prompts = [[each] for each in pieces_at_once if not each.start]
-            for batch in prompts + _batches([each for each in pieces_at_once if each.start], page_table):
+    def run(self, segments: Sequence[Segment], page_table: Indices) -> None:
+        for at_once in self._rounds(segments):
+            prompts = [[each] for each in at_once if not each.start]
+            for batch in prompts + _batches([each for each in at_once if each.start], page_table):
                 cache = self._cache(batch, page_table)
                 if batch[0].start:
                     cache.restore([self._states[each.slot] for each in batch])
@@ -141,25 +143,25 @@ class RecurrentPasses(PagedPasses):
                 self._states |= {each.slot: cache.state_of(index) for index, each in enumerate(batch)}
 
 
-def _batches(pieces: Sequence[Piece], page_table: Indices) -> list[list[Piece]]:
-    """Pieces of one length, in an order in which no page is read before the pass that writes it."""
-    batches: list[list[Piece]] = []
+def _batches(segments: Sequence[Segment], page_table: Indices) -> list[list[Segment]]:
+    """Segments of one length, in an order in which no page is read before the pass that writes it."""
+    batches: list[list[Segment]] = []
     written: dict[int, int] = {}  # by page: the batch that writes it
-    for piece in pieces:
-        pages = page_table[piece.slot, : -(-piece.end // PAGE)].tolist()
+    for segment in segments:
+        pages = page_table[segment.slot, : -(-segment.end // PAGE)].tolist()
         index = max(written.get(page, 0) for page in pages)
-        while index < len(batches) and not _may_join(piece, batches[index]):
+        while index < len(batches) and not _may_join(segment, batches[index]):
             index += 1
         if index == len(batches):
             batches.append([])
-        batches[index].append(piece)
-        written |= dict.fromkeys(pages[piece.start // PAGE :], index)
+        batches[index].append(segment)
+        written |= dict.fromkeys(pages[segment.start // PAGE :], index)
     return batches
 
 
-def _may_join(piece: Piece, batch: list[Piece]) -> bool:
-    longest = max(each.end for each in (piece, *batch))
-    return piece.rows == batch[0].rows and longest * (len(batch) + 1) <= PASS_TOKENS
+def _may_join(segment: Segment, batch: list[Segment]) -> bool:
+    longest = max(each.end for each in (segment, *batch))
+    return segment.rows == batch[0].rows and longest * (len(batch) + 1) <= PASS_TOKENS
 
 
 @torch.inference_mode()
@@ -174,7 +176,7 @@ def tried_passes(module: Any, vocabulary: int) -> Passes:
     tolerance = 1e-3 if module.dtype == torch.float32 else 0.1
     with suppress(Exception):  # one that cannot take our cache fails in its own way
         is_recurrent = (
-            PagedPasses(module, 1)._cache([Piece(0, [], 0, 1, wanted)], _TRIAL_PAGES).recurrent_layers
+            PagedPasses(module, 1)._cache([Segment(0, [], 0, 1, wanted)], _TRIAL_PAGES).recurrent_layers
         )
         passes = (RecurrentPasses if is_recurrent else PagedPasses)(module, 2)
         errors = (_trial(passes, tokens.tolist()) - wanted).norm(dim=1) / wanted.norm(dim=1)
@@ -191,5 +193,5 @@ def _trial(passes: Passes, tokens: list[list[int]]) -> Tensor:
     vocabulary = len(passes.module.get_output_embeddings().weight)
     logits = torch.zeros(2, 2, 1, vocabulary, device=passes.module.device)
     for spans, out in zip([[(0, 2), (0, 10)], [(2, 4), (10, 12)]], logits, strict=True):
-        passes.run([Piece(slot, tokens[slot], *spans[slot], out[slot]) for slot in range(2)], _TRIAL_PAGES)
+        passes.run([Segment(slot, tokens[slot], *spans[slot], out[slot]) for slot in range(2)], _TRIAL_PAGES)
     return (logits - logits.mean(-1, keepdim=True)).flatten(0, 2)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from marc_engine.llm.fallback.loading import Blueprint
-from marc_engine.llm.fallback.passes import Passes, Piece
+from marc_engine.llm.fallback.passes import Passes, Segment
 from marc_engine.llm.memory import Capacity
 from marc_engine.llm.replay import Indices
 from marc_engine.llm.request import Request
@@ -29,7 +29,7 @@ class ModuleModel:
         self.kernels, self.config, self.passes, self._threads = kernels, config, passes, threads
         self.logits = torch.empty(capacity.slots, config.vocabulary, device=kernels.device)
         self._owners: dict[int, tuple[Request, list[Any]]] = {}
-        self._pieces: list[Piece] = []
+        self._segments: list[Segment] = []
 
     def take(self, step: Step) -> None:
         # A request gets a new list of pages whenever it leaves its slot or is admitted.
@@ -37,7 +37,7 @@ class ModuleModel:
             if request.pages is not pages:
                 del self._owners[slot]
                 self.passes.release(slot)
-        self._pieces, at = [], 0
+        self._segments, at = [], 0
         for span in step.spans:
             request, end, logits = (
                 span.request,
@@ -46,7 +46,7 @@ class ModuleModel:
             )
             assert request.slot is not None
             self._owners[request.slot] = request, request.pages
-            self._pieces.append(Piece(request.slot, request.tokens, span.start, end, logits))
+            self._segments.append(Segment(request.slot, request.tokens, span.start, end, logits))
             at += span.sampled_rows
 
     @torch.inference_mode()
@@ -60,7 +60,7 @@ class ModuleModel:
     def forward(self, tokens: Tensor, rows: Rows, sampled: SampledRows) -> Tensor:
         if self._threads and self._threads != torch.get_num_threads():
             torch.set_num_threads(self._threads)
-        self.passes.run(self._pieces, self._page_table)
+        self.passes.run(self._segments, self._page_table)
         return self.logits[: len(sampled.row)]
 
 
