@@ -76,10 +76,10 @@ def read_answers(path: str, n_options: int | None = None) -> AnswerTable:
     errors = columns.read("error", lambda cell: cells.failure(cell) and cells.text(cell))
     deferred = columns.read("deferred", cells.truth)
     scores = Scores(
-        id=_objects(id or str(row) for row, id in enumerate(columns.read("id", cells.text), 1)),
-        file=_objects(file or PurePath(path).name for file in columns.read("file", cells.text)),
+        id=_objects(id or str(row) for row, id in enumerate(columns.read("id", _name), 1)),
+        file=_objects(file or PurePath(path).name for file in columns.read("file", _name)),
         hash=_objects(text and (text, *listed) for text, listed in zip(questions, options, strict=True)),
-        subject=_objects(columns.read("subject", cells.text)),
+        subject=_objects(columns.read("subject", _name)),
         gold=_objects(gold),
         accepted=_objects(accepted),
         chance=np.array([len(right) or np.nan for right in accepted]) / choices,
@@ -212,6 +212,10 @@ def _check_alike(path: str, gold: set[str | None], answers: set[str | None]) -> 
             f"{path}: gold holds {', '.join(ours[:5]):.60} but answer holds {', '.join(theirs[:5]):.60}; "
             "write both columns in one way"
         )
+
+
+def _name(cell: object) -> str | None:
+    return cells.text(cells.unhidden(cell))
 
 
 def _objects(values: Iterable[object]) -> Any:

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from marc_engine.errors import InputError
 from marc_engine.tables.json_rows import DECODER
-from marc_engine.tables.records import Shown
+from marc_engine.tables.records import HiddenCell, Shown
 
 _MISSING = frozenset({"NA", "N/A", "#N/A", "NAN", "NONE", "NULL", "-", "-1"})
 _LETTER = re.compile(r"[(\[]?([A-Z])(?:[.):\]]+(?: .*)?)?")
@@ -21,6 +21,11 @@ def readable(cell: object) -> object:
     if isinstance(cell, InputError):
         raise cell
     return cell
+
+
+def unhidden(cell: object) -> object:
+    """For a column such as an id, which people hide since it only names or groups the rows."""
+    return cell.value if isinstance(cell, HiddenCell) else cell
 
 
 def text(cell: object) -> str | None:

@@ -42,6 +42,14 @@ class Shown(str):
         return self
 
 
+class HiddenCell(InputError):
+    """Stands for a cell in a workbook's hidden column, whose `value` a harmless use may still take."""
+
+    def __init__(self, message: str, value: Any = None) -> None:
+        super().__init__(message)
+        self.value = value
+
+
 @dataclass(frozen=True, slots=True)
 class BrokenRow:
     """A row that could not be used. The rows after it still are.

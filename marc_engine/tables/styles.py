@@ -29,6 +29,10 @@ _COLOURS |= {"theme 1": _BLACK, "indexed 0": _BLACK, "indexed 8": _BLACK}
 _FORMATS = dict.fromkeys([*range(27, 37), *range(50, 59), *range(71, 82)], "yyyy-mm-dd") | BUILTIN_FORMATS
 _LITERALS = re.compile(r'"[^"]*"|[\\_*].|\[[^]]*\]')
 _PLAIN_NUMBER = re.compile(r"[#,]*0*(\.[0#]+)?(%|E\+0+)?")
+_UNQUOTED_UNIT = re.compile(r"g|e(?![+-])", re.IGNORECASE)  # Excel's codes for an era and its year.
+# xlfmt takes these for codes even in quotes, so characters for private use stand in for them.
+_MASK, _UNMASK = str.maketrans("/@", "\ue000\ue001"), str.maketrans("\ue000\ue001", "/@")
+_UNDERLINED = {"<": "≤", ">": "≥", "+": "±"}
 _ORNAMENTS = re.compile("wingdings|webdings|dingbats|marlett|mt extra")
 _ORDINALS = ("st", "nd", "rd", "th")
 
@@ -58,6 +62,7 @@ class Font(NamedTuple):
     position: str = "baseline"
     struck: bool = False
     colour: str = _BLACK
+    underlined: bool = False
 
     @classmethod
     def of(cls, element: Iterable[Element]) -> "Font":
@@ -68,6 +73,7 @@ class Font(NamedTuple):
             values.get("vertAlign", "baseline"),
             is_set(values.get("strike")),
             _colour(found.get("color")) or _BLACK,
+            values.get("u", "none") != "none",
         )
 
     @property
@@ -87,6 +93,8 @@ class Font(NamedTuple):
         if _ORNAMENTS.search(self.name):
             raise InputError(f"has a sign in the font {self.name!r:.40}; type it in an ordinary font")
         shown = "".join(map(_in_symbol, core)) if self.name == "symbol" else core
+        if self.underlined:
+            shown = _UNDERLINED.get(shown, shown)
         if signs := _SHIFTED.get(self.position):
             if signs.keys() >= set(shown):
                 shown = "".join(map(signs.__getitem__, shown))
@@ -187,8 +195,8 @@ def _number(stored: str, code: str, epoch: datetime) -> str | datetime:
         return _general(stored)
     value = float(stored)
     if not is_date_format(code):
-        shown = _formatted(value, code)
-        if not _is_near(shown, value, _LITERALS.sub("", code)):
+        shown, codes = _formatted(value, code), _LITERALS.sub("", code).lower().replace("general", "0")
+        if _UNQUOTED_UNIT.search(codes) or not _is_near(shown, value, codes):
             raise InputError(f"holds {value:.15g} under the number format {code!r:.40}; type it as text")
         return Shown(shown, value) if _PLAIN_NUMBER.fullmatch(code) else shown
     try:
@@ -212,9 +220,15 @@ def _general(stored: str) -> str:
     return f"{rounded:f}" if -10 < rounded.adjusted() < 20 else f"{rounded:E}"
 
 
+@lru_cache(256)
+def _for_xlfmt(code: str) -> str:
+    """With its literals masked, and without a locale such as `[$-409]`, which xlfmt shows as a dollar."""
+    return _LITERALS.sub(lambda part: "" if part[0].startswith("[$-") else part[0].translate(_MASK), code)
+
+
 def _formatted(value: Any, code: str) -> str:
     try:
-        shown = str(format_value(value, code)).strip()
+        shown = format_value(value, _for_xlfmt(code)).translate(_UNMASK).strip()
     except (ValueError, ArithmeticError, LookupError):
         raise InputError(f"has the number format {code!r:.40}, which cannot be read") from None
     if not shown:

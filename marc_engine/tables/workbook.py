@@ -22,13 +22,14 @@ from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH
 from openpyxl.utils.escape import unescape
 
 from marc_engine.errors import InputError
-from marc_engine.tables.records import MAX_ROW, Shown
+from marc_engine.tables.records import MAX_ROW, HiddenCell, Shown
 from marc_engine.tables.styles import Font, Runs, Style, is_set, read_styles
 
 MAX_ELEMENT = 8 * MAX_ROW
 """Bytes of XML that are held as one tree: a row, a text, the styles, or all that surrounds a sheet's rows."""
 _CHUNK = 1 << 14
 _LAST_ROW, _LAST_COLUMN = 1 << 20, 1 << 14
+_PLAIN_RULE = re.compile(r'\$([A-Z]{1,3})(\d+) ?(?:= ?(?:"([^"]*)"|(TRUE|FALSE))|<> ?"")')
 _PICTURE_FORMULA = re.compile(r"\b(IMAGE|DISPIMG)\(")
 
 
@@ -50,6 +51,15 @@ class _Area:
     right: int
     value: Any = ""
     """Of a merged area, once its first cell has been read."""
+    condition: tuple[int, str | None] | None = None
+    """Of a plain conditional format: a column, and its text in the rows that are meant. None is any text."""
+
+    def applies(self, cells: list[Any]) -> bool:
+        if self.condition is None:
+            return True
+        at, text = self.condition
+        cell = cells[at] if at < len(cells) else ""
+        return type(cell) is not str or (cell != "" if text is None else cell.lower() == text)
 
     @classmethod
     def of(cls, kind: Any, ref: str) -> "_Area":
@@ -174,17 +184,27 @@ class Sheet:
         return fromstring(bytes(outline))
 
     def _conditional_areas(self, outline: Element) -> Iterator[_Area]:
-        """Where a rule, which only Excel can work out, may change what a cell says."""
+        """Where a rule may change what a cell says. Only a plain one, such as `$F2="old"`, is worked out."""
         for each in outline.iterfind("{*}conditionalFormatting"):
-            for index in {int(rule.attrib["dxfId"]) for rule in each if "dxfId" in rule.attrib}:
-                style = self._book.conditional_styles[index]
+            for rule in each.iterfind("{*}cfRule[@dxfId]"):
+                style = self._book.conditional_styles[int(rule.attrib["dxfId"])]
                 if not Font.of(style.iterfind("{*}font/*")).is_plain:
                     kind = "conditional text"
                 elif style.find("{*}numFmt") is not None:
                     kind = "conditional number"
                 else:
                     continue
-                yield from (_Area.of(kind, ref) for ref in each.get("sqref", "").split())
+                plain = _PLAIN_RULE.fullmatch(rule.findtext("{*}formula", ""))
+                areas = [_Area.of(kind, ref) for ref in each.get("sqref", "").split()]
+                if (
+                    plain
+                    and rule.get("type") == "expression"
+                    and {area.top for area in areas} == {int(plain[2])}
+                ):
+                    text = plain[4] or plain[3]
+                    for area in areas:
+                        area.condition = column_index_from_string(plain[1]) - 1, text and text.lower()
+                yield from areas
 
     def _drawn_areas(self, outline: Element) -> Iterator[_Area]:
         anchors = outline.findall("{*}oleObjects//{*}anchor")
@@ -287,7 +307,8 @@ class Sheet:
                     if at >= len(cells):
                         break
                     if _is_filled(cells[at]):
-                        cells[at] = _fault(line, at, "is in a hidden column; show the column, or delete it")
+                        fault = _fault(line, at, "is in a hidden column; show the column, or delete it")
+                        cells[at] = HiddenCell(str(fault), cells[at])
             yield line, cells
 
     def _cell(self, cell: Element, style: Style, unhidden: bool, areas: list[_Area]) -> Any:
@@ -335,6 +356,8 @@ _NO_VALUE = "has a formula with no saved value; open the workbook in Excel, and 
 
 def _apply(area: _Area, line: int, cells: list[Any], row: Element, unhidden: bool) -> None:
     """A merged cell stands in each of its rows. Across columns, it is not known which of them it means."""
+    if not area.applies(cells):
+        return
     if area.kind.startswith("conditional"):
         numbers = {cell.get("r") for cell in row if cell.get("t", "n") == "n"}
         for at in range(area.left, min(area.right + 1, len(cells))):

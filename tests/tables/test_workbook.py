@@ -303,3 +303,58 @@ def test_no_reader_of_tables_takes_an_unreadable_cell_for_text(sheet, saved):
     assert len(list(rows_of(path, ["text", "patient"], skipped))) == 2 and "cell A3" in str(skipped)
     with pytest.raises(InputError, match="cell A3 shows the error"):
         parse_case(list(read_table(path, ["patient"]))[1].fields, "1", str)
+
+
+@pytest.mark.parametrize(
+    ("value", "code", "shown"),
+    [  # As LibreOffice shows them.
+        (120, "[$-409]0", "120"),
+        (120, '[$-409]0" mg"', "120 mg"),
+        ("Zinc", "[$-409]@", "Zinc"),
+        (12080, '000"/"00', "120/80"),
+        (12080, "000\\/00", "120/80"),
+        (2, '0" @ night"', "2 @ night"),
+    ],
+)
+def test_a_locale_shows_nothing_and_a_quoted_sign_is_no_code(sheet, saved, value, code, shown):
+    sheet["C3"], sheet["C3"].number_format = value, code
+    assert list(read_questions(saved()))[1].options[1] == shown
+
+
+def test_a_unit_without_its_quotes_is_reported(sheet, saved):
+    sheet["C3"], sheet["C3"].number_format = 500, "0 µg"
+    assert "type it as text" in golds(saved())[1]
+
+
+@pytest.mark.parametrize(("sign", "shown"), [(">", "≥"), ("<", "≤"), ("+", "±"), ("not", "not")])
+def test_an_underlined_sign_reads_as_the_sign_that_it_draws(sheet, saved, sign, shown):
+    sheet["C3"] = CellRichText("K ", TextBlock(InlineFont(u="single"), sign), " 5")
+    assert list(read_questions(saved()))[1].options[1] == f"K {shown} 5"
+
+
+def test_a_hidden_id_or_subject_is_read(sheet, saved):
+    sheet["E1"], sheet["F1"], sheet["G1"] = "id", "subject", "has image"
+    sheet["E2"], sheet["F2"], sheet["G2"] = 17, "Blood", "no"
+    sheet.column_dimensions.group("E", "G", hidden=True)
+    first, *_ = read_questions(saved())
+    assert (first.id, first.subject, first.gold) == ("17", "Blood", "B")
+
+
+@pytest.mark.parametrize(
+    ("formula", "status", "broken"),
+    [
+        ('$E2="retired"', "Retired", [False, True, False]),
+        ("$E2=TRUE", True, [False, True, False]),
+        ('$E2<>""', "x", [False, True, False]),
+        ('$E2=""', "x", [True, False, True]),
+        ('$E3="retired"', "retired", [True, True, True]),
+    ],
+)
+def test_a_plain_rule_that_strikes_out_breaks_only_the_rows_that_it_meets(
+    sheet, saved, formula, status, broken
+):
+    sheet["E3"] = status
+    sheet.append(["Outside the rule?", "Iron", "Zinc", "B"])
+    style = DifferentialStyle(font=Font(strike=True))
+    sheet.conditional_formatting.add("A2:D4", Rule("expression", dxf=style, formula=[formula]))
+    assert [each != "B" for each in golds(saved())] == [*broken, False]
