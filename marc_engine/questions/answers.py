@@ -37,6 +37,8 @@ _NUMBER = re.compile(r"[(\[]?(-?\d{1,9})(?:\.00)?[)\]]?")
 _BETWEEN = re.compile(r"\band\b|\bor\b|[\s,;/|&+()\[\]'\"\u3001]+")
 # These fit a mask, and are also a number or two: 10, 001, "0, 1".
 _MASK_OR_NUMBERS = re.compile(r"1[01]*|0+1|0+|\W*0\W+1\W*|1,0")
+_MASK_MARKS = dict.fromkeys(("1", "1.0", "true", "t", "yes", "y"), True)
+_MASK_MARKS |= dict.fromkeys(("0", "0.0", "false", "f", "no", "n"), False)
 _CODE_COLUMN = re.compile(r"cop|.*_(idx|index|letter)")
 
 
@@ -77,9 +79,9 @@ def _mask(cell: str, count: int) -> tuple[int, ...] | None:
     """
     cell = cell.lower()
     marks = list(cell) if cell.isdecimal() else [part for part in _BETWEEN.split(cell) if part]
-    if len(marks) < count or not {*marks} <= {"0", "1", "0.0", "1.0", "true", "false"}:
+    if len(marks) < count or not _MASK_MARKS.keys() >= {*marks}:
         return None
-    return tuple(at for at, mark in enumerate(marks) if MARKS[mark])
+    return tuple(at for at, mark in enumerate(marks) if _MASK_MARKS[mark])
 
 
 @lru_cache(1024)

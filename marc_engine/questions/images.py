@@ -17,7 +17,8 @@ _AFTER_THE_ANSWER = re.compile(
 _ENDINGS = {".png", ".jpg", "jpeg", ".gif", ".bmp", ".tif", "tiff", "webp", ".svg", ".dcm"}
 _NONE = {"", "0", "0.0", "-", "no", "false", "na", "n/a", "#n/a", "nan", "none", "null"}
 _MARKUP = re.compile(
-    r"<(img|svg)\b|<image[ _]?\d*>|!\[[^]\[]{0,200}\]\(|\[(img|image)[ _]?\d*[]:]|\\includegraphics",
+    r"(<|&lt;)(img|svg)\b|<image[ _]?\d*>|!\[[^]\[]{0,200}\]\(|\[(img|image)[ _]?\d*[]:]|\\includegraphics"
+    r"|://\S{1,500}?\.(png|jpe?g|gif|bmp|tiff?|webp|svg|dcm)(?![\w/-]|\.\w)",
     re.IGNORECASE,
 )
 
@@ -50,13 +51,16 @@ def is_image(cell: Any) -> bool:
     if type(cell) is list:
         return bool(cell) and type(cell[0]) is not list and is_image(cell[0])
     if type(cell) is dict:
-        return cell.keys() == {"bytes", "path"} and any(cell.values())
+        if cell.keys() == {"bytes", "path"}:
+            return any(cell.values())
+        inside = (key for key, each in cell.items() if type(each) is not dict and is_image(each))
+        return any(not _AFTER_THE_ANSWER.search(str(key).lower()) for key in inside)
     return type(cell) is bytes and cell.startswith((b"\x89PNG", b"\xff\xd8\xff", b"GIF8"))
 
 
 def shows_image(stem: str, options: tuple[str, ...]) -> bool:
-    """In HTML, Markdown or LaTeX, by a placeholder, or as options that are files."""
+    """In HTML, Markdown or LaTeX, by a link or a placeholder, or as options that are files."""
     text = stem + "".join(options)
-    if ("<" in text or "[" in text or "\\" in text) and _MARKUP.search(text):
+    if ("<" in text or "[" in text or "\\" in text or ":/" in text or "&l" in text) and _MARKUP.search(text):
         return True
     return "." in options[0] and is_image(options[0])

@@ -16,7 +16,7 @@ _NAMES = {
     "id": "id question_id qid realidx pubid uid uuid",
     "question": "question_text questiontext question questions_text lead_in leadin stem question_stem qtext "
     "sent1 prompt query "
-    "pregunta pergunta frage domanda вопрос 问题 题目 問題 질문",
+    "pregunta pergunta frage domanda вопрос 问题 题目 题干 問題 질문",
     "context": "context contexts passage vignette clinical_vignette case_vignette case clinical_case "
     "case_text case_description patient_case scenario clinical_scenario history patient_history presentation "
     "stem question_stem",

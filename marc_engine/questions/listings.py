@@ -16,31 +16,34 @@ _NARROW = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | dict.fromkey
 )
 _WIDE = re.compile("[\uff01-\uff5e\xa0\u202f\u3000İ]")
 # Spacing and punctuation, in which two copies of a list may differ.
-_LOOSE = r"\s.,;:|*()\[\]'\"\u2013\u2014•、。-"
+_LOOSE = r"\s.,;:=|*(){}\[\]'\"\u2013\u2014•、。-"
 _GAPS = re.compile(f"[{_LOOSE}]+")
 _KEPT = re.compile(f"[^{_LOOSE}]")
+_LINE_TAG = re.compile(r"</?(?:br|p|div|li|ul|ol)\b[^<>]{0,100}>")
 _LABELLINGS: list[Sequence[str]] = [
+    *([word + letter for letter in ascii_lowercase] for word in ("option", "choice")),
     ascii_lowercase,
     [str(number) for number in range(1, 27)],
     ["i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix", "x"],
     *([chr(ord(first) + at) for at in range(9)] for first in "\u0430\u03b1①"),  # Cyrillic, Greek, circled.
     "甲乙丙丁戊",
 ]
-_END_OF_LABEL = r"(?:[.):\]、]| ?[-\u2013] )"
+_END_OF_LABEL = r"(?:[.):\]、]|['\"]:|\*\*| ?[-=\u2013] )"
 _FIRST_LABELS = re.compile(rf"([ab])(?<![a-z0-9].)({_END_OF_LABEL}|(?<![^\n].)[ \t])")
 _HEADING = re.compile(
     r"(?:^|(?<=[.?!:\n。]))[ \t#*]*(?:(?:answer|possible) )?"
     r"(?:choices|options|answers|alternativ[ae]s|opciones|optionen|选项|選択肢)[ *]*:?[\s*]*\Z"
 )
 _ANSWER_CUE = re.compile(r"\s*(?:correct )?ans(?:wer)? ?:(.*)", re.IGNORECASE | re.DOTALL)
-_CLOSING = " \t.,;|*)]'\"。"
+_CLOSING = " \t.,;|*)]}'\"。"
 
 
 def _folded(text: str) -> str:
-    """In plain lower case, with each character in its place."""
+    """In plain lower case, with each character in its place. HTML's line breaks become plain ones."""
     if not text.isascii() and _WIDE.search(text):
         text = text.translate(_NARROW).replace("İ", "i")  # The only letter that grows in lower case.
-    return text.lower()
+    text = text.lower()
+    return _LINE_TAG.sub(lambda tag: "\n" * len(tag[0]), text) if "<" in text else text
 
 
 def has_lettered_list(question: str) -> bool:
@@ -80,7 +83,10 @@ def without_listing(stem: str, options: Sequence[str], labels: Sequence[str] = (
     for names in filter(lambda names: len(names) >= len(texts), [*_LABELLINGS, [*map(_squeezed, labels)]]):
         if (span := _find(folded, whole, names, texts)) is None:
             continue
-        before, rest = folded[: span[0]].rstrip(" \t([*•-"), folded[span[1] :]
+        before, rest = (
+            folded[: span[0]].rstrip(" \t([{*•-" + "'\"" * (folded[span[0] + 1 :][:1] in "'\"")),
+            folded[span[1] :],
+        )
         rest = rest.removeprefix("-") if options[-1].endswith("-") else rest
         after = rest.lstrip(_CLOSING)
         if len(names) > len(texts) and re.match(rf"\W*{re.escape(names[len(texts)])}{_END_OF_LABEL}", after):
@@ -89,8 +95,8 @@ def without_listing(stem: str, options: Sequence[str], labels: Sequence[str] = (
         is_apart = before[-1:] in ".?!:\n。" and (rest.startswith((". ", "。")) or _ANSWER_CUE.match(after))
         if is_apart or after[:1] in "\r\n":
             heading = _HEADING.search(before, max(len(before) - 40, 0))
-            start = heading.start() if heading else len(before)
-            kept = stem[len(stem) - len(without_answer_cue(after)) :]
+            start = len((before[: heading.start()] if heading else before).rstrip())
+            kept = stem[len(stem) - len(without_answer_cue(after).lstrip()) :]
             return f"{stem[:start].strip()}\n{kept.strip()}".strip()
     letters = [whole[at - 1] for text in texts if (at := whole.rfind(text)) > 0]
     if letters != sorted(letters) == list(ascii_lowercase[: len(texts)]) and has_lettered_list(stem):

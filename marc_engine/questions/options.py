@@ -27,7 +27,13 @@ MARKS |= dict.fromkeys(("0", "0.0", "false", "no", ""), False)
 _NUMBERS = [str(number) for number in range(1, 28)]
 _LABEL_KEYS = ("label", "key", "letter", "aid", "id", "option_id", "choice_id")
 _TEXT_KEYS = ("text", "value", "atext", "content", "option")
-_MARK_KEYS = frozenset({"correct", "is_correct", "isCorrect", "is_answer", "right", "fraction"})
+_MARK_KEYS = frozenset(
+    {"correct", "is_correct", "isCorrect", "is_answer", "isAnswer", "right", "is_right", "isRight"}
+    | {"fraction", "weight"}
+)
+_STAR = re.compile(r"\*[^*\d][^*]*")  # "*2" is an allele, and "*E. coli*" Markdown.
+# In one line: a space, or in Chinese and Japanese none.
+_BEFORE_LABEL = r"(?:,? or (?=\(?[a-z]\))|[,;|\uff0c\uff1b] ?|\s|(?<=[\u3001-\u9fff])|(?=\uff08))"
 
 
 class Options(NamedTuple):
@@ -83,6 +89,20 @@ def from_list(values: Sequence[Any], labels: tuple[str, ...] = ()) -> Options:
         return Options(texts, (), labels, ", ".join(found) if len(near) == count else "")
     bare = tuple([mark.string[mark.end() :] for mark in marks])
     return Options(texts, bare, tuple(found) if found[0] == "1" else labels)
+
+
+def has_star(texts: Sequence[str]) -> bool:
+    """Some question banks have no answer column, and put a star before the right option."""
+    return any(map(_STAR.fullmatch, texts))
+
+
+def without_star(texts: Sequence[str]) -> tuple[tuple[str, ...], str | None]:
+    """The options, and the letter of the one that had a star."""
+    starred = [letter for letter, text in zip(LETTERS, texts, strict=False) if text.startswith("*")]
+    if len(starred) > 1:
+        raise InputError(f"several right answers ({', '.join(starred)}); a question must have one")
+    plain = from_list([text.removeprefix("*") for text in texts])
+    return plain.bare or plain.texts, starred[0] if starred else None
 
 
 def from_cell(value: Any) -> Options:
@@ -171,7 +191,7 @@ def _from_string(text: str) -> Options:
     labels = {"A": LETTERS, "a": LETTERS.lower(), "1": _NUMBERS}[first[2]]
     styled = [re.escape(first[1] + label + first[3]) + r"(?!\d)" * label.isdigit() for label in labels]
     on_lines = re.search(rf"\n[ \t]*{styled[1]}", text)
-    before = r"\n[ \t]*" if on_lines else r"(?:[,;|] ?|\s)"
+    before = r"\n[ \t]*" if on_lines else _BEFORE_LABEL
     cuts = [(0, first.end())]
     for label, pattern in zip(labels[1:], styled[1:], strict=True):
         found = list(re.compile(before + pattern).finditer(text, cuts[-1][1]))

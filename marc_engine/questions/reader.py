@@ -20,9 +20,18 @@ from marc_engine.questions.answers import AnswerCell, AnswerColumn, gold_letter,
 from marc_engine.questions.images import HAS_IMAGE, ImageRow, is_given, is_image, shows_image
 from marc_engine.questions.layout import Layout, chosen_columns, find_layout, header_names, mmlu_header
 from marc_engine.questions.listings import without_listing
-from marc_engine.questions.options import Options, as_text, from_cell, from_list, from_question
+from marc_engine.questions.options import (
+    Options,
+    as_text,
+    from_cell,
+    from_list,
+    from_question,
+    has_star,
+    without_star,
+)
 from marc_engine.questions.question import Question, check_options
 from marc_engine.tables import BrokenRow, read_table
+from marc_engine.tables.cells import unhidden
 from marc_engine.tables.records import column_name
 
 MAX_CONTEXT_PARTS = 1000
@@ -115,7 +124,7 @@ class _QuestionFile:
         self._ids = _Ids()
         self._gold_of_code = lru_cache(256)(lambda answers, count: self._gold(answers, range(count)))
         self._finds_images = chosen.get("image") != ()
-        self._usable = self._lettered = 0
+        self._usable = self._lettered = self._starred = 0
 
     def _find_layout(self, names: tuple[str, ...]) -> Layout:
         self._absent.difference_update(names)
@@ -151,6 +160,9 @@ class _QuestionFile:
         if isinstance(fields.get("data"), dict):  # As in the Open Medical-LLM Leaderboard's sets.
             fields = {column_name(name): value for name, value in fields["data"].items()} | fields
         layout = self._layout(tuple(fields))
+        for name in (*layout.id, *layout.subject, *layout.image):
+            if isinstance(fields.get(name), InputError):
+                fields[name] = unhidden(fields[name])
         has_image = bool(layout.image) and any(map(is_given, map(fields.get, layout.image)))
         for name in layout.unused:
             if (cell := fields[name]) and (type(cell) is not str or "." in cell or ":" in cell):
@@ -177,6 +189,8 @@ class _QuestionFile:
         self._usable += 1
         if bare or disorder:
             self._lettered += 1
+        if not answers and "answer" not in self._chosen and has_star(texts):
+            self._starred += 1
         return name, stem, subject, texts, bare, disorder, answers, fault
 
     def _observed(
@@ -203,7 +217,11 @@ class _QuestionFile:
             if disorder:
                 raise InputError(f"the options are labelled {disorder}, which skips one or is out of order")
             texts = bare or texts
-        if len(answers) == 1 and not answers[0][1][3]:  # It is no option's text, so only their count matters.
+        if not answers and 2 * self._starred > self._usable:
+            texts, gold = without_star(texts)
+        elif (
+            len(answers) == 1 and not answers[0][1][3]
+        ):  # It is no option's text, so only their count matters.
             gold = self._gold_of_code(answers, len(texts))
         else:
             gold = self._gold(answers, texts)

@@ -16,7 +16,9 @@ _DECORATED = re.compile(
 _ALL_BOLD = re.compile(r"^[ \t]*+(?:[-*•][ \t]++)?\*\*(\(?[A-Za-z][.):] [^*\n]++)\*\*", re.MULTILINE)
 _NO_INITIALS = r"(?=[(\[\uff08]?[A-Za-z]\W(?![A-Z]\.))"
 _ON_A_LINE = re.compile(rf"\n[ \t]*+{_NO_INITIALS}")
-_IN_A_LINE = re.compile(rf"(?:[?:.][ \t]++|\n[ \t]*+|\uff1f|[ \t](?=\([Aa]\)))(?=\W?[Aa]\W){_NO_INITIALS}")
+_IN_A_LINE = re.compile(
+    rf"(?:[?:.][ \t]++|\n[ \t]*+|[\uff1f\uff1a\u3002]|[ \t](?=\([Aa]\)))(?=\W?[Aa]\W){_NO_INITIALS}"
+)
 _SECOND = re.compile(r"(?<![A-Za-z])[Bb]\W")
 _CUE = re.compile(r"^(?:correct )?ans(?:wer)? ?:\s*\Z", re.IGNORECASE | re.MULTILINE)
 MAX_LISTS = 8

@@ -274,3 +274,28 @@ def test_the_sample_exports_of_question_banks(shared_data):
     assert first == "B" and second.startswith("!several right answers")
     assert golds(inputs / "anki.csv", columns={"options": "Q_1,Q_2,Q_3,Q_4", "answer": "Answers"}) == ["B"]
     assert golds(inputs / "answer-text-is-a-number.jsonl") == list("CCD")
+
+
+@pytest.mark.parametrize("mask", ["F,T,F,F", "n y n n", "No; Yes; No; No"])
+def test_a_mask_may_be_in_words_or_their_initials(jsonl, mask):
+    assert golds(jsonl(listed(mask))) == ["B"]
+
+
+def test_an_options_weight_marks_the_answer(jsonl):
+    answers = [{"text": text, "weight": 100 * (text == "Heparin")} for text in DRUGS]
+    assert golds(jsonl([{"question_text": "Which?", "answers": answers}])) == ["B"]
+
+
+def test_a_star_marks_the_answer_only_where_most_questions_have_one(jsonl):
+    def rows(*options):
+        return jsonl([{"question": "Which?", "options": each.split(",")} for each in options])
+
+    first, second, third, last = read_questions(rows("Iron,*Zinc", "*A. Tin,B. Lead", "*K,*Na", "K,Na"))
+    assert [(each.options, each.gold) for each in (first, second, last)] == [
+        (("Iron", "Zinc"), "B"),
+        (("Tin", "Lead"), "A"),
+        (("K", "Na"), None),
+    ]
+    assert "several right answers (A, B)" in third.cause
+    assert golds(rows("*p < 0.05,Zinc", "Iron,Zinc")) == [None, None]
+    assert golds(rows("*2,Wild type", "*E. coli*,Yeast")) == [None, None]

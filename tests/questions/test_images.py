@@ -62,3 +62,17 @@ def test_the_flag_names_a_column_of_images_or_asks_without_them(jsonl):
 def test_a_row_with_an_image_still_shows_where_the_numbers_start(jsonl):
     plain, other = medmcqa(2, 4)
     assert golds(jsonl([plain, other | {"image": "1.png"}]))[0] == "B"
+
+
+@pytest.mark.parametrize(
+    ("columns", "kind"),
+    [
+        ({"question": "What is https://example.org/ecg.JPG?"}, ImageRow),
+        ({"question": 'Which? &lt;img src="1"&gt;'}, ImageRow),
+        ({"meta": {"scan": "1.png"}}, ImageRow),
+        ({"question": "By https://www.png.example.org/gif.html, which?"}, Question),
+        ({"meta": {"source": "page1.png"}}, Question),
+    ],
+)
+def test_an_image_is_found_in_a_link_escaped_html_or_a_nested_column(jsonl, columns, kind):
+    assert kinds(jsonl([listed("A")[0] | columns])) == [kind]

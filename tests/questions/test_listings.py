@@ -85,3 +85,17 @@ def test_any_options_in_any_style_leave_the_question_alone(jsonl):
 def test_the_sample_file(shared_data):
     (question,) = read_questions(shared_data.parent / "inputs" / "options-twice.jsonl")
     assert (question.question, question.gold) == ("Which drug reverses heparin?", "B")
+
+
+@pytest.mark.parametrize(
+    "listing",
+    [
+        "<br>A. Iron<br />B. Zinc<BR>C. Lead",
+        "\n{'A': 'Iron', 'B': 'Zinc', 'C': 'Lead'},",
+        ' {"A": "Iron", "B": "Zinc", "C": "Lead"}',
+        "\nOption A: Iron\nOption B: Zinc\nOption C: Lead",
+        "\nA = Iron\nB = Zinc\nC = Lead",
+    ],
+)
+def test_a_list_in_html_a_mapping_or_named_options_is_removed(jsonl, listing):
+    assert read(jsonl, f"Which metal?{listing}") == "Which metal?"

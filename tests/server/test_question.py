@@ -252,3 +252,14 @@ def test_public_questions_are_read_as_typed_and_none_is_a_utility_request(shared
             assert words(stem, *read) == words(each.question, *options)
             in_one_line += 1
     assert in_one_line > 1250
+
+
+@pytest.mark.parametrize("style", ["\uff08{}\uff09{}", "{}.{}", "{}、{}"])
+@pytest.mark.parametrize("stem", ["怎么办\uff1f", "首选\uff1a"])
+def test_a_line_in_chinese_needs_no_spaces(stem, style):
+    options = ("观察", "减量", "停药")
+    assert find_question(typed(stem, options, style, between="")) == (stem, options)
+
+
+def test_the_or_before_the_last_label_is_no_part_of_an_option():
+    assert find_question("Next? a) wait, b) halve, or c) stop") == ("Next?", ("wait", "halve", "stop"))
