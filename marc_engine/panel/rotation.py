@@ -21,10 +21,12 @@ _LABEL = re.compile(
     rf"(?![{_WORD}%]|['’-][{_WORD}]{{2}}|(?<=\d)(?:\.|,\d)\d)"
 )
 _RUN = re.compile(rf"[^{_WORD}]*([A-Za-z]{{2,}})[^{_WORD}]*")
-# The first labels in other scripts: Cyrillic, Greek, Arabic, Hebrew, Korean, circled, Japanese and Chinese.
+# The first labels in Cyrillic, Greek, Arabic, Hebrew, Korean, circles, Japanese, Chinese, Devanagari, Bengali
+# and Thai.
 _OTHER_LABEL = re.compile(
     r"(?<!\w)[А-ДабгдΑ-Ε\u0623\u0628\u062c\u062f\u05d0-\u05d3가나다라](?!\w)|[\u3131-\u3141①-⑳]"
     r"|(?<![ァ-ー])[アイウエ](?![ァ-ー])|[甲乙丙丁](?=[\W和与及或]|$)"
+    r"|(?<![\u0900-\u0e7f])[कखगघকখগঘกขคง](?![\u0900-\u0e7f])"
 )
 _LISTS = re.compile(r"(?:[\s().,&+/、和与及或]|\b(?:and|or|nor|not|but|y|o|ni)\b)*", re.IGNORECASE)
 """Between two labels. Anything else may make a range of them, as "to" does."""
@@ -32,22 +34,35 @@ _NAMES_A_THING = re.compile(
     r"\b(vitamin|h[eé]patit|t[iy]p|gr[ou]+p|prot[eé]in|class|fa[ck]t|sta[gd]|gra[dn]|phase)\w*\s\Z",
     re.IGNORECASE,
 )
+_SPAN = r"\d[\d.]*+(?:\s?(?:[-\u2013/:x]|to|or)\s?\d[\d.]*+)?"
+_NO_LABEL = re.compile(
+    rf"(?<![\w.]){_SPAN}[\s-]?(?:[%°]|(?:sec(?:ond)?|min(?:ute)?|h(?:ou)?r(?:ly)?|day|w(?:ee)?k|month|y(?:ea)?r"
+    r"|time|fold|dose|degree|unit|lit(?:er|re)|inch(?:es)?|[mk]?g|gm|mcg|[md]l|[cm]m|mmol|meq|ppm)s?\b)"
+    r"|(?<![\d\s])\s?[<>=≤≥]\s?\d[\d.]*+(?!\s?[<>=])|\A\W?\d[\d.]*+\W?\Z"
+    r"|\b[b-z][\s-](?:cell|lymphocyte|wave|chain|fib(?:er|re)|band|antigen|virus)s?\b"
+    r"|\b(?:vit\.?|cyclin|interleukin|\w*toxin|inhibin|influenza|complex|chromosome|level|zone|day|week)"
+    r"[\s-](?:[a-z]|\d\d?)\b",
+    re.IGNORECASE,
+)
+"""In English: an amount, a bound, a number alone, and a name such as "B cell"."""
 _NAMES_AN_OPTION = re.compile(r"\b(option|answer|choice)s?\W+\Z", re.IGNORECASE)
 _GOES_ON = re.compile(r"\W*(\b(only|alone|is|are|and|or|but|both)\b|\Z)")
 # Words that English has and its neighbours lack, and the reverse.
 _ENGLISH = re.compile(
     r"\b(the|which|what|following|with|and|from|that|this|how|why|where|when|who|not|true|false|except"
-    r"|seen|used|cause[sd]|common|include[sd])\b"
+    r"|seen|used|cause[sd]|common|include[sd]|should|does|into|than|only|after|during|done|called|shows"
+    r"|contains|means|indicates)\b"
 )
 _PERHAPS_ENGLISH = re.compile(r"\b(of|is|are|for|by|in|to|as|has|have|can|most)\b")
 _NOT_ENGLISH = re.compile(
     r"\b(de|het|een|van|welke|er|og|hvilke[nt]|hva|hvad|der|die|das|und|ist|bei|welche[rs]?|l[ae]s?|une?|que"
-    r"|est|di|il|che|quale|del|el|qual|jest|je|se|este|care|yang|dan)\b"
+    r"|est|di|il|che|quale|del|el|qual|jest|je|se|este|care|yang|dan)\b(?![ -]?\d)"
     r"|[^\W\x00-\x7f\u00b2-\u00be\u0370-\u03ff\u2070-\u218f]"
 )
 _SWEEPING = (
     r"(?<!or )(?<!and )\b(above|below|foregoing|aforementioned)\W*$"
-    r"|\b(all|none|both|neither|either|any|of|the)\W++(above|below|foregoing|aforementioned)\b"
+    r"|\b(all|none|both|neither|either|any|of|the|as|(answer|option|choice|statement)s?|listed|mentioned)"
+    r"\W++(above|below|foregoing|aforementioned)\b|^\W*+above (all|both|two|three|are)\b"
     r"|\bof the (previous|preceding|following)\b|^\W*+(all|none|both|neither|either|any)"
     r"(\W++(of|the|these|those|them|two|three|four|options?|answers?|are|is|true|false|correct))*\W*$"
     r"|^\W*(tod[ao]s|ningun[ao]|amb[ao]s|nenhuma?|tou[st]|toutes|aucune?|les deux|alles?|keine?[rs]?|beides?"
@@ -123,6 +138,9 @@ def _named(option: str, letters: Sequence[str], english: bool) -> set[str]:
     if run and [*run] == sorted({*run} & {*letters}):  # "ACD"
         return {*run}
     labels = _labels(option, letters)
+    if labels and english and len(option) < 1000:
+        option = _NO_LABEL.sub("_", option)
+        labels = _labels(option, letters)
     named: set[str] = set()
     for is_number in (False, True):
         alike = [(at, label) for at, label in labels if label[0].isdigit() == is_number]

@@ -187,3 +187,32 @@ def test_options_that_stand_twice_have_one_letter_in_every_order(tmp_path, at):
         verdict = Panel(FirstLettering(OPTIONS[at]), mode="fast").ask(question, OPTIONS)
         assert {each.answer for each in verdict.specialists} == {"ABCD"[at]}
         assert len({each.order for each in verdict.specialists}) == n_orders
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["1-2 seconds", "3 to 4 days", "2 mg", "1"],
+        ["Mature B cell", "Cyclin D", "Vit. C", "Interleukin 2"],
+        ["LOD score < 1", "LOD score > 3", "IL-6", "IL-8"],
+    ],
+)
+def test_amounts_and_names_in_english_rotate(options):
+    assert orders("The best is", options, 4) == ["ABCD", "BCDA", "CDAB", "DABC"]
+
+
+@pytest.mark.parametrize("last", ["All answers above are wrong", "Same as above, with iron", "Above all"])
+def test_other_words_for_the_options_above_stay_below_them(last):
+    assert orders(QUESTION, [*DRUGS, last], 3) == ["ABCD", "BCAD", "CABD"]
+
+
+@pytest.mark.parametrize("pointer", ["क और ग", "ก และ ค", "ক ও গ"])
+def test_labels_in_the_scripts_of_south_asia_hold_the_options(pointer):
+    assert orders(QUESTION, [*DRUGS, pointer], 3) == ["ABCD"] * 3
+
+
+@pytest.mark.parametrize(
+    "listing", ["{'A': 'Iron', 'B': 'Zink'}", "A = Iron, B = Zink", "**A** Iron **B** Zink"]
+)
+def test_nothing_rotates_under_other_forms_of_a_lettered_list(listing):
+    assert orders(f"Which of the metals? {listing}", ["Iron", "Zinc"], 2) == ["AB", "AB"]
