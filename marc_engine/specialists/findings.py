@@ -28,12 +28,19 @@ _FUNCTION = rf"(?:(?:global|overall) )?(?:{_LV} (?:size and )?)?(?:systolic )?fu
 _SYSTOLIC = "(?<!right ventricular )(?<!rv )systolic"
 
 
+def _under_heading(valve: str) -> str:
+    """As in "Mitral valve: thickened, with mild regurgitation", up to the fault's name."""
+    return rf"{valve} valve\b(?:(?!{_VALVES}).){{0,100}}?\b"
+
+
 def _regurgitation(valve: str, short: str) -> str:
-    return rf"{valve}(?:[ ,/]+(?:valves?|valvular|and|or|{_VALVES})){{0,6}} (?:regurg|insuff)|{short}\b"
+    listed = rf"{valve}(?:[ ,/]+(?:valves?|valvular|and|or|{_VALVES})){{0,6}} "
+    return rf"(?:{listed}|{_under_heading(valve)})(?:regurg|insuff)|{short}\b"
 
 
 def _stenosis(valve: str) -> str:
-    return rf"{valve} (?:valve |valvular )?(?:(?:regurg|insuff)\w+ (?:and|or) )?stenosis"
+    named = rf"{valve} (?:valve |valvular )?(?:(?:regurg|insuff)\w+ (?:and|or) )?"
+    return rf"(?:{named}|{_under_heading(valve)})stenosis"
 
 
 TERMS = {
@@ -47,13 +54,13 @@ TERMS = {
         "edema": r"(?<!tissue )o?edema|congestion",
         "pleural effusion": r"(?<!pericardial )(?<!joint )effusion|pleural fluid|hydro(?:pneumo)?thora",
         "pneumothorax": r"(?:hydro|ha?emo)?pneumothora|ptx\b",
-        "nodule or mass": r"(?:micro)?nodules?\b|mass(?:es)?\b(?! effect)",
+        "nodule or mass": r"(?:micro)?nodules?\b|(?<!body )mass(?:es)?\b(?! effect)",
         "granuloma": r"granulom",
         "emphysema": r"(?<!subcutaneous )(?<!surgical )emphysem|hyper-? ?(?:inflat|expan)|copd\b",
         "scarring": r"scar(?:s|red|ring)?\b|fibro(?:sis|tic)",
         "fracture": r"fractur",
         "degenerative changes": r"degenerat|spondylos|osteophyt",
-        "device": r"(?:catheter|tube|pacemaker|pacer|defibrillator|a?icd|picc|stent|port)s?\b"
+        "device": r"(?:catheter|tube|pacemaker|pacer|defibrillator|a?icd|picc|stent|port|\w+acath)s?\b"
         r"|(?:venous|central) lines?\b|sternotomy",
     },
     "echo": {
@@ -81,8 +88,12 @@ _PATTERNS = {
     modality: {name: re.compile(rf"\b(?<!non-)(?:{pattern})\w*") for name, pattern in named.items()}
     for modality, named in TERMS.items()
 }
+_SHORT_FORMS = re.compile(r"\b(?:(vs)\.|Mr\.?(?= [A-Z]))")
+"""The full stop of "vs." ends no sentence, and "Mr." is no regurgitation."""
 _PHYSIOLOGICAL = re.compile(r"\b(?:trace|trivial|physiologic(?:al)?)\b(?![ -]+(?:to[ -]+)?mild)")
 """In an echo report, so little is a normal finding."""
+_HEADING = re.compile(r"[^:?]{0,30}[:?]| no [\w ]*$")
+"""After a term that only names a form's field, as the first does in "Effusion: no pleural effusion"."""
 
 
 def statements(report: str) -> Findings:
@@ -95,12 +106,14 @@ def terms(modality: str, report: str) -> Findings:
     ['cardiomegaly', 'nodule or mass']
     """
     found = set()
-    for sentence in sentences(report):
+    for sentence in sentences(_SHORT_FORMS.sub(r"\1", report)):
         text = _PHYSIOLOGICAL.sub("no", sentence) if modality == "echo" else sentence
-        mentions = [
-            (name, each) for name, pattern in _PATTERNS[modality].items() for each in pattern.finditer(text)
-        ]
-        found |= {name for name, each in mentions if not is_denied(text, each.start(), each.end())}
+        for name, pattern in _PATTERNS[modality].items():
+            mentions = list(pattern.finditer(text))
+            if len(mentions) > 1 and _HEADING.match(text, mentions[0].end(), mentions[1].start()):
+                del mentions[0]
+            if not all(is_denied(text, each.start(), each.end()) for each in mentions):
+                found.add(name)
     return frozenset(found or [NONE_LISTED])
 
 

@@ -32,7 +32,7 @@ _NEW_CLAUSE = (
 )
 
 _PSEUDO = re.compile(
-    rf"\b(?:(?:no|without|not)(?: {_DEGREE})* {_CHANGE}(?: n?or {_CHANGE})?\b(?! or\b|,[^,]*,? or\b)"
+    rf"\b(?:(?:no|without|not|if any)(?: {_DEGREE})* {_CHANGE}(?: n?or {_CHANGE})?\b(?! or\b|,[^,]*,? or\b)"
     rf"|{_NOT} {_ADVERBS}(?:changed?|increased?|decreased?|improved?|progressed|worsened|only|{_GONE})"
     rf"|(?:{_NOT}|cannot|difficult to|unable to) {_ADVERBS}(?:excluded?|ruled? out)"
     r"|(?:partial|incomplete|near|almost|most|large)(?:ly)?[ -](?:complete(?:ly)? )?(?:interval )?"
@@ -46,8 +46,8 @@ _PSEUDO = re.compile(
 
 _BEFORE = re.compile(
     rf"\b(?:no(?! longer {_ADVERBS}{_SEEN})|{_NOT}(?! {_ADVERBS}(?:{_SEEN}|recurred)\b)"
-    r"|without|w/o|neither|nor|never|negative(?= for)"
-    r"|(?:free|clear|absence|lack|resolution|removal|clearing) of"
+    r"|without|w/o|neither|nor|never|negative(?= for)|rather than|(?:argu\w+|evidence) against"
+    r"|(?:free|devoid|clear|absence|lack|resolution|removal|clearing) of"
     rf"|(?:absent|{_GONE})(?= (?!and\b|with\b)\w)|rule[ -]out|r/o|to exclude|(?:evaluat|assess)\w* for"
     r"|(?:could|may|might) obscure|history of|if(?: there (?:is|are))?)\b"
 )
@@ -66,7 +66,7 @@ _STILL_THERE = re.compile(
 )
 
 _AFTER = re.compile(
-    rf"(?:\b(?P<verb>{_VERB}|may|can) {_ADVERBS})?\b(?:(?:{_NOT}|no longer) {_ADVERBS}{_SEEN}"
+    rf"(?:\b(?P<verb>{_VERB}|may|can) {_ADVERBS})?\b(?:(?:{_NOT}|no longer|neither) {_ADVERBS}{_SEEN}"
     rf"|{_NOT} recurred|ruled out|excluded|unlikely"
     rf"|(?:absent|{_GONE})(?(verb)|(?=$|[,)]| (?:and|with|since)\b)))\b"
 )
@@ -76,9 +76,9 @@ _NO = (
     rf"(?:no|none|nil|neg|negative|absent|false)(?: {_SEEN}|(?: (?:definite|acute|significant|evidence|of))*)"
 )
 _ANSWER = re.compile(
-    rf"[^:?=]{{0,40}}(?:[:?=]| [-\u2013\u2014]) ?(?:{_NO}|n|0)(?:$|[,)]| \(| [\w ]+:)"
+    rf"[^:?=]{{0,40}}(?:[:?=]| [-\u2013\u2014]) ?(?:there (?:is|are) )?(?:{_NO}|n|0)(?:$|[,)]| \(| [\w ]+:)"
     rf"|(?:[ /-]+(?:or|and) [\w ]{{1,30}}?)?[ ,(-]+(?:{_NO}(?:$|[,)])|none\b|no(?= [\w ]+ (?:no|yes)$))"
-    r"|-free\b"
+    rf"|-free\b| ?\([-\u2212]\)| -ve\b| removal\b| {_VERB} (?:only )?no$"
 )
 """A form's "no", with its colon or as a specialist writes it."""
 

@@ -20,6 +20,17 @@ XRAYS = {
     "The heart is normal and the aorta is dilated.": [],
     "The heart size is again mildly enlarged.": [HEART],
     "Non-enlarged heart.": [],
+    "Raised body mass index. Portacath.": ["device"],
+    # A form's field may be named again in its answer.
+    "Pneumothorax: No pneumothorax.": [],
+    "Pleural effusion: no significant effusion.": [],
+    "Effusion: small effusion.": [FLUID],
+    "Pneumothorax: no change in the pneumothorax.": [PTX],
+    "Pneumothorax (-). Effusion: there is none.": [],
+    "No evidence of pneumonia vs. edema.": [],
+    "Atelectasis rather than pneumonia.": ["atelectasis"],
+    "No pneumothorax following chest tube removal.": [],
+    "Little if any change in the effusion.": [FLUID],
     # A denied change leaves the finding there.
     "No change in the left pneumothorax.": [PTX],
     "No significant interval change in the effusion.": [FLUID],
@@ -161,3 +172,19 @@ def test_real_reports_agree_with_their_publishers_labels(shared_data):
         f"{len(rows)} reports: precision {precision:.3f}, recall {recall:.3f}; {differing} need punctuation"
     )
     assert precision > 0.86 and recall > 0.91 and differing < 10
+
+
+@pytest.mark.parametrize(
+    ("report", "found"),
+    [
+        ("Mitral valve: moderate regurgitation.", "mitral regurgitation"),
+        ("Aortic valve: calcified, with severe stenosis.", "aortic stenosis"),
+        ("Mitral valve: no stenosis, mild regurgitation.", "mitral regurgitation"),
+        ("Mitral valve: no regurgitation or stenosis.", NONE_LISTED),
+        ("The mitral valve is normal, with mild tricuspid regurgitation.", "tricuspid regurgitation"),
+        ("Mitral regurgitation is trivial.", NONE_LISTED),
+        ("Mr. Doe was examined.", NONE_LISTED),
+    ],
+)
+def test_a_valves_fault_may_stand_apart_from_its_name(report, found):
+    assert terms("echo", report) == {found}
