@@ -19,6 +19,7 @@ _WIDE = re.compile("[\uff01-\uff5e\xa0\u202f\u3000İ]")
 _LOOSE = r"\s.,;:=|*(){}\[\]'\"\u2013\u2014•、。-"
 _GAPS = re.compile(f"[{_LOOSE}]+")
 _KEPT = re.compile(f"[^{_LOOSE}]")
+_LETTERED_HTML = re.compile(r"""<ol\b[^<>]{0,100}(?:type=['"]?a\b|-alpha|-latin)""", re.IGNORECASE)
 _LINE_TAG = re.compile(r"</?(?:br|p|div|li|ul|ol)\b[^<>]{0,100}>")
 _LABELLINGS: list[Sequence[str]] = [
     *([word + letter for letter in ascii_lowercase] for word in ("option", "choice")),
@@ -57,7 +58,7 @@ def has_lettered_list(question: str) -> bool:
             styles.add(style)
         elif style in styles:
             return True
-    return False
+    return bool(_LETTERED_HTML.search(question))
 
 
 def without_answer_cue(text: str) -> str:

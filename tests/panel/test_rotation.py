@@ -216,3 +216,7 @@ def test_labels_in_the_scripts_of_south_asia_hold_the_options(pointer):
 )
 def test_nothing_rotates_under_other_forms_of_a_lettered_list(listing):
     assert orders(f"Which of the metals? {listing}", ["Iron", "Zinc"], 2) == ["AB", "AB"]
+
+
+def test_nothing_rotates_under_a_list_that_html_letters():
+    assert orders('Which? <ol type="A"><li>Iron<li>Zinc</ol>', ["Iron", "Zinc"], 2) == ["AB", "AB"]
