@@ -2,7 +2,7 @@
 
 import time
 from datetime import timedelta
-from typing import Self
+from typing import Any, Self
 
 from rich.console import Console
 from rich.live import Live
@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from marc_engine.cli.terminal import plain
+from marc_engine.panel.explanations import SENTENCES
 from marc_engine.runs import Tally, Watcher
 from marc_engine.runs.progress import commonest_answer
 
@@ -70,6 +71,14 @@ def summary(tally: Tally) -> str:
     }
     parts += [f"{count:,} {what}" for what, count in counts.items() if count]
     return ", ".join(filter(None, [*parts, str(tally.input_counts)]))
+
+
+def deferrals(tally: Tally) -> list[str]:
+    """Why questions were deferred, the commonest reason first."""
+    counts = tally.reasons.copy()
+    counts["uncalibrated"] -= counts["out_of_scope"]  # Those have a calibrator, and a sentence of their own.
+    sentences: dict[Any, str] = SENTENCES
+    return [f"{count:,} deferred: {sentences[reason]}" for reason, count in (+counts).most_common()]
 
 
 def rate(per_second: float) -> str:

@@ -42,8 +42,8 @@ def run(
     from rich.filesize import decimal
 
     from marc_engine import runs
-    from marc_engine.cli.progress import Display, duration, rate, summary
-    from marc_engine.panel.explanations import SENTENCES, notice
+    from marc_engine.cli.progress import Display, deferrals, duration, rate, summary
+    from marc_engine.panel.explanations import notice
 
     selection = runs.Selection(
         files, opt.column_map(columns), label_base, subjects or (), sample, sample_seed, limit
@@ -75,9 +75,10 @@ def run(
     except KeyboardInterrupt:
         say(f"Interrupted. {RESUME}")
         raise
-    print(plain(f"{out}: {summary(tally)}."), notice(settings.calibrator is not None), sep="\n", flush=True)
-    if tally.deferred and tally.deferred == tally.finished and settings.threshold is None:
-        say(f"Every question is deferred. {SENTENCES['risk' if settings.calibrator else 'uncalibrated']}")
+    is_calibrated = settings.calibrator is not None and tally.reasons["out_of_scope"] < max(tally.finished, 1)
+    print(plain(f"{out}: {summary(tally)}."), notice(is_calibrated), sep="\n", flush=True)
+    for line in deferrals(tally) if tally.finished_now else ():
+        say(line)
     if tally.pending:
         say(f"Stopped at --max-hours. {RESUME}")
     if tally.failed_now or (tally.finished_now and tally.broken_rows):

@@ -15,7 +15,8 @@ SENTENCES: dict[Reason, str] = {
     "unverified": "Fewer than half of the panel's checks confirm this answer.",
     "uncalibrated": f"No calibrator says how far this confidence can be trusted. {CALIBRATE} fits one "
     "on a run of labelled questions; give it with --calibrator.",
-    "out_of_scope": "The calibrator was fitted on other subjects, or on another number of options.",
+    "out_of_scope": "The calibrator was fitted on other subjects, or on another number of options. Name "
+    "the question's subject, or fit one on questions like this.",
     "risk": f"No threshold keeps the calibrator's risk. With more labels or a higher risk, {CALIBRATE} "
     "may find one.",
     "threshold": "The confidence does not clear the threshold.",

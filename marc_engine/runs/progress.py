@@ -31,6 +31,8 @@ class Tally:
     input_counts: InputCounts = field(default_factory=InputCounts)
     unanswered: int = 0
     """Questions that did not fail, but got no answer that could be read."""
+    reasons: Counter[str] = field(default_factory=Counter)
+    """How many questions each reason deferred. Release 0.1 recorded none."""
 
     finished_now: int = 0
     failed_now: int = 0
@@ -46,6 +48,7 @@ class Tally:
         answer: str | None,
         failed: bool,
         deferred: bool,
+        reasons: str | None = None,
         count: int = 1,
     ) -> None:
         """Counts finished questions that are alike in these."""
@@ -53,6 +56,7 @@ class Tally:
         self.failed += count * failed
         self.unanswered += count * (not failed and answer is None)
         self.deferred += count * deferred
+        self.reasons.update(dict.fromkeys((reasons or "").split(), count))
         if (right := is_right(answer, accepted)) is not None:
             self.labelled += count
             self.right += count * right

@@ -106,7 +106,7 @@ class Writer:
                 db.execute("DELETE FROM scores WHERE error IS NOT NULL")
         (total,) = db.execute("SELECT count(*) FROM questions").fetchone()
         self.tally = Tally(total, input_counts=counts)
-        alike = "accepted, n_options, answer, error IS NOT NULL, deferred"
+        alike = "accepted, n_options, answer, error IS NOT NULL, deferred, reasons"
         finished = f"SELECT {alike}, count(*) FROM scores JOIN questions USING (key) GROUP BY {alike}"
         for accepted, *others in db.execute(finished):
             self.tally.add(tuple(accepted or ()), *others)
@@ -143,7 +143,9 @@ class Writer:
             if row.texts is not None:
                 self._db.execute("INSERT INTO replies VALUES (?, ?)", (job.key, row.texts))
         question, failed = job.question, row.error is not None
-        self.tally.add(question.accepted, len(question.options), row.answer, failed, row.deferred)
+        self.tally.add(
+            question.accepted, len(question.options), row.answer, failed, row.deferred, row.reasons
+        )
         self.tally.finished_now += 1
         self.tally.failed_now += failed
 

@@ -140,3 +140,18 @@ def test_flags_that_do_not_fit_are_refused(marc, endpoint, tmp_path, flags, mess
     file = save(tmp_path / "set.jsonl", rows(2))
     status, _, err = marc("run", file, "--out", tmp_path / "out", "--base-url", endpoint.url, *flags)
     assert status == 1 and message in err and not endpoint.requests
+
+
+def test_a_run_says_why_it_deferred_and_is_not_called_calibrated_outside_the_scope(marc, endpoint, tmp_path):
+    def run(name, questions, *flags):
+        file = save(tmp_path / f"{name}.jsonl", questions)
+        remote = ["--base-url", endpoint.url, "--model", "m", "--mode", "fast"]
+        return marc("run", file, "--out", tmp_path / name, *remote, *flags)
+
+    assert "50 deferred: No calibrator says" in run("labelled", rows(50))[2]
+    assert marc("calibrate", tmp_path / "labelled")[0] == 0
+    pairs = [{"question": f"Is it case {n}?", "options": ["Yes", "No"], "answer": "A"} for n in range(3)]
+    for count in (2, 3):  # The second invocation counts the first one's too.
+        _, out, error = run("pairs", pairs[:count], "--calibrator", tmp_path / "labelled/calibrator.json")
+        assert "is uncalibrated" in out and "No calibrator" not in error
+        assert f"{count} deferred: The calibrator was fitted on other subjects, or on another number" in error
