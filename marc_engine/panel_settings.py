@@ -75,6 +75,9 @@ class EvidenceSettings:
         None, "NAME|FILE", "The specialties and templates: role-last, role-first or a TOML file."
     )
     seed: int = _setting(0, "N", "Seeds the model's random draws.", int, fitted_for=False)
+    thinking: int = _setting(
+        0, "N", "Tokens that each specialist may think for before it answers; 0 is off.", int
+    )
     rotate: bool = _setting(
         None, None, "Rotate the options for letter probabilities; on in fast and auto.", bool
     )

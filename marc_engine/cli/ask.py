@@ -23,6 +23,9 @@ def ask(
     subject: Annotated[
         str | None, Option(metavar="NAME", help="The question's subject, for a calibrator fitted on some.")
     ] = None,
+    show_thinking: Annotated[
+        bool, Option("--show-thinking", help="Print what each specialist thought before it answered.")
+    ] = False,
     as_json: opt.Json = False,
     *,
     source: Model,
@@ -42,13 +45,13 @@ def ask(
             say(f"Deferred: {sentence}")
         say(notice(verdict.calibrated))
     else:
-        _show(verdict)
+        _show(verdict, show_thinking)
 
 
-def _show(verdict: Verdict) -> None:
+def _show(verdict: Verdict, with_thoughts: bool) -> None:
     from rich.table import Table
 
-    from marc_engine.panel import basis, explain, first_impression, notice
+    from marc_engine.panel import basis, explain, first_impression, notice, thought_heading
 
     console = plain_console()
     if verdict.answer is None:
@@ -92,6 +95,15 @@ def _show(verdict: Verdict) -> None:
     for each in panel:
         if each.explanation:
             console.print(plain(f"{each.specialty.capitalize()}: {each.explanation}"), end="\n\n")
+    if with_thoughts:
+        for each in panel:
+            if each.thinking:
+                lines = map(plain, (thought_heading(each, verdict.mode), *each.thinking.splitlines()))
+                console.print(*lines, sep="\n  ", end="\n\n", soft_wrap=True)
+        if not any(each.thinking for each in panel):
+            console.print(
+                "No specialist has a thought to show. --thinking N gives each a budget.", end="\n\n"
+            )
     if unread := [each for each in panel if each.answer is None]:
         console.print(f"{len(unread)} of {len(panel)} specialists gave no readable answer:")
         console.print(

@@ -26,7 +26,7 @@ _FIXED_DATE = "{%% macro strftime_now(format) %%}{{ format%s }}{%% endmacro %%}\
 )
 _PLAIN = (
     "{% for message in messages %}"
-    "{% if message.role != 'system' %}{{ message.role | capitalize }}: {% endif %}"
+    "{% if message.role != 'system' %}{{ message.role | capitalize }}{{ ':\\n' }}{% endif %}"
     "{{ message.content }}\n\n"
     "{% endfor %}"
     "{{ 'Assistant:\\n' }}"
@@ -82,7 +82,7 @@ class ChatTemplate:
     @property
     def stops(self) -> tuple[str, ...]:
         """A base model knows no end of a turn, and would go on with the user's next."""
-        return ("\n\nUser:",) if self._text.endswith(_PLAIN) else ()
+        return ("\nUser:",) if self._text.endswith(_PLAIN) else ()
 
     @cached_property
     def _text(self) -> str:

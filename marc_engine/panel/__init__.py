@@ -2,7 +2,7 @@
 
 from marc_engine.panel.calibrator import Calibrator, load_calibrator
 from marc_engine.panel.corpus import Corpus
-from marc_engine.panel.explanations import basis, explain, first_impression, notice
+from marc_engine.panel.explanations import basis, explain, first_impression, notice, thought_heading
 from marc_engine.panel.fusion import fuse
 from marc_engine.panel.panel import Panel
 from marc_engine.panel.prompts import Prompts
@@ -51,6 +51,7 @@ __all__ = [
     "load_prompts",
     "notice",
     "rescore",
+    "thought_heading",
     "verdict_from_json",
     "verdict_to_json",
 ]

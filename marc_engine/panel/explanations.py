@@ -5,6 +5,7 @@ from collections import Counter
 from marc_engine.panel.fusion import supports
 from marc_engine.panel.signals import first_impressions
 from marc_engine.panel.verdict import Reason, Specialist, Verdict
+from marc_engine.panel_settings import Mode
 from marc_engine.questions.question import first_letters
 
 CALIBRATE = "`marc calibrate RUN --risk 0.1`"
@@ -37,7 +38,12 @@ def basis(verdict: Verdict) -> str:
     if verdict.mode == "fast" and any(each.letters_before for each in panel):
         votes, by = supports(first_impressions(panel, same)), "the letter probabilities"
         mean = votes.get(answer, 0) / sum(bool(each.letters_before) for each in panel)
-        start = f"No specialist reasoned. The mean probability of {answer} is {mean:.2f}"
+        how = (
+            "Each specialist thought, and gave a letter"
+            if any(each.thinking for each in panel)
+            else "No specialist reasoned"
+        )
+        start = f"{how}. The mean probability of {answer} is {mean:.2f}"
     else:
         votes, by = dict(Counter(same[each.answer] for each in panel if each.answer)), "the votes"
         start = f"{votes.get(answer, 0)} of {len(panel)} specialists answered {answer}"
@@ -64,3 +70,12 @@ def notice(calibrated: bool) -> str:
     """What every interface says beside a verdict, by whether its confidence is `calibrated`."""
     state = "calibrated, for questions like those that it was fitted on" if calibrated else "uncalibrated"
     return f"The confidence is {state}. This is decision support, not a medical device."
+
+
+def thought_heading(specialist: Specialist, mode: Mode) -> str:
+    """To stand before its thought, which in `fast` mode names the options as it was shown them."""
+    notes = ["cut at its budget"] if any(name.endswith(".thinking") for name in specialist.cut) else []
+    if mode == "fast" and (order := specialist.order) and list(order) != sorted(order):
+        notes.append(f"its {', '.join(sorted(order))} are the question's {', '.join(order)}")
+    name = specialist.specialty[:1].upper() + specialist.specialty[1:]
+    return f"{name} thought ({'; '.join(notes)}):" if notes else f"{name} thought:"

@@ -7,7 +7,7 @@ from typing import Any
 from marc_engine.coroutines import run_blocking, together
 from marc_engine.errors import InputError
 from marc_engine.llm.entailment import load_entailment
-from marc_engine.llm.generator import Generator, SupportsChat, require_logprobs
+from marc_engine.llm.generator import Generator, SupportsChat, require_logprobs, require_thinking
 from marc_engine.llm.identity import identify
 from marc_engine.panel.rotation import orders
 from marc_engine.panel.scoring import Scoring, beats_chance, conclude, verified
@@ -34,6 +34,8 @@ class Panel:
         self.settings = checked = Settings(**settings)
         if checked.mode == "fast":
             require_logprobs(generator)
+        if checked.thinking:
+            require_thinking(generator)
         if checked.calibrator and (identity := identify(generator)):
             checked.calibrator.require_model(identity)
         if checked.corpus:

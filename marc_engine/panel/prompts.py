@@ -83,7 +83,7 @@ class Call:
                 parts.append(Choice(ANSWER, letters, texts) if line.name == ANSWER else Number(CONFIDENCE))
         return tuple(parts)
 
-    def sampling(self, seed: int) -> Sampling:
+    def sampling(self, seed: int, thinking: int = 0) -> Sampling:
         return Sampling(
             temperature=self.temperature,
             top_p=self.top_p,
@@ -91,6 +91,7 @@ class Call:
             top_k=self.top_k,
             repetition_penalty=self.repetition_penalty,
             seed=seed,
+            thinking=thinking,
         )
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from marc_engine.errors import InputError
 from marc_engine.llm.entailment import DEFAULT_ENTAILMENT
+from marc_engine.llm.sampling import Sampling
 from marc_engine.panel.corpus import Corpus
 from marc_engine.panel.prompts_file import load_prompts
 from marc_engine.panel.scoring import Scoring, fraction
@@ -26,6 +27,7 @@ class Settings(EvidenceSettings, Scoring):
         mode, unsure, corpus = self.mode, self.unsure, self.corpus
         if not isinstance(self.seed, Integral):
             raise InputError(f"seed must be a whole number, not {self.seed!r}")
+        thinking = Sampling(thinking=0 if self.thinking is None else self.thinking).thinking
         if unsure is not None and mode != "auto":
             raise InputError(f"unsure is for the mode auto, not {mode}")
         entails = corpus is not None or self.consistency == "entailment"
@@ -38,6 +40,7 @@ class Settings(EvidenceSettings, Scoring):
         vars(self).update(
             prompts=load_prompts(self.prompts),
             seed=int(self.seed),
+            thinking=int(thinking),
             rotate=mode in ("fast", "auto") if self.rotate is None else bool(self.rotate),
             unsure=unsure,
             corpus=corpus if isinstance(corpus, Corpus | None) else Corpus(corpus),
@@ -70,4 +73,10 @@ class Settings(EvidenceSettings, Scoring):
             del prompts["evidence"]
         calibrator = self.calibrator and self.calibrator.to_json()
         corpus = self.corpus and self.corpus.digest
-        return vars(self) | {"prompts": prompts, "corpus": corpus, "calibrator": calibrator}
+        thinking = self.thinking or None  # as a file that lacks the key is read
+        return vars(self) | {
+            "prompts": prompts,
+            "corpus": corpus,
+            "calibrator": calibrator,
+            "thinking": thinking,
+        }

@@ -9,7 +9,7 @@ from hashlib import blake2b
 from marc_engine.coroutines import together
 from marc_engine.llm.entailment import Entailment
 from marc_engine.llm.formats import Field
-from marc_engine.llm.generator import Generator
+from marc_engine.llm.generator import Completion, Generator
 from marc_engine.panel.consistency import usable
 from marc_engine.panel.corpus import Corpus
 from marc_engine.panel.prompts import ANSWER, CONFIDENCE, EXPLANATION, Call, Role
@@ -45,30 +45,38 @@ class Agent:
         if self._impression is not None:
             return self._impression
         own = dict(zip(self._options, self._order or self._options, strict=True))
-        reply, fields = await self._call("letters", (), [self._options[letter] for letter in own.values()])
+        reply = await self._call("letters", (), [self._options[letter] for letter in own.values()])
+        fields = reply.fields
         read = _probabilities(fields.get(ANSWER))
         letters = dict(sorted((own[shown], each) for shown, each in read.items())) if read else None
         answer = (
             max(letters, key=letters.__getitem__) if letters else own.get(_text(fields.get(ANSWER)) or "")
         )
-        unread = None if answer else reply
         self._impression = Specialist(
-            self._role.specialty, answer, reply=unread, letters_before=letters, order=self._order
+            self._role.specialty,
+            answer,
+            reply=None if answer else reply.text,
+            letters_before=letters,
+            order=self._order,
+            cut=_cut("letters", reply),
+            thinking=reply.thinking,
         )
         return self._impression
 
     async def diagnose(self) -> Specialist:
         """Five steps of reasoning, an answer, a stated confidence and an explanation."""
-        reply, fields = await self._call("diagnosis")
+        reply = await self._call("diagnosis")
+        fields = reply.fields
         confidence = _text(fields.get(CONFIDENCE))
         return Specialist(
             specialty=self._role.specialty,
             answer=_text(fields.get(ANSWER)) or None,
             confidence=float(confidence) if confidence else None,
-            reply=reply,
+            reply=reply.text,
             explanation=_text(fields.get(EXPLANATION)),
             letters_at_answer=_probabilities(fields.get(ANSWER)),
-            cut=_cut("diagnosis", fields),
+            cut=_cut("diagnosis", reply),
+            thinking=reply.thinking,
         )
 
     async def verify(self, diagnosis: Specialist) -> Specialist:
@@ -80,21 +88,21 @@ class Agent:
             "answer_text": self._options[diagnosis.answer],
             "explanation": diagnosis.explanation,
         }
-        _, fields = await self._call("formulation", **claim)
+        reply = await self._call("formulation", **claim)
         lines = self._settings.prompts.formulation.reply
-        checks = [Check(_text(fields.get(line.name)) or "") for line in lines]
-        cut = diagnosis.cut + _cut("formulation", fields)
+        checks = [Check(_text(reply.fields.get(line.name)) or "") for line in lines]
+        cut = diagnosis.cut + _cut("formulation", reply)
         if asked := usable([check.question for check in checks]):
             questions = [checks[position].question for position in asked]
-            (_, independent), (_, reference) = await together(
+            independent, reference = await together(
                 self._call("independent", questions), self._call("reference", questions, **claim)
             )
             prompts = self._settings.prompts
             for line, position in enumerate(asked):
                 checks[position] = Check(
                     questions[line],
-                    _text(independent.get(prompts.independent.reply[line].name)),
-                    _text(reference.get(prompts.reference.reply[line].name)),
+                    _text(independent.fields.get(prompts.independent.reply[line].name)),
+                    _text(reference.fields.get(prompts.reference.reply[line].name)),
                 )
             cut += _cut("independent", independent) + _cut("reference", reference)
         return replace(diagnosis, checks=tuple(checks), cut=cut)
@@ -119,13 +127,13 @@ class Agent:
         if not check.reference or not (passages := await asyncio.to_thread(corpus.search, check.question)):
             return check, ()
         listed = "\n".join(f"- {each.text}" for each in passages)
-        _, fields = await self._call("evidence", [check.question], passages=listed)
-        answer = _text(fields.get(self._settings.prompts.evidence.reply[0].name))
-        return replace(check, passages=passages, evidence=answer), _cut("evidence", fields)
+        reply = await self._call("evidence", [check.question], passages=listed)
+        answer = _text(reply.fields.get(self._settings.prompts.evidence.reply[0].name))
+        return replace(check, passages=passages, evidence=answer), _cut("evidence", reply)
 
     async def _call(
         self, name: str, checks: Sequence[str] = (), shown: Sequence[str] = (), /, **more: str
-    ) -> tuple[str | None, dict[str, Field]]:
+    ) -> Completion:
         """`shown` holds the options' texts, where their order is not the question's."""
         call: Call = getattr(self._settings.prompts, name)
         letters, texts = tuple(self._options), tuple(shown or self._options.values())
@@ -138,15 +146,19 @@ class Agent:
             "checks": "\n".join(f"{number}. {check}" for number, check in enumerate(checks, 1)),
             **more,
         }
+        # Only the call that gives the specialist's answer thinks.
+        answers = name == ("letters" if self._settings.mode == "fast" else "diagnosis")
+        seed = call_seed(self._settings.seed, self._question, self._role.specialty, name)
         completion = await self._generator.chat(
             call.messages(values),
             call.format(values, letters, checks, texts),
-            call.sampling(call_seed(self._settings.seed, self._question, self._role.specialty, name)),
+            call.sampling(seed, self._settings.thinking if answers else 0),
         )
         fields = completion.fields
-        return completion.text, {
+        completed = {
             line.name: line.completed(fields[line.name]) for line in call.reply if line.name in fields
         }
+        return replace(completion, fields=completed)
 
 
 def informed(opinion: Specialist, impression: Specialist) -> Specialist:
@@ -166,5 +178,6 @@ def _probabilities(field: Field | None) -> dict[str, float] | None:
     return None if field is None else field.probabilities
 
 
-def _cut(call: str, fields: dict[str, Field]) -> tuple[str, ...]:
-    return tuple(f"{call}.{name}" for name, field in fields.items() if field.cut)
+def _cut(call: str, reply: Completion) -> tuple[str, ...]:
+    cut = {"thinking": reply.thinking_cut} | {name: field.cut for name, field in reply.fields.items()}
+    return tuple(f"{call}.{name}" for name in cut if cut[name])

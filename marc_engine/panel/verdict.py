@@ -61,20 +61,25 @@ class Specialist:
     explanation: str | None = None
     """The part of the reply that is verified."""
     letters_before: dict[str, float] | None = None
-    """Each letter's probability before any reasoning. Their sum is the mass on valid letters."""
+    """Each letter's probability before any reasoning, but after `fast` mode's thinking.
+
+    Their sum is the mass on valid letters.
+    """
     letters_at_answer: dict[str, float] | None = None
     """The same, where the reply gives its answer."""
     order: str | None = None
     """Where options are rotated, their letters as shown for `letters_before`, which is mapped back."""
     checks: tuple[Check, ...] = ()
     cut: tuple[str, ...] = ()
-    """The free fields that ran into their budget."""
+    """The free fields, and any thought, that ran into their budget."""
     inconsistency: float | None = None
     contradicted: float | None = None
     """Of the checks that a corpus could answer, the share on which it contradicts the explanation."""
     s_score: float | None = None
     checked: float | None = None
     """Of the checks that it was to make, the share that count."""
+    thinking: str | None = None
+    """Its thought before it answered. In `fast` mode, that names the options as `order` showed them."""
 
 
 @dataclass(frozen=True)

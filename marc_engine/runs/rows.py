@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from marc_engine.panel.verdict import Configs, Decision, Verdict, implied_reasons, specialist_from_json
 from marc_engine.questions.question import Question, first_letters
 
-TEXTS = ("reply", "explanation", "checks")
+TEXTS = ("reply", "explanation", "checks", "thinking")
 """The fields of a specialist that hold the model's text. They are stored compressed, apart from the rest."""
 NO_VOTE = "-"
 FAILED = ("failed",)

@@ -94,7 +94,7 @@ def _api(service: Service) -> APIRouter:
     @api.post("/v1/panel", response_model=shapes.PanelVerdict, responses=DOCUMENTED)
     async def consult_panel(body: PanelRequest, request: Request) -> Response:
         question = Question.of(body.question, body.options, body.subject)
-        work = Consultation(service, question, mode=body.mode, seed=body.seed)
+        work = Consultation(service, question, mode=body.mode, seed=body.seed, thinking=body.thinking)
         return EventStream(work.events()) if body.stream else await json_response(request, work.whole())
 
     return api

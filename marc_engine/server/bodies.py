@@ -4,7 +4,7 @@ from dataclasses import replace
 from random import Random
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from marc_engine.llm import Sampling
 from marc_engine.llm.sampling import MAX_LOGPROBS
@@ -12,7 +12,11 @@ from marc_engine.panel import Mode
 
 MAX_N = 128
 MAX_STOPS, MAX_STOP_CHARACTERS = 16, 128
+EFFORTS = {"none": 0, "minimal": 128, "low": 512, "medium": 2048, "high": 8192, "xhigh": 16384, "max": 16384}
+"""The thinking budget of each `reasoning_effort`."""
+SWITCHES = ("enable_thinking", "thinking")
 
+Variable = Annotated[str, Field(max_length=4096)] | bool | int | float | None
 Seed = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 Stop = Annotated[str, Field(max_length=MAX_STOP_CHARACTERS)]
 TokenIds = Annotated[list[int], Field(fail_fast=True)]
@@ -112,7 +116,7 @@ class TextPart(Body):
 
 class ChatMessage(Body):
     inert = frozenset(
-        {"annotations", "parsed", "reasoning_content", "verdict"}
+        {"annotations", "parsed", "reasoning", "reasoning_content", "verdict"}
     )  # of a reply that is sent back
     neutral: ClassVar = {"tool_calls": ([],)}
 
@@ -159,7 +163,6 @@ class ChatRequest(Generating):
         "function_call": ("none", "auto"),
         "functions": ([],),
         "modalities": (["text"],),
-        "reasoning_effort": ("none",),
         "store": (False,),
         "tool_choice": ("none", "auto"),
         "tools": ([],),
@@ -172,6 +175,31 @@ class ChatRequest(Generating):
     logprobs: bool = False
     top_logprobs: Annotated[int, Field(ge=0, le=MAX_LOGPROBS)] = 0
     response_format: ResponseFormat = ResponseFormat(type="text")
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
+    chat_template_kwargs: Annotated[dict[str, Variable], Field(max_length=32)] = {}
+
+    @field_validator("chat_template_kwargs")
+    @classmethod
+    def _thinking_is_on_or_off(cls, given: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        switches, effort = _switches(given), info.data.get("reasoning_effort")
+        if not all(isinstance(each, bool) for each in switches):
+            raise ValueError("enable_thinking must be true or false")
+        if len({*switches, *([effort != "none"] if effort else [])}) > 1:
+            raise ValueError("enable_thinking, thinking and reasoning_effort must agree on whether to think")
+        return given
+
+    def thinking(self, default: int) -> int:
+        """The thinking budget that it asks for. `default` is the server's."""
+        if self.reasoning_effort:
+            return EFFORTS[self.reasoning_effort]
+        if switches := _switches(self.chat_template_kwargs):
+            return (default or EFFORTS["medium"]) if all(switches) else 0
+        return default
+
+    @property
+    def variables(self) -> dict[str, Any]:
+        """For the chat template, apart from its switch for thinking."""
+        return {name: value for name, value in self.chat_template_kwargs.items() if name not in SWITCHES}
 
     @property
     def budget(self) -> tuple[str, int] | None:
@@ -180,10 +208,15 @@ class ChatRequest(Generating):
         return min((each for each in given if each[1]), key=lambda each: each[1], default=None)
 
 
+def _switches(variables: dict[str, Any]) -> list[object]:
+    return [each for each in map(variables.get, SWITCHES) if each is not None]
+
+
 class PanelRequest(Body):
     question: str
     options: Annotated[list[str], Field(fail_fast=True)]
     subject: Annotated[str | None, Field(description="For a calibrator fitted on some subjects.")] = None
     mode: Annotated[Mode | None, Field(description="In place of the server's.")] = None
     seed: Annotated[Seed | None, Field(description="In place of the server's.")] = None
+    thinking: Annotated[int | None, Field(ge=0, description="A budget, in place of the server's.")] = None
     stream: bool = False

@@ -12,14 +12,14 @@ from marc_engine.server.shapes import ChatChoice, ChatCompletion, ChatLogprobs, 
 
 @dataclass(frozen=True)
 class Delta:
-    """More of one choice. Unless the request streams, its last delta holds all of its text."""
+    """More of one choice. Unless the request streams, its last delta holds all of its text and thought."""
 
     index: int
     text: str = ""
     logprobs: ChatLogprobs | None = None
     finish_reason: FinishReason | None = None
-    progress: str = ""
-    """Not part of the reply: front ends show it as the model's thinking."""
+    thinking: str = ""
+    """Not part of the reply: the model's thought, or the panel's progress."""
     verdict: Verdict | None = None
 
 
@@ -44,6 +44,9 @@ async def whole(responder: Responder) -> ChatCompletion:
         }
         for end in ends
     ]
+    for choice, end in zip(choices, ends, strict=True):
+        if end.thinking:
+            choice["message"]["reasoning_content"] = end.thinking
     if ends[0].verdict:
         choices[0]["message"]["verdict"] = ends[0].verdict
     return {**responder.head, "object": "chat.completion", "choices": choices, "usage": responder.usage}
@@ -63,8 +66,8 @@ async def chunks(responder: Responder, with_usage: bool) -> Events:
             if delta.index not in begun:
                 begun.add(delta.index)
                 yield chunk(delta.index, {"role": "assistant", "content": ""})
-            if delta.progress:
-                yield chunk(delta.index, {"reasoning_content": delta.progress})
+            if delta.thinking:
+                yield chunk(delta.index, {"reasoning_content": delta.thinking})
             if delta.text or (delta.logprobs and delta.logprobs["content"]):
                 yield chunk(delta.index, {"content": delta.text}, logprobs=delta.logprobs)
             if delta.finish_reason:

@@ -11,14 +11,13 @@ from marc_engine.llm import Completion, Generator, Message
 from marc_engine.panel import Mode, Settings, Stage, Verdict, notice
 from marc_engine.questions import Question
 from marc_engine.server.errors import ApiError
-from marc_engine.server.model_chat import encode_chat
 from marc_engine.server.responses import Events
 from marc_engine.server.service import PANEL, Consulted, Service
 from marc_engine.server.shapes import Head, PanelVerdict, Usage, grounds, new_head, usage
 
 
 class Consultation:
-    """`mode` and `seed` take the place of the server's."""
+    """`mode`, `seed` and `thinking` take the place of the server's."""
 
     def __init__(
         self,
@@ -27,6 +26,7 @@ class Consultation:
         *,
         mode: Mode | None = None,
         seed: int | None = None,
+        thinking: int | None = None,
         head: Head | None = None,
     ) -> None:
         self._service, self._question = service, question
@@ -37,8 +37,11 @@ class Consultation:
                     400, f"mode must be {settings.mode}, which the calibrator was fitted in", "mode"
                 )
             settings = settings.with_mode(mode)
-        seeded: dict[str, Any] = vars(settings) | {"seed": seed}
-        self._settings = settings if seed is None else Settings(**seeded)
+        changed = {} if seed is None else {"seed": seed}
+        if thinking is not None and thinking != settings.thinking:
+            service.limits.check_reply("thinking", thinking)
+            changed["thinking"] = thinking
+        self._settings = Settings(**vars(settings) | changed) if changed else settings
         self.head = head or new_head("panel", PANEL)
         self.usage: Usage | None = None
 
@@ -82,7 +85,7 @@ class Consultation:
         """The panel would find this too, but only after encoding a huge question on the event loop."""
         if engine := self._service.engine:
             text = "\n".join((self._question.question, *self._question.options))
-            tokens, context = len(encode_chat(engine, [Message("user", text)])), engine.info.context
+            tokens, context = len(engine.encode_chat([Message("user", text)])), engine.info.context
             if tokens > context:
                 raise PromptTooLongError(f"the question is too long: {tokens:,} tokens exceed {context:,}")
 

@@ -13,11 +13,13 @@ from marc_engine.llm import Completion, TokenLogprobs
 from marc_engine.server.shapes import FinishReason
 
 if TYPE_CHECKING:
-    from marc_engine.llm.request import OnToken
+    from marc_engine.llm.request import OnThought, OnToken
 
-Start = Callable[["OnToken | None"], Future[Completion]]
-"""Starts one call, which may report its tokens as they come. It may block, or raise."""
+Start = Callable[["OnToken | None", "OnThought | None"], Future[Completion]]
+"""Starts one call, which may report its tokens and its thought as they come. It may block, or raise."""
 _Token = tuple[str, TokenLogprobs | None]
+_News = _Token | str | Future[Completion]
+"""A token of the reply, more of the thought, or the end."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Piece:
     text: str
     logprobs: Sequence[TokenLogprobs]
     completion: Completion | None = None
+    thinking: str = ""
 
     @property
     def finish_reason(self) -> FinishReason | None:
@@ -46,10 +49,11 @@ class Generation:
     def __init__(self, starts: Sequence[Start], interval: Callable[[], float] | None) -> None:
         self._starts, self._interval, self._due = starts, interval, 0.0
         self._loop, self._arrived = asyncio.get_running_loop(), asyncio.Event()
-        self._inbox: deque[tuple[int, _Token | Future[Completion]]] = deque()
+        self._inbox: deque[tuple[int, _News]] = deque()
         self._futures: list[Future[Completion]] = []
         self._told = self._closed = False
         self._characters, self._tokens = [0] * len(starts), [0] * len(starts)
+        self._thought_characters = [0] * len(starts)
         self.completions: list[Completion] = []
         """In the order of `starts`, once all have ended."""
 
@@ -77,7 +81,10 @@ class Generation:
 
     def _start(self) -> None:
         for index, start in enumerate(self._starts):
-            future = start(partial(self._on_token, index) if self._interval else None)
+            if self._interval:
+                future = start(partial(self._on_token, index), partial(self._post, index))
+            else:
+                future = start(None, None)
             self._futures.append(future)
             if self._closed:  # `__exit__` may have come too early to see this one
                 future.cancel()
@@ -87,7 +94,7 @@ class Generation:
     def _on_token(self, index: int, token: int, text: str, logprobs: TokenLogprobs | None) -> None:
         self._post(index, (text, logprobs))
 
-    def _post(self, index: int, news: _Token | Future[Completion]) -> None:
+    def _post(self, index: int, news: _News) -> None:
         """From the engine's thread. The event loop is woken once for all that it has yet to read."""
         if self._closed:
             return
@@ -98,7 +105,7 @@ class Generation:
 
     def _pieces(self) -> list[Piece]:
         """At most one a call, so a client that reads slowly gets fewer and longer ones."""
-        drawn: dict[int, list[_Token]] = defaultdict(list)
+        drawn: dict[int, list[_Token | str]] = defaultdict(list)
         ended: dict[int, Completion] = {}
         while self._inbox:
             index, news = self._inbox.popleft()
@@ -109,12 +116,19 @@ class Generation:
         pieces = [self._partial(index, tokens) for index, tokens in drawn.items() if index not in ended]
         return pieces + [self._final(index, completion) for index, completion in ended.items()]
 
-    def _partial(self, index: int, tokens: Sequence[_Token]) -> Piece:
-        piece = Piece(index, "".join(text for text, _ in tokens), [each for _, each in tokens if each])
+    def _partial(self, index: int, news: Sequence[_Token | str]) -> Piece:
+        tokens = [each for each in news if not isinstance(each, str)]
+        thinking = "".join(each for each in news if isinstance(each, str))
+        text, logprobs = "".join(text for text, _ in tokens), [each for _, each in tokens if each]
+        piece = Piece(index, text, logprobs, thinking=thinking)
+        self._thought_characters[index] += len(thinking)
         self._characters[index] += len(piece.text)
         self._tokens[index] += len(tokens)
         return piece
 
     def _final(self, index: int, completion: Completion) -> Piece:
         text, logprobs = completion.text or "", completion.logprobs or []
-        return Piece(index, text[self._characters[index] :], logprobs[self._tokens[index] :], completion)
+        thinking = (completion.thinking or "")[self._thought_characters[index] :]
+        return Piece(
+            index, text[self._characters[index] :], logprobs[self._tokens[index] :], completion, thinking
+        )

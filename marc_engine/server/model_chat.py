@@ -2,24 +2,26 @@
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from marc_engine.errors import InputError, ModelError
 from marc_engine.llm import Generator, Json, LocalGenerator, Message
 from marc_engine.server.bodies import ChatRequest
 from marc_engine.server.chat import Delta
 from marc_engine.server.errors import ApiError
 from marc_engine.server.generation import Generation, Start
 from marc_engine.server.logprobs import ChatScores
-from marc_engine.server.service import Service
+from marc_engine.server.service import PANEL, Service
 from marc_engine.server.shapes import Usage, new_head, usage
 
 DEFAULT_REPLY = 4096
 """The scheduler keeps room for a reply's budget, so the whole context would leave few chats in a batch."""
 REMOTE_REPLY = 1024
 """The default where the context is unknown."""
+MARK_TOKENS = 32
+"""Room for the marks around a thought, which the engine writes."""
 
 
 class ModelChat:
@@ -46,42 +48,57 @@ class ModelChat:
             with Generation(starts, self._service.interval if body.stream else None) as generation:
                 async for piece in generation:
                     index, score = piece.index, scores[piece.index]
-                    text, prefaces[index] = prefaces[index] + piece.text, ""
-                    yield Delta(index, text, score.take(piece) if score else None, piece.finish_reason)
+                    text = piece.text
+                    if text or piece.completion:  # A front end takes the first text for the thought's end.
+                        text, prefaces[index] = prefaces[index] + text, ""
+                    logprobs = score.take(piece) if score else None
+                    yield Delta(index, text, logprobs, piece.finish_reason, piece.thinking)
             self.usage = usage(generation.completions, body.n) if local else None
 
     def _local(self, engine: LocalGenerator) -> list[Start]:
         body = self._body
-        prompt = encode_chat(engine, _messages(body))
-        budget = self._budget(room=max(engine.info.context - len(prompt), 1))
+        wanted = body.thinking(self._service.settings.thinking if body.model != PANEL else 0)
+        if body.budget:  # As with OpenAI, the limit covers the thought too. Half is kept for the reply.
+            wanted = min(wanted, body.budget[1] // 2)
+        prompt = engine.encode_chat(_messages(body), wanted > 0, body.variables)
+        room = engine.info.context - len(prompt) - (MARK_TOKENS if wanted else 0)
+        total = self._budget(room=max(room, 1), default=DEFAULT_REPLY + wanted)
+        thinking = min(wanted, max(total // 2, total - DEFAULT_REPLY))
+        budget = total - thinking
         if body.logprobs:
             self._service.limits.check_logprobs(body.n * budget, body.top_logprobs)
         samplings = body.samplings(budget, body.top_logprobs if body.logprobs else None)
-        return [partial(engine.submit, prompt, sampling, self._form) for sampling in samplings]
+        stops = samplings[0].stop + engine.tokenizer.template.stops
+        return [
+            partial(engine.submit, prompt, replace(each, thinking=thinking, stop=stops), self._form)
+            for each in samplings
+        ]
 
     def _remote(self, generator: Generator) -> list[Start]:
         body, loop = self._body, asyncio.get_running_loop()
-        for name in ("logprobs", "response_format", "top_k", "repetition_penalty", "ignore_eos"):
+        for name in (
+            "logprobs",
+            "response_format",
+            "top_k",
+            "repetition_penalty",
+            "ignore_eos",
+            "chat_template_kwargs",
+        ):
             if getattr(body, name) != ChatRequest.model_fields[name].default:
                 raise ApiError(400, f"{name} is not supported over a remote model", name)
+        if body.thinking(0):
+            raise ApiError(400, "reasoning_effort is not supported over a remote model", "reasoning_effort")
 
-        def start(sampling: Any, _: object) -> Any:
+        def start(sampling: Any, *_: object) -> Any:
             return asyncio.run_coroutine_threadsafe(generator.chat(_messages(body), None, sampling), loop)
 
         return [
             partial(start, sampling) for sampling in body.samplings(self._budget(room=REMOTE_REPLY), None)
         ]
 
-    def _budget(self, room: int) -> int:
+    def _budget(self, room: int, default: int = DEFAULT_REPLY) -> int:
         given = self._body.budget
-        return given[1] if given else min(DEFAULT_REPLY, self._service.limits.reply_tokens, room)
-
-
-def encode_chat(engine: LocalGenerator, messages: Sequence[Message]) -> list[int]:
-    try:
-        return engine.encode_chat(messages)
-    except ModelError as error:  # A model with no chat template has not failed: it still completes text.
-        raise InputError(str(error)) from None
+        return given[1] if given else min(default, self._service.limits.reply_tokens, room)
 
 
 def _form(body: ChatRequest) -> Json | None:

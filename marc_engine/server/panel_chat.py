@@ -15,7 +15,7 @@ from marc_engine.server.question import find_question
 from marc_engine.server.service import PANEL, Service
 from marc_engine.server.shapes import Usage, grounds, new_head
 from marc_engine.server.utility_requests import is_utility_request
-from marc_engine.server.verdict_text import describe, progress
+from marc_engine.server.verdict_text import describe, progress, thoughts
 
 NOT_THE_PANEL = (
     "*The panel takes a question with options lettered A, B, C. "
@@ -54,15 +54,21 @@ class PanelChat:
             if getattr(body, name) not in values:
                 message = f"{name} is not supported for a question to {PANEL}: leave it at its default"
                 raise ApiError(400, message, name, "unsupported_parameter")
+        if body.variables:
+            message = f"chat_template_kwargs takes only enable_thinking for a question to {PANEL}"
+            raise ApiError(400, message, "chat_template_kwargs", "unsupported_parameter")
         self._service, self._body = service, body
         self.head = new_head("chatcmpl", PANEL)
         self.usage: Usage | None = None
-        self._consultation = Consultation(service, question, seed=body.seed, head=self.head)
+        thinking = body.thinking(service.settings.thinking)
+        self._consultation = Consultation(
+            service, question, seed=body.seed, thinking=thinking, head=self.head
+        )
 
     async def deltas(self) -> AsyncGenerator[Delta]:
         async with aclosing(self._consultation.steps()) as steps:
             async for step in steps:
-                yield self._verdict(step) if isinstance(step, Verdict) else Delta(0, progress=progress(step))
+                yield self._verdict(step) if isinstance(step, Verdict) else Delta(0, thinking=progress(step))
         self.usage = self._consultation.usage
 
     def _verdict(self, verdict: Verdict) -> Delta:
@@ -73,7 +79,13 @@ class PanelChat:
         else:
             text = describe(verdict, only_last_message=len(self._body.messages) > 1)
         shown = self._within_budget(text)
-        return Delta(0, shown, finish_reason="stop" if shown == text else "length", verdict=verdict)
+        return Delta(
+            0,
+            shown,
+            finish_reason="stop" if shown == text else "length",
+            thinking=thoughts(verdict),
+            verdict=verdict,
+        )
 
     def _within_budget(self, text: str) -> str:
         """A remote model's tokens are unknown, so there each byte counts as one."""

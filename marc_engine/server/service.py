@@ -8,7 +8,7 @@ from typing import Any
 
 from marc_engine.errors import InputError, ModelError
 from marc_engine.llm import Generator, LocalGenerator
-from marc_engine.llm.generator import require_logprobs
+from marc_engine.llm.generator import require_logprobs, require_thinking
 from marc_engine.llm.remote import PANEL_MODEL
 from marc_engine.panel import Panel, Settings, Verdict
 from marc_engine.server.errors import ApiError
@@ -100,6 +100,8 @@ class Service:
         """For one request. A new `Panel` would read the model's files again, to check its calibrator."""
         if settings.mode == "fast":
             require_logprobs(self.generator)
+        if settings.thinking:
+            require_thinking(self.generator)
         panel = copy.copy(self._panel)
         panel.generator, panel.settings = generator, settings
         return panel

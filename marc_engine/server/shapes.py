@@ -44,11 +44,16 @@ class PromptDetails(TypedDict):
     cached_tokens: int
 
 
+class CompletionDetails(TypedDict):
+    reasoning_tokens: int
+
+
 class Usage(TypedDict):
     prompt_tokens: int
     completion_tokens: int
     total_tokens: int
     prompt_tokens_details: PromptDetails
+    completion_tokens_details: NotRequired[CompletionDetails]
 
 
 class Head(TypedDict):
@@ -99,6 +104,7 @@ class AssistantMessage(TypedDict):
     role: Literal["assistant"]
     content: str
     refusal: None
+    reasoning_content: NotRequired[str]
     verdict: NotRequired[Verdict]
 
 
@@ -147,13 +153,17 @@ def grounds(verdict: Verdict) -> Grounds:
 def usage(completions: Sequence[Completion], n: int = 1) -> Usage:
     """Each `n` completions in a row have one prompt, which counts once."""
     prompt = sum(each.prompt_tokens for each in completions[::n])
-    written = sum(len(each.token_ids) for each in completions)
-    return {
+    thought = sum(len(each.thinking_ids) for each in completions)
+    written = thought + sum(len(each.token_ids) for each in completions)
+    counts: Usage = {
         "prompt_tokens": prompt,
         "completion_tokens": written,
         "total_tokens": prompt + written,
         "prompt_tokens_details": {"cached_tokens": sum(each.cached_tokens for each in completions[::n])},
     }
+    if thought:
+        counts["completion_tokens_details"] = {"reasoning_tokens": thought}
+    return counts
 
 
 def to_json(data: object) -> bytes:

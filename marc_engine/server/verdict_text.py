@@ -2,7 +2,17 @@
 
 import re
 
-from marc_engine.panel import Specialist, Stage, Verdict, basis, explain, first_impression, notice
+from marc_engine.panel import (
+    Mode,
+    Specialist,
+    Stage,
+    Verdict,
+    basis,
+    explain,
+    first_impression,
+    notice,
+    thought_heading,
+)
 from marc_engine.questions.question import letters_for
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~$&#]")
@@ -25,7 +35,7 @@ def describe(verdict: Verdict, *, only_last_message: bool) -> str:
     scope = " The panel read only your last message." if only_last_message else ""
     paragraphs.append(f"*{notice(verdict.calibrated)}{scope}*")
     paragraphs.append(" ".join(filter(None, [basis(verdict), _answer_set(verdict), _threshold(verdict)])))
-    paragraphs.append("\n".join(f"- {_opinion(each)}" for each in verdict.specialists))
+    paragraphs.append("\n".join(f"- {_opinion(each, verdict.mode)}" for each in verdict.specialists))
     return "\n\n".join(filter(None, paragraphs))
 
 
@@ -34,6 +44,14 @@ def progress(stage: Stage) -> str:
     news = _checks(specialist) or "no checks" if stage.name == "checks" else specialist.answer or "no answer"
     step = {"letters": "first impression", "checks": "verification"}.get(stage.name, stage.name)
     return f"- {_name(specialist)}, {step}: {news}\n"
+
+
+def thoughts(verdict: Verdict) -> str:
+    return "".join(
+        f"\n**{_plain(thought_heading(each, verdict.mode))}** {_plain(each.thinking)}\n"
+        for each in verdict.specialists
+        if each.thinking
+    )
 
 
 def _answer_set(verdict: Verdict) -> str | None:
@@ -48,11 +66,12 @@ def _threshold(verdict: Verdict) -> str | None:
     return f"The threshold is {verdict.threshold:.3g}."
 
 
-def _opinion(specialist: Specialist) -> str:
+def _opinion(specialist: Specialist, mode: Mode) -> str:
     letters = first_impression(specialist)
     stated, s_score = specialist.confidence, specialist.s_score
+    when = "after thinking" if specialist.thinking and mode == "fast" else "before reasoning"
     evidence = (
-        letters and f"letter probabilities before reasoning: {letters}",
+        letters and f"letter probabilities {when}: {letters}",
         None if stated is None else f"stated confidence {stated:.2f}",
         _checks(specialist),
         None if s_score is None else f"S-score {s_score:.2f}",

@@ -238,3 +238,16 @@ def test_a_question_with_no_usable_reply_fails_and_can_be_retried(run, endpoint,
     endpoint.script = obedient
     assert run("--mode", mode, "--retry-failed")[0] == 0
     assert all(each.verdict.answer for each in results(tmp_path / "out"))
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        *(says(f"{opens}Answer: A? No.{closes}Answer: B") for opens, closes in THOUGHTS),
+        says("Answer: B", reasoning_content="Answer: A? No."),
+        says("Answer: B", reasoning="Answer: A? No."),
+    ],
+)
+def test_a_thought_is_kept_without_its_marks(endpoint, answer):
+    reply = chat(endpoint, healthy_but(lambda body: answer))
+    assert (reply.thinking, reply.text) == ("Answer: A? No.", "Answer: B")
