@@ -43,6 +43,14 @@ WORDS = [
 ]
 FORM = ("WHY:", Text("why", 6), "\nANSWER:", Choice("answer", ("A", "B", "C")), "\nSURE:", Number("sure"))
 CLOSING = r"\n</think>\s*|<\|channel\|>final<\|message\|>"
+TIKTOKEN = {
+    "qwen": ("dashscope/resources/qwen.tiktoken", {"eos_token": "<|im_end|>"}),
+    "llama3": (
+        "llama_models/llama3/tokenizer.model",
+        {"bos_token": "<|begin_of_text|>", "eos_token": "<|eot_id|>"},
+    ),
+    "tekken": ("mistral_common/data/tekken_240718.json", {"bos_token": "<s>", "eos_token": "</s>"}),
+}
 MODELS = {  # vocabulary: template
     "qwen": "qwen3",
     "llama3": "llama3_1",
@@ -77,20 +85,17 @@ def real_tokenizer(name, shipped, template):
         architecture, vocabulary, config = get_gguf_tokenizer(str(file))
         backend, _ = convert_gguf_tokenizer(architecture, vocabulary)
         return PreTrainedTokenizerFast(tokenizer_object=backend, **config | {"chat_template": template})
+    file, ends = TIKTOKEN[name]
+    file, options = shipped / file, {}
     if name == "tekken":
-        from transformers.integrations.mistral import convert_tekken_tokenizer
-
-        return convert_tekken_tokenizer(str(shipped / "mistral_common/data/tekken_240718.json"), template)
-    # A tiktoken file has no added tokens, so they are those that the template names.
-    file, ends = {
-        "qwen": ("dashscope/resources/qwen.tiktoken", {"eos_token": "<|im_end|>"}),
-        "llama3": (
-            "llama_models/llama3/tokenizer.model",
-            {"bos_token": "<|begin_of_text|>", "eos_token": "<|eot_id|>"},
-        ),
-    }[name]
-    special = sorted(set(re.findall(r"<\|\w+\|>", template)))
-    backend = TikTokenConverter(str(shipped / file), extra_special_tokens=special).converted()
+        tekken, file = json.loads(file.read_bytes()), shipped / "tekken.tiktoken"
+        config = tekken["config"]
+        used = tekken["vocab"][: config["default_vocab_size"] - config["default_num_special_tokens"]]
+        file.write_text("".join(f"{each['token_bytes']} {each['rank']}\n" for each in used))
+        options = {"pattern": config["pattern"]}
+    # These files have no added tokens, so they are those that the template names.
+    special = sorted(set(re.findall(r"<\|\w+\|>|\[/?[A-Z_]{4,}\]", template)))
+    backend = TikTokenConverter(str(file), extra_special_tokens=special, **options).converted()
     backend.add_tokens(sorted(set(re.findall("</?think>", template))))
     return PreTrainedTokenizerFast(tokenizer_object=backend, chat_template=template, **ends)
 

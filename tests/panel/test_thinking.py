@@ -58,7 +58,7 @@ def test_a_run_keeps_thoughts_with_its_texts_and_resumes_only_under_its_budget(
     assert whole.verdict == Panel(engine, **vars(settings)).ask(whole.question)
     assert all(each.thinking for each in whole.verdict.specialists)
     assert not any(each.thinking for each in bare.verdict.specialists)
-    with pytest.raises(InputError, match="made with thinking 8, not"):
+    with pytest.raises(InputError, match="made with thinking 8, not 0"):
         sweep(out, selection, model, Settings(mode="vote", prompts=prompts))
 
 
@@ -66,7 +66,7 @@ def test_a_released_calibrator_holds_only_without_thinking():
     calibrator = load_calibrator(STORED / "calibrators/1/platt.json")
     fitted = {name: calibrator.made_for[name] for name in ("mode", "rule", "formula")}
     assert Settings(calibrator=calibrator, **fitted).thinking == 0
-    with pytest.raises(InputError, match=r"fitted for thinking \w+, not 64"):
+    with pytest.raises(InputError, match="fitted for thinking 0, not 64"):
         Settings(calibrator=calibrator, thinking=64, **fitted)
 
 
