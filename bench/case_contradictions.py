@@ -9,11 +9,29 @@ import csv
 from itertools import islice
 from pathlib import Path
 
+from marc_engine import Engine
 from marc_engine.case_defaults import DEFAULT_EMBEDDER
 from marc_engine.cases.evidence import Weigher, load_embedder
 from marc_engine.cases.outcome import CaseFinding
+from marc_engine.cases.reasoning import ANSWER, NO, SAMPLING, YES
+from marc_engine.llm import Message
 from marc_engine.llm.entailment import DEFAULT_ENTAILMENT, load_entailment
 from marc_engine.metrics import auroc
+
+INSTRUCTIONS = Message(
+    "system",
+    "You check two findings from one patient's examinations on one day. They contradict each other if they "
+    "cannot both be true, as when one calls normal or absent what the other shows to be abnormal or present. "
+    "Findings about different things, or that say the same in other words, do not contradict each other.",
+)
+
+
+async def model_chance(engine: Engine, pair: dict[str, str]) -> float:
+    """Yes's share of Yes and No. A case does not ask this: it adds too little."""
+    lines = [f"- {pair[f'{side}_modality'].upper()}: {pair[side]}" for side in ("first", "second")]
+    ask = Message("user", "\n".join([*lines, "Do they contradict each other? Answer Yes or No."]))
+    mass = (await engine.chat([INSTRUCTIONS, ask], ANSWER, SAMPLING)).fields["answer"].probabilities or {}
+    return mass[YES] / (mass[YES] + mass[NO])
 
 
 async def judge(evidence: Weigher, pair: dict[str, str]) -> tuple[bool, float | None]:
@@ -27,6 +45,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--embedder", default=DEFAULT_EMBEDDER)
     parser.add_argument("--entailment-model", default=DEFAULT_ENTAILMENT)
+    parser.add_argument("--model", help="A language model whose Yes also flags a pair.")
     parser.add_argument("--pairs", type=Path, default=Path(__file__).with_name("case_pairs_held_out.tsv"))
     parser.add_argument("--limit", type=int)
     args = parser.parse_args()
@@ -35,6 +54,12 @@ def main() -> None:
     evidence = Weigher(load_embedder(args.embedder), load_entailment(args.entailment_model), None)
     flags, conflicts = zip(*(asyncio.run(judge(evidence, pair)) for pair in pairs), strict=True)
     labels = [pair["contradict"] == "1" for pair in pairs]
+    if args.model:
+        engine = Engine(args.model)
+        chances = [asyncio.run(model_chance(engine, pair)) for pair in pairs]
+        said = [label for chance, label in zip(chances, labels, strict=True) if chance > 0.5]
+        print(f"The model alone flags {len(said)}, {sum(said)} rightly. AUROC: {auroc(chances, labels)}")
+        flags = tuple(flag or chance > 0.5 for flag, chance in zip(flags, chances, strict=True))
     for wanted, kind in ((True, "contradictory"), (False, "compatible")):
         rows = [
             (pair, flag) for pair, flag, label in zip(pairs, flags, labels, strict=True) if label == wanted
