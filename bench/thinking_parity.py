@@ -85,7 +85,8 @@ def check(model: Any, tokenizer: Any, record: Record) -> Record:
     )
     opening = "<think>\n" if thinks else ""
     closing = ("\n</think>\n" if record["thinking_cut"] else "\n") if thinks else ""
-    tokens, drawn = [*prompt], []
+    tokens = [*prompt]
+    drawn: list[int] = []
     for forced, written in ((opening, thought), (closing, record["token_ids"])):
         tokens += tokenizer.encode(forced, add_special_tokens=False)
         drawn += range(len(tokens), len(tokens) + len(written))

@@ -24,10 +24,12 @@ def _on_own_lines(opens: str, closes: str) -> Marks:
     return Marks(opens, closes, heading="\n", lead="\n", gap="\n\n")
 
 
+_TAGS = ("seed:think", "mm:think", "ifm|think", "think:opensource", "thinking", "thought", "reasoning")
 THINK = _on_own_lines("<think>", "</think>")
 MARKS = (
     THINK,
-    *(_on_own_lines(f"<{tag}>", f"</{tag}>") for tag in ("thinking", "thought", "reasoning", "seed:think")),
+    *(_on_own_lines(f"<{tag}>", f"</{tag}>") for tag in _TAGS),
+    Marks("<|START_THINKING|>", "<|END_THINKING|>"),  # Cohere
     _on_own_lines("<|begin_of_thought|>", "<|end_of_thought|>"),
     Marks("[THINK]", "[/THINK]"),  # Magistral
     Marks("<|channel>", "<channel|>", heading="thought\n"),  # Gemma 4

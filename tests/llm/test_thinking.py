@@ -66,6 +66,7 @@ def test_with_thinking_off_the_letter_is_read_after_a_thought_that_the_template_
         ("<think>\n", "\n</think>\n\n", ["<think>", "</think>"]),
         ("<think>\nOkay, so", "\n</think>\n\n", []),
         ("<thought>\n", "\n</thought>\n\n", []),
+        ("<|START_THINKING|>", "<|END_THINKING|>", ["<|START_THINKING|>", "<|END_THINKING|>"]),
         ("[THINK]", "[/THINK]", ["[THINK]", "[/THINK]"]),
         ("<unused94>thought\n", "<unused95>", ["<unused94>", "<unused95>"]),
         ("<|channel>thought\n", "<channel|>", ["<|channel>", "<channel|>"]),
@@ -82,7 +83,9 @@ def test_only_an_open_thought_is_closed(tiny_model, tmp_path, opened, closing, a
     assert ours.encode_chat(chat, thinking=True) == theirs.encode(text)
 
 
-@pytest.mark.parametrize("settings", [{}, {"without": ["speculation"], "max_step_tokens": 5}])
+@pytest.mark.parametrize(
+    "settings", [{}, {"without": ["speculation"], "max_step_tokens": 5}, {"backend": "transformers"}]
+)
 def test_a_thought_is_closed_at_its_budget_and_the_reply_follows_as_in_transformers(folder, settings):
     reply = asyncio.run(
         engine_of(folder, **settings).chat(QUESTION, None, Sampling(7, thinking=9, logprobs=0))
