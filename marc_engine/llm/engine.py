@@ -14,6 +14,7 @@ from marc_engine.llm.device import CPU_SWITCHES, GPU_KERNELS, make_kernels, reso
 from marc_engine.llm.frontend import Frontend
 from marc_engine.llm.generator import EngineInfo, Occupancy
 from marc_engine.llm.identity import adapter_of
+from marc_engine.llm.images import ImageEncoder
 from marc_engine.llm.loop import Loop
 from marc_engine.llm.model import Transformer
 from marc_engine.llm.runner import Runner
@@ -49,6 +50,7 @@ class _Loaded(NamedTuple):
     weight_bytes: int
     token_bytes: int
     shares_prefixes: bool = True
+    takes_images: bool = False
 
 
 class Engine(Frontend):
@@ -143,8 +145,9 @@ class Engine(Frontend):
             adapter=adapter_of(source),
         )
         end_tokens = source.end_tokens()
+        images = ImageEncoder(source, tokenizer) if loaded.takes_images and tokenizer else None
         super().__init__(
-            self.loop.submit, info, tokenizer, end_tokens, dimensions.vocabulary, dimensions.context
+            self.loop.submit, info, tokenizer, end_tokens, dimensions.vocabulary, dimensions.context, images
         )
         if info.slow_path and not quiet:
             log.warning(info.slow_path)
@@ -195,7 +198,11 @@ class Engine(Frontend):
             self.kernels, blueprint, type(tried)(module, capacity.pages), capacity, asked.threads
         )
         return _Loaded(
-            ModuleRunner(model, capacity), module.get_memory_footprint(), token_bytes, tried.shares_prefixes
+            ModuleRunner(model, capacity),
+            module.get_memory_footprint(),
+            token_bytes,
+            tried.shares_prefixes,
+            blueprint.takes_images,
         )
 
     def _capacity(

@@ -13,6 +13,7 @@ from marc_engine.llm.constraints import Constraints
 from marc_engine.llm.formats import Format, Json
 from marc_engine.llm.generator import Completion, EngineInfo, Message, Prompt, TokenLogprobs, check_messages
 from marc_engine.llm.grammar import Grammars
+from marc_engine.llm.images import ImageEncoder, ImagePrompt
 from marc_engine.llm.prefix_tree import Page
 from marc_engine.llm.replies import FormattedReply, PlainReply, Reply, ThinkingReply
 from marc_engine.llm.request import Client, OnThought, OnToken, Request
@@ -52,6 +53,7 @@ class Frontend:
         end_tokens: Collection[int],
         vocabulary: int,
         model_context: int,
+        image_encoder: ImageEncoder | None = None,
     ) -> None:
         self.info, self._scored, self._client = info, ScoredPrompts(start), Client()
         if tokenizer and tokenizer.end_token is not None and tokenizer.end_token < vocabulary:
@@ -59,6 +61,7 @@ class Frontend:
             end_tokens = {*end_tokens, tokenizer.end_token}
         self._tokenizer, self._end_tokens = tokenizer, end_tokens
         self._vocabulary, self._model_context = vocabulary, model_context
+        self._image_encoder = image_encoder
         if tokenizer is not None:
             self._constraints = Constraints(tokenizer, vocabulary, end_tokens)
             self._grammars = Grammars(tokenizer, vocabulary, end_tokens)
@@ -145,7 +148,11 @@ class Frontend:
     ) -> Completion:
         """`complete`, for the assistant's message after `messages`."""
         sampling = sampling or Sampling()
-        prompt = self.encode_chat(messages, thinking=sampling.thinking > 0)
+        check_messages(messages)
+        if any(message.images for message in messages):
+            prompt = await asyncio.to_thread(self.encode_chat, messages, sampling.thinking > 0)
+        else:
+            prompt = self.encode_chat(messages, sampling.thinking > 0)
         if stops := self.tokenizer.template.stops:
             sampling = replace(sampling, stop=sampling.stop + stops)
         return await self.complete(prompt, sampling, reply)
@@ -162,7 +169,16 @@ class Frontend:
         """
         check_messages(messages)
         self._check_characters(sum(len(message.content) for message in messages))
-        return self.tokenizer.encode_chat(messages, thinking, variables)
+        if not (images := tuple(each for message in messages for each in message.images)):
+            return self.tokenizer.encode_chat(messages, thinking, variables)
+        if self._image_encoder is None:
+            advice = "use a vision-language model" + ", with --backend transformers" * (
+                self.info.backend == "native"
+            )
+            raise InputError(
+                f"{self.info.model} runs as a model of text alone, and takes no images: {advice}"
+            )
+        return self._image_encoder.encode(self.tokenizer.render_chat(messages, thinking, variables), images)
 
     def _request(
         self,
@@ -187,7 +203,10 @@ class Frontend:
             raise self._too_long(
                 f"{len(tokens):,} tokens, and up to {reply.limit - len(tokens):,} for {what},"
             )
-        return Request(reply, len(tokens), sampling, self._client)
+        images = prompt if isinstance(prompt, ImagePrompt) else None
+        if images and sampling.prompt_logprobs:
+            raise InputError("a prompt with images has no prompt_logprobs")
+        return Request(reply, len(tokens), sampling, self._client, images=images)
 
     def encode(self, prompt: Prompt) -> list[int]:
         """A raw prompt's token ids, checked."""

@@ -17,14 +17,27 @@ if TYPE_CHECKING:
     from marc_engine.llm.tokenizer import Tokenizer
 
 Prompt = str | Sequence[int]
+IMAGE_MARK = "\N{OBJECT REPLACEMENT CHARACTER}"
 
 
 @dataclass(frozen=True)
 class Message:
-    """One turn of a chat: who speaks (`role`), and the text (`content`)."""
+    """One turn of a chat.
+
+    Args:
+        role: Who speaks.
+        content: The text.
+        images: The bytes of image files, for a vision-language model. They stand before the text, unless
+            that has an `IMAGE_MARK` for each.
+    """
 
     role: Literal["system", "user", "assistant"]
     content: str
+    images: tuple[bytes, ...] = field(default=(), repr=False)
+
+    def __post_init__(self) -> None:
+        if self.images != ():
+            object.__setattr__(self, "images", check_images(self.images))
 
 
 @dataclass(frozen=True)
@@ -192,10 +205,17 @@ def without_system_role(messages: Sequence[Message]) -> list[Message]:
         turn = replace(message, role="user") if is_system else message
         if (is_system or was_system) and turns and turns[-1].role == turn.role == "user":
             before = turns.pop()
-            turn = replace(before if is_system else turn, content=f"{before.content}\n\n{turn.content}")
+            content, images = f"{before.content}\n\n{turn.content}", before.images + turn.images
+            turn = replace(before if is_system else turn, content=content, images=images)
         turns.append(turn)
         was_system = is_system
     return turns
+
+
+def check_images(images: Sequence[bytes]) -> tuple[bytes, ...]:
+    if not isinstance(images, list | tuple) or not all(isinstance(each, bytes) for each in images):
+        raise InputError("images must be a list of the bytes of image files, as Path.read_bytes() gives")
+    return tuple(images)
 
 
 def check_messages(messages: Sequence[Message]) -> None:

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
+from weakref import WeakKeyDictionary
 
 from marc_engine.llm.drafts import Drafter
 from marc_engine.llm.generator import Completion, TokenLogprobs
+from marc_engine.llm.images import ImagePrefix, ImagePrompt
 from marc_engine.llm.prefix_tree import Page
 from marc_engine.llm.replies import Reply
 from marc_engine.llm.sampling import Sampling
@@ -22,6 +24,8 @@ class Client:
     due: float = 0.0
     root: Page | None = None
     """Of a prefix tree that is theirs alone, if they have one."""
+    image_roots: WeakKeyDictionary[ImagePrefix, Page] = field(default_factory=WeakKeyDictionary)
+    """Unlike images have the same token ids, so the prompts of each have a tree of their own."""
 
 
 class Request:
@@ -32,6 +36,7 @@ class Request:
         sampling: Sampling,
         client: Client,
         on_token: OnToken | None = None,
+        images: ImagePrompt | None = None,
     ) -> None:
         self.reply, self.prompt_length = reply, prompt_length
         self.sampling, self.on_token = sampling, on_token
@@ -43,7 +48,8 @@ class Request:
         """This many rows, from the start, give the log probability of the prompt token after them."""
         self.drafter = Drafter()
 
-        self.client, self.due = client, 0.0
+        self.client, self.due, self.images = client, 0.0, images
+        self.root = client.image_roots.setdefault(images.prefix, Page(-1)) if images else client.root
         self.slot: int | None = None
         self.pages: list[Page] = []
         self.scheduled = 0

@@ -82,7 +82,7 @@ class Scheduler:
                 request.pages,
                 request.tokens,
                 min(request.scheduled, len(request.tokens)),
-                request.client.root,
+                request.root,
             )
         self.tree.release(request.pages)
         self.running.remove(request)
@@ -102,7 +102,7 @@ class Scheduler:
         step.sampled_rows += sampled_rows
         request.scheduled = end
         if start < request.prompt_length and self._share_prefixes:
-            self.tree.publish(request.pages, request.tokens, end, request.client.root)
+            self.tree.publish(request.pages, request.tokens, end, request.root)
             for index in range(start // PAGE, _pages(end)):
                 step.unfinished[request.pages[index]] = max(start - index * PAGE, 0)
 
@@ -144,7 +144,7 @@ class Scheduler:
         deferred: list[Request] = []
         while self.waiting and len(deferred) < len(self._slots) and not self._is_full(step):
             request = self.waiting[0]
-            match = self.tree.match(request.tokens, request.reusable, request.client.root)
+            match = self.tree.match(request.tokens, request.reusable, request.root)
             if match.partial and match.extra > step.unfinished.get(match.partial, PAGE):
                 # A whole page can be shared in the step that writes it, but a copy has to wait for it.
                 deferred.append(self.waiting.popleft())

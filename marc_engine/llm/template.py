@@ -11,7 +11,7 @@ from inspect import signature
 from typing import Any
 
 from marc_engine.errors import InputError, ModelError, first_line
-from marc_engine.llm.generator import Message, without_system_role
+from marc_engine.llm.generator import IMAGE_MARK, Message, without_system_role
 from marc_engine.llm.source import Source
 from marc_engine.llm.thoughts import MARKS, THINK, Marks
 
@@ -46,9 +46,10 @@ class ChatTemplate:
         """Up to the assistant's turn. Without `thinking`, no thought is left open."""
         if taken := [name for name in variables if name in self._reserved]:
             raise InputError(f"{taken[0]!r} is not a variable of the chat template that can be set")
+        has_images = any(each.images for each in messages)
         if not self._has_system_role:
             messages = without_system_role(messages)
-        text = self._apply(messages, self._takes_parts, thinking, variables)
+        text = self._apply(messages, self._takes_parts or has_images, thinking, variables)
         if thinking:
             return text
         if (marks := self.open_thought(text)) and marks.opens in self._text:
@@ -126,7 +127,7 @@ class ChatTemplate:
         turns = [
             {
                 "role": each.role,
-                "content": [{"type": "text", "text": each.content}] if parts else each.content,
+                "content": _parts(each) if parts else each.content,
             }
             for each in messages
         ]
@@ -145,3 +146,11 @@ class ChatTemplate:
                 f"the model's chat template refuses these messages: {first_line(error)}"
             ) from None
         return str(text)
+
+
+def _parts(message: Message) -> list[dict[str, str]]:
+    texts = message.content.split(IMAGE_MARK)
+    if len(texts) != len(message.images) + 1:
+        texts = [""] * len(message.images) + [message.content]
+    parts = [part for text in texts for part in ({"type": "image"}, {"type": "text", "text": text})][1:]
+    return [part for part in parts if part.get("text") != ""] or parts

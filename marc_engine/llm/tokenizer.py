@@ -65,11 +65,20 @@ class Tokenizer:
         self, messages: Sequence[Message], thinking: bool = False, variables: Variables | None = None
     ) -> list[int]:
         """The chat template's ids, up to the assistant's turn. Control tokens in a message stay text."""
-        text = self.template.render(
+        return self.encode_rendered(self.render_chat(messages, thinking, variables))
+
+    def render_chat(self, messages: Sequence[Message], thinking: bool, variables: Variables | None) -> str:
+        """With escapes in place of the control tokens that a message spells."""
+        return self.template.render(
             [replace(each, content=self._as_text(each.content)) for each in messages],
             thinking,
             {name: self._as_text(v) if isinstance(v, str) else v for name, v in (variables or {}).items()},
         )
+
+    def has_escapes(self, text: str) -> bool:
+        return self._escape in text
+
+    def encode_rendered(self, text: str) -> list[int]:
         # No token spans a control token, so the text between two of them is encoded once and kept.
         starts = [0, *(match.start() for match in self._control.finditer(text))]
         ids: list[int] = []
@@ -81,7 +90,7 @@ class Tokenizer:
         return self._control.sub(lambda m: f"{self._escape}{m[0].encode().hex()};", check_unicode(text))
 
     def _encode_turn_uncached(self, text: str) -> list[int]:
-        if self._escape not in text:
+        if not self.has_escapes(text):
             return list(self._full.encode_batch_fast([text], add_special_tokens=False)[0].ids)
         control = self._control.match(text)
         rest = self._escaped.sub(

@@ -27,12 +27,16 @@ class KvPool:
     def token_bytes(self) -> int:
         return sum(each[0].nbytes for pair in self._layers.values() for each in pair)
 
-    def layer(self, index: int, *like: Tensor) -> list[Tensor]:
+    def layer(self, index: int, like: Sequence[Tensor]) -> list[Tensor]:
         if index not in self._layers:
-            self._layers[index] = [
-                each.new_empty(self._tokens, each.shape[1], each.shape[3]) for each in like
-            ]
+            self._layers[index] = [each.new_empty(self._tokens, *each.shape[1:]) for each in like]
         return self._layers[index]
+
+    def copy_from(self, other: "KvPool", sources: Indices, targets: Indices) -> None:
+        """Copies tokens from their places in `other`."""
+        for index, pair in other._layers.items():
+            for stored, each in zip(self.layer(index, pair), pair, strict=True):
+                stored[targets] = each[sources]
 
     def copy_page(self, source: int, target: int) -> None:
         for pair in self._layers.values():
@@ -77,9 +81,9 @@ class PagedCache(DynamicCache):
         self, key_states: Tensor, value_states: Tensor, layer_idx: int, *args: Any, **kwargs: Any
     ) -> tuple[Tensor, Tensor]:
         places, seen = self._places[:, self._first_seen(layer_idx) :], []
-        new = key_states, value_states  # [sequences, heads, rows, size]
-        for stored, states in zip(self._pool.layer(layer_idx, *new), new, strict=True):
-            stored.index_copy_(0, self._written, states.transpose(1, 2).flatten(0, 1))
+        new = [each.transpose(1, 2).flatten(0, 1) for each in (key_states, value_states)]
+        for stored, states in zip(self._pool.layer(layer_idx, new), new, strict=True):
+            stored.index_copy_(0, self._written, states)
             seen.append(stored.index_select(0, places.flatten()).unflatten(0, places.shape).transpose(1, 2))
         return seen[0], seen[1]
 

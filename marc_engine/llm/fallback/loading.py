@@ -34,6 +34,12 @@ class Blueprint:
     row_bytes: int
     """A generous guess at a row's activations."""
 
+    @property
+    def takes_images(self) -> bool:
+        return self.module_class is transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING.get(
+            type(self.config), None
+        )
+
 
 def read_blueprint(source: Source) -> Blueprint:
     with explained(f"cannot read the config of {source.name}"):

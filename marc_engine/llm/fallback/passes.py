@@ -5,14 +5,18 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from torch import Tensor
+from transformers import BatchFeature
 from transformers.generation.utils import ALL_CACHE_NAMES
 
 from marc_engine.llm.fallback.caches import KvPool, PagedCache, state_bytes
+from marc_engine.llm.images import ImagePrefix, ImagePrompt
 from marc_engine.llm.replay import Indices
 from marc_kernels.ops import PAGE
 
@@ -30,6 +34,7 @@ class Segment:
     end: int
     logits: Tensor
     """[rows that need them, vocabulary], to be filled."""
+    images: ImagePrompt | None = None
 
     @property
     def rows(self) -> int:
@@ -55,6 +60,8 @@ class Passes:
         self._cache_name = next((name for name in ALL_CACHE_NAMES if name in self._accepts), None)
         self._done: dict[int, int] = {}  # by slot: how many tokens its state has taken in
         self._states: dict[int, Any] = {}
+        # Qwen-VL gives an image fewer positions than tokens, which shifts the positions after it.
+        self._shifts: WeakKeyDictionary[ImagePrefix, int] = WeakKeyDictionary()
 
     def run(self, segments: Sequence[Segment], page_table: Indices) -> None:
         for at_once in self._rounds(segments):
@@ -79,9 +86,10 @@ class Passes:
         for segment in segments:
             if len(segment.logits):
                 done = self._done.get(segment.slot, 0)
-                ends = range(done + 1, segment.end + 1) if done else [segment.end]
-                for index, end in enumerate(ends):
-                    rounds[index].append(segment.part(end - 1 if done else 0, end))
+                # Images go with their prompt alone, since a reply may hold their placeholder too.
+                first_end = done + 1 if done else len(segment.images) if segment.images else segment.end
+                for index, span in enumerate(pairwise([done, *range(first_end, segment.end + 1)])):
+                    rounds[index].append(segment.part(*span))
                 self._done[segment.slot] = segment.end
         yield from rounds.values()
 
@@ -92,16 +100,26 @@ class Passes:
         output = self._call([segment], state, position_ids=positions)
         self._states[segment.slot] = next((output[name] for name in ALL_CACHE_NAMES if name in output), None)
 
-    def _call(self, segments: Sequence[Segment], cache: Any, **inputs: Any) -> Any:
-        """One forward pass over segments of one length."""
-        ids = torch.tensor(
-            [each.tokens[each.start : each.end] for each in segments], device=self.module.device
-        )
+    def _call(self, segments: Sequence[Segment], cache: Any, position_ids: Tensor, **inputs: Any) -> Any:
+        """One forward pass over segments of one length. One that starts with images comes alone."""
+        first, device = segments[0], self.module.device
+        ids = torch.tensor([each.tokens[each.start : each.end] for each in segments], device=device)
+        shown = first.images.prefix if first.images and not first.start else None
+        if shown is None:
+            shifts = [[self._shifts[each.images.prefix] if each.images else 0] for each in segments]
+            inputs["position_ids"] = position_ids + position_ids.new_tensor(shifts)
         inputs |= {"use_cache": True, "logits_to_keep": max(1, *(len(each.logits) for each in segments))}
         inputs = {name: value for name, value in inputs.items() if name in self._accepts}
         if self._cache_name:
             inputs[self._cache_name] = cache
+        if shown:
+            inputs |= BatchFeature(shown.inputs).to(device, dtype=self.module.dtype)
+            for name, kinds in shown.token_kinds.items():
+                inputs[name] = ids.new_tensor([[kinds.get(each, 0) for each in first.tokens[: first.end]]])
         output = self.module(input_ids=ids, **inputs)
+        if shown:
+            shift = getattr(self.module.base_model, "rope_deltas", None)
+            self._shifts[shown] = 0 if shift is None else int(shift)
         for segment, logits in zip(segments, output.logits, strict=True):
             segment.logits.copy_(logits[len(logits) - len(segment.logits) :])
         return output
@@ -112,9 +130,38 @@ class PagedPasses(Passes):
 
     shares_prefixes, usual_slots = True, None
 
+    def __init__(self, module: Any, pages: int) -> None:
+        super().__init__(module, pages)
+        self._image_pools: dict[int, KvPool] = {}  # by slot
+
     def run(self, segments: Sequence[Segment], page_table: Indices) -> None:
-        for batch in _batches(segments, page_table):
+        texts = [self._after_images(each, page_table) for each in segments]
+        for batch in _batches([each for each in texts if each.rows], page_table):
             self._run_together(batch, self._cache(batch, page_table))
+
+    def release(self, slot: int) -> None:
+        super().release(slot)
+        self._image_pools.pop(slot, None)
+
+    def _after_images(self, segment: Segment, page_table: Indices) -> Segment:
+        """An image prefix is run whole, into a pool of its own, and reaches the pages chunk by chunk."""
+        length = len(segment.images.prefix.tokens) if segment.images else 0
+        if segment.start >= length:
+            return segment
+        if (pool := self._image_pools.pop(segment.slot, None)) is None:
+            pages = np.arange(-(-length // PAGE), dtype=np.int32)
+            pool, whole = KvPool(len(pages)), replace(segment, start=0, end=length, logits=segment.logits[:0])
+            self._run_together(
+                [whole], PagedCache(self.module.config, pool, pages[None], [0], length, self.module.device)
+            )
+        end = min(segment.end, length)
+        positions = np.arange(segment.start, end, dtype=np.int32)
+        self.pool.copy_from(
+            pool, positions, page_table[segment.slot, positions // PAGE] * PAGE + positions % PAGE
+        )
+        if end < length:
+            self._image_pools[segment.slot] = pool
+        return segment.part(end, segment.end)
 
     def sizes(self) -> tuple[int, int]:
         return self.pool.token_bytes, max(map(state_bytes, self._states.values()), default=0)

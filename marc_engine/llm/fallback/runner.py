@@ -39,14 +39,13 @@ class ModuleModel:
                 self.passes.release(slot)
         self._segments, at = [], 0
         for span in step.spans:
-            request, end, logits = (
-                span.request,
-                span.start + span.rows,
-                self.logits[at : at + span.sampled_rows],
-            )
+            request, end = span.request, span.start + span.rows
+            logits = self.logits[at : at + span.sampled_rows]
             assert request.slot is not None
             self._owners[request.slot] = request, request.pages
-            self._segments.append(Segment(request.slot, request.tokens, span.start, end, logits))
+            self._segments.append(
+                Segment(request.slot, request.tokens, span.start, end, logits, request.images)
+            )
             at += span.sampled_rows
 
     @torch.inference_mode()

@@ -103,6 +103,8 @@ class Remote:
             require_thinking(self)
         for message in messages:
             check_unicode(message.content, "a message")
+            if message.images:
+                raise InputError("images are not sent to a remote model: use a local vision-language model")
         if not self.close.alive:
             raise ModelError(f"the connection to {self.info.base_url} is closed")
         call = self._chat(messages, reply, sampling or Sampling())
