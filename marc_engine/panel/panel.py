@@ -1,13 +1,22 @@
 """The MARC pipeline for one question (Figure 1 of the paper)."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from math import ceil
 from typing import Any
 
 from marc_engine.coroutines import run_blocking, together
 from marc_engine.errors import InputError
 from marc_engine.llm.entailment import load_entailment
-from marc_engine.llm.generator import Generator, SupportsChat, require_logprobs, require_thinking
+from marc_engine.llm.generator import (
+    Completion,
+    Generator,
+    Message,
+    SupportsChat,
+    check_images,
+    require_logprobs,
+    require_thinking,
+)
 from marc_engine.llm.identity import identify
 from marc_engine.panel.rotation import orders
 from marc_engine.panel.scoring import Scoring, beats_chance, conclude, verified
@@ -47,15 +56,19 @@ class Panel:
         """How many questions in flight keep the generator busy."""
         return ceil(self.generator.concurrency / len(self.settings.prompts.specialists))
 
-    def ask(self, question: Question | str, options: Sequence[str] | None = None) -> Verdict:
+    def ask(
+        self, question: Question | str, options: Sequence[str] | None = None, *, images: Sequence[bytes] = ()
+    ) -> Verdict:
         """The verdict on one question. It takes the arguments of `consult`, and blocks."""
-        return run_blocking(self.consult(question, options))
+        return run_blocking(self.consult(question, options, images=images))
 
     async def consult(
         self,
         question: Question | str,
         options: Sequence[str] | None = None,
         on_stage: Observer = lambda stage: None,
+        *,
+        images: Sequence[bytes] = (),
     ) -> Verdict:
         """The verdict on one question. If one of its calls fails, the others are cancelled.
 
@@ -63,12 +76,18 @@ class Panel:
             question: A `Question`, or its text.
             options: Beside a text, the texts of its 2 to 26 options.
             on_stage: Called on the event loop as each specialist finishes a stage.
+            images: The bytes of image files, which a vision-language model is shown in every call.
         """
         if not isinstance(question, Question):
             question = Question.of(question, options)
         elif options is not None:
             raise InputError("a Question holds its options: give no others")
-        settings, agents = self.settings, self._convene(question)
+        if (images := check_images(images)) and self.settings.calibrator:
+            raise InputError(
+                "the calibrator was fitted on questions with no images, and does not hold for this one"
+            )
+        generator = _WithImages(self.generator, images) if images else self.generator
+        settings, agents = self.settings, self._convene(generator, question)
 
         async def opinion(agent: Agent) -> Specialist:
             specialist = await agent.diagnose()  # Component 1: an answer, with its reasoning.
@@ -94,7 +113,7 @@ class Panel:
         mode: Mode = "vote" if settings.mode == "vote" else "full"
         return conclude(specialists, question, mode, settings)  # Component 3: fusion.
 
-    def _convene(self, question: Question) -> list[Agent]:
+    def _convene(self, generator: Generator, question: Question) -> list[Agent]:
         settings, roles = self.settings, self.settings.prompts.specialists
         shown = (
             orders(question.question, question.options, len(roles))
@@ -102,9 +121,22 @@ class Panel:
             else [None] * len(roles)
         )
         return [
-            Agent(self.generator, self._entailment, settings, role, question, order)
+            Agent(generator, self._entailment, settings, role, question, order)
             for role, order in zip(roles, shown, strict=True)
         ]
+
+
+class _WithImages:
+    """A generator that puts the images at the start of each call's user message, where calls share them."""
+
+    def __init__(self, generator: Generator, images: tuple[bytes, ...]) -> None:
+        self._generator, self._images, self.concurrency = generator, images, generator.concurrency
+
+    async def chat(self, messages: Sequence[Message], *arguments: Any, **keywords: Any) -> Completion:
+        *earlier, last = messages
+        return await self._generator.chat(
+            [*earlier, replace(last, images=self._images)], *arguments, **keywords
+        )
 
 
 def is_sure(impressions: Sequence[Specialist], question: Question, settings: Settings) -> bool:

@@ -1,14 +1,20 @@
 """What the server takes. A field that is not here is refused, unless it cannot change the result."""
 
+from base64 import b64decode
+from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
+from itertools import groupby
 from random import Random
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from marc_engine.llm import Sampling
+from marc_engine.llm.generator import IMAGE_MARK
 from marc_engine.llm.sampling import MAX_LOGPROBS
 from marc_engine.panel import Mode
+from marc_engine.server.errors import ApiError
 
 MAX_N = 128
 MAX_STOPS, MAX_STOP_CHARACTERS = 16, 128
@@ -114,6 +120,30 @@ class TextPart(Body):
     text: str
 
 
+class ImageUrl(Body):
+    neutral: ClassVar = {"detail": ("auto",)}
+
+    url: Annotated[str, Field(description="A `data:` URL in base64. The server fetches nothing.")]
+
+    @cached_property
+    def data(self) -> bytes:
+        head, _, encoded = self.url.partition(",")
+        if head.startswith("data:") and head.endswith(";base64"):
+            with suppress(ValueError):
+                return b64decode("".join(encoded.split()), validate=True)
+        raise ApiError(400, "an image_url must be a data: URL in base64; nothing is fetched", "messages")
+
+
+class ImagePart(Body):
+    inert = TextPart.inert
+
+    type: Literal["image_url"]
+    image_url: ImageUrl
+
+
+Part = Annotated[TextPart | ImagePart, Field(discriminator="type")]
+
+
 class ChatMessage(Body):
     inert = frozenset(
         {"annotations", "parsed", "reasoning", "reasoning_content", "verdict"}
@@ -121,12 +151,31 @@ class ChatMessage(Body):
     neutral: ClassVar = {"tool_calls": ([],)}
 
     role: Literal["system", "developer", "user", "assistant"]
-    content: str | Annotated[list[TextPart], Field(fail_fast=True)]
+    content: str | Annotated[list[Part], Field(fail_fast=True)]
     name: str | None = None
 
     @property
     def text(self) -> str:
-        return self.content if isinstance(self.content, str) else "\n".join(p.text for p in self.content)
+        if isinstance(self.content, str):
+            return self.content
+        return "\n".join(part.text for part in self.content if isinstance(part, TextPart))
+
+    @property
+    def images(self) -> tuple[bytes, ...]:
+        parts = () if isinstance(self.content, str) else self.content
+        return tuple(part.image_url.data for part in parts if isinstance(part, ImagePart))
+
+    @property
+    def marked_text(self) -> str:
+        """With a mark in each image's place."""
+        if isinstance(self.content, str) or not self.images:
+            return self.text
+        texts = (
+            p.text.replace(IMAGE_MARK, "") if isinstance(p, TextPart) else IMAGE_MARK for p in self.content
+        )
+        return "".join(
+            ("" if are_images else "\n").join(run) for are_images, run in groupby(texts, IMAGE_MARK.__eq__)
+        )
 
 
 class JsonSchema(Body):

@@ -28,8 +28,9 @@ class Consultation:
         seed: int | None = None,
         thinking: int | None = None,
         head: Head | None = None,
+        images: tuple[bytes, ...] = (),
     ) -> None:
-        self._service, self._question = service, question
+        self._service, self._question, self._images = service, question, images
         settings = service.settings
         if mode not in (None, settings.mode):
             if settings.calibrator:
@@ -67,7 +68,9 @@ class Consultation:
             metered = _Metered(generator)
             stages: asyncio.Queue[Stage | None] = asyncio.Queue()
             panel = service.panel(metered, self._settings)
-            task = asyncio.create_task(panel.consult(self._question, on_stage=stages.put_nowait))
+            task = asyncio.create_task(
+                panel.consult(self._question, on_stage=stages.put_nowait, images=self._images)
+            )
             task.add_done_callback(lambda _: stages.put_nowait(None))
             try:
                 while stage := await stages.get():

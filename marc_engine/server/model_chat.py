@@ -110,7 +110,7 @@ def _form(body: ChatRequest) -> Json | None:
 
 def _messages(body: ChatRequest) -> list[Message]:
     """A chat template has no place for a participant's name or a schema, so they go into the text."""
-    texts = [f"{each.name}: {each.text}" if each.name else each.text for each in body.messages]
+    texts = [f"{each.name}: {each.marked_text}" if each.name else each.marked_text for each in body.messages]
     if schema := body.response_format.json_schema:
         lines = (
             schema.description,
@@ -119,6 +119,6 @@ def _messages(body: ChatRequest) -> list[Message]:
         )
         texts[-1] += "\n\n" + "\n".join(filter(None, lines))
     return [
-        Message("system" if each.role == "developer" else each.role, text)
+        Message("system" if each.role == "developer" else each.role, text, each.images)
         for each, text in zip(body.messages, texts, strict=True)
     ]

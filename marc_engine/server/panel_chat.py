@@ -62,7 +62,12 @@ class PanelChat:
         self.usage: Usage | None = None
         thinking = body.thinking(service.settings.thinking)
         self._consultation = Consultation(
-            service, question, seed=body.seed, thinking=thinking, head=self.head
+            service,
+            question,
+            seed=body.seed,
+            thinking=thinking,
+            head=self.head,
+            images=body.messages[-1].images,
         )
 
     async def deltas(self) -> AsyncGenerator[Delta]:

@@ -178,8 +178,8 @@ def test_an_odd_schema_never_fails_the_server(web, schema):
     ("body", "param"),
     [
         (
-            {"messages": user([{"type": "image_url", "image_url": {"url": "data:,"}}])},
-            "messages[0].content[0].type",
+            {"messages": user([{"type": "input_audio", "input_audio": {"data": ""}}])},
+            "messages[0].content[0]",
         ),
         ({"messages": [{"role": "tool", "content": "x", "tool_call_id": "1"}]}, "messages[0].role"),
         ({"messages": [{"role": "user"}]}, "messages[0].content"),
