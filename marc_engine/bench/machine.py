@@ -32,7 +32,8 @@ def measure_rates(engine: "Engine") -> Rates:
         return Rates(kernels.peak_flops(), kernels.peak_bandwidth())
     side = GPU_MATRIX if kernels.device.type == "cuda" else GPU_MATRIX // 16
     data = torch.randn(3, side, side, dtype=kernels.dtype, device=kernels.device)
-    pool = engine.loop.runner.model.caches[0].flatten()[: 32 * side**2]  # far more than the card's cache
+    model: Any = engine.loop.runner.model
+    pool = model.caches[0].flatten()[: 32 * side**2]  # far more than the card's cache
 
     def best(work: Callable[[], torch.Tensor]) -> float:
         # Ten in a row hide the launch, and reading one value waits for them all.
