@@ -14,7 +14,7 @@ from marc_engine.llm.device import CPU_SWITCHES, GPU_KERNELS, make_kernels, reso
 from marc_engine.llm.frontend import Frontend
 from marc_engine.llm.generator import EngineInfo, Occupancy
 from marc_engine.llm.identity import adapter_of
-from marc_engine.llm.images import ImageEncoder
+from marc_engine.llm.images import ImagePrompts
 from marc_engine.llm.loop import Loop
 from marc_engine.llm.model import Transformer
 from marc_engine.llm.runner import Runner
@@ -145,7 +145,7 @@ class Engine(Frontend):
             adapter=adapter_of(source),
         )
         end_tokens = source.end_tokens()
-        images = ImageEncoder(source, tokenizer) if loaded.takes_images and tokenizer else None
+        images = ImagePrompts(source, tokenizer) if loaded.takes_images and tokenizer else None
         super().__init__(
             self.loop.submit, info, tokenizer, end_tokens, dimensions.vocabulary, dimensions.context, images
         )

@@ -13,7 +13,7 @@ from marc_engine.llm.constraints import Constraints
 from marc_engine.llm.formats import Format, Json
 from marc_engine.llm.generator import Completion, EngineInfo, Message, Prompt, TokenLogprobs, check_messages
 from marc_engine.llm.grammar import Grammars
-from marc_engine.llm.images import ImageEncoder, ImagePrompt
+from marc_engine.llm.images import ImagePrompt, ImagePrompts
 from marc_engine.llm.prefix_tree import Page
 from marc_engine.llm.replies import FormattedReply, PlainReply, Reply, ThinkingReply
 from marc_engine.llm.request import Client, OnThought, OnToken, Request
@@ -53,7 +53,7 @@ class Frontend:
         end_tokens: Collection[int],
         vocabulary: int,
         model_context: int,
-        image_encoder: ImageEncoder | None = None,
+        image_prompts: ImagePrompts | None = None,
     ) -> None:
         self.info, self._scored, self._client = info, ScoredPrompts(start), Client()
         if tokenizer and tokenizer.end_token is not None and tokenizer.end_token < vocabulary:
@@ -61,7 +61,7 @@ class Frontend:
             end_tokens = {*end_tokens, tokenizer.end_token}
         self._tokenizer, self._end_tokens = tokenizer, end_tokens
         self._vocabulary, self._model_context = vocabulary, model_context
-        self._image_encoder = image_encoder
+        self._image_prompts = image_prompts
         if tokenizer is not None:
             self._constraints = Constraints(tokenizer, vocabulary, end_tokens)
             self._grammars = Grammars(tokenizer, vocabulary, end_tokens)
@@ -171,14 +171,14 @@ class Frontend:
         self._check_characters(sum(len(message.content) for message in messages))
         if not (images := tuple(each for message in messages for each in message.images)):
             return self.tokenizer.encode_chat(messages, thinking, variables)
-        if self._image_encoder is None:
+        if self._image_prompts is None:
             advice = "use a vision-language model" + ", with --backend transformers" * (
                 self.info.backend == "native"
             )
             raise InputError(
                 f"{self.info.model} runs as a model of text alone, and takes no images: {advice}"
             )
-        return self._image_encoder.encode(self.tokenizer.render_chat(messages, thinking, variables), images)
+        return self._image_prompts.encode(self.tokenizer.render_chat(messages, thinking, variables), images)
 
     def _request(
         self,

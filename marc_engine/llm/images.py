@@ -62,7 +62,7 @@ def read_image(data: bytes) -> Image.Image:
     return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
 
 
-class ImageEncoder:
+class ImagePrompts:
     """The model's own processor. Calls with the same images after the same text get one `ImagePrefix`."""
 
     def __init__(self, source: "Source", tokenizer: "Tokenizer") -> None:
