@@ -41,7 +41,7 @@ class ModelChat:
 
     async def deltas(self) -> AsyncGenerator[Delta]:
         body, local = self._body, self._service.engine is not None
-        with self._service.admit(body.n) as generator:
+        with self._service.admit(body.n, private=body.model == PANEL) as generator:
             starts = await asyncio.to_thread(self._local, generator) if local else self._remote(generator)
             scores = [ChatScores(generator.tokenizer) if body.logprobs else None for _ in starts]
             prefaces = [self._preface] * body.n

@@ -105,6 +105,14 @@ def test_an_upload_is_in_the_servers_folder_and_only_while_it_is_read(tmp_path, 
     [
         ("/v1/cases", {"tasks": ["acuity"], "history": "Quixotia", "echo_text": "An effusion"}),
         ("/v1/panel", {"question": "Is Quixotia well?", "options": OPTIONS}),
+        (
+            "/v1/chat/completions",
+            {
+                "model": "marc-panel",
+                "messages": [{"role": "user", "content": "Quixotia " * 20}],
+                "max_tokens": 1,
+            },
+        ),
     ],
 )
 def test_the_cache_tells_no_client_of_a_stored_text(engine, settings, tmp_path, monkeypatch, path, body):
