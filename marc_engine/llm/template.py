@@ -62,12 +62,11 @@ class ChatTemplate:
         tail = text[-80:]
         for marks in (self.marks, *MARKS):
             _, found, rest = tail.rpartition(marks.opens)
+            if not found or marks.closes in rest:
+                continue
             # A mark that a message only mentions is followed by the end of that turn.
-            if (
-                found
-                and marks.closes not in rest
-                and not self._control.search(rest.replace(marks.heading, ""))
-            ):
+            words = rest.removeprefix(marks.heading).strip()
+            if not words or (marks.opens in self._text and not self._control.search(words)):
                 return marks
         return None
 
@@ -132,7 +131,7 @@ class ChatTemplate:
             for each in messages
         ]
         template = _FIXED_DATE + self._text
-        switches = {"enable_thinking": True, "thinking": True} if thinking else {"enable_thinking": False}
+        switches = {"enable_thinking": thinking, "thinking": thinking}
         try:
             text = self._wrapper.apply_chat_template(
                 turns,

@@ -39,6 +39,11 @@ def test_a_base_model_gets_a_plain_prompt_and_answers_a_question(base, caplog):
     assert all(each.letters_before.keys() == {"A", "B"} for each in verdict.specialists)
 
 
+def test_a_mark_that_a_message_mentions_opens_no_thought(base):
+    text = rendered(base, chat=[Message("user", "Use <reasoning>")])
+    assert Tokenizer(locate(base)).template.open_thought(text) is None
+
+
 def test_a_plain_prompt_starts_as_the_tokenizer_starts_any_text(base):
     AutoTokenizer.from_pretrained(base, add_bos_token=True).save_pretrained(base)
     assert rendered(base).startswith("<|im_start|>Be brief.")
