@@ -87,8 +87,11 @@ def orders(question: str, options: Sequence[str], count: int) -> list[str]:
         return ["".join(letters)] * count
     texts = [unicodedata.normalize("NFKC", text) for text in options]
     english = (_english(question[-300:]) or _english(" ".join(text[:50] for text in texts))) > 0
+    # Options that differ only in a number, as "Lead 1" and "Lead 2" do, leave it no other option to name.
+    shapes = [re.sub(r"\d+", "_", text) for text in texts]
+    pointing = shapes if len(set(shapes)) == 1 else texts
     held = _named_by_question(question, letters, english).union(
-        *(_named(text, letters, english) for text in texts)
+        *(_named(text, letters, english) for text in pointing)
     )
     if any(not text.isascii() and _OTHER_LABEL.search(text) for text in options):
         held = set(letters)
