@@ -1,8 +1,10 @@
 """What tells one model from another."""
 
 import hashlib
+import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -76,11 +78,14 @@ def adapter_of(source: "Source") -> str | None:
 
 def folder_revision(folder: Path) -> str:
     """A folder's revision. A file over 16 MiB gives that much, evenly spread, to keep resuming quick."""
-    from marc_engine.llm.source import MODEL_FILES
+    from marc_engine.llm.source import MODEL_FILES, PROCESSOR_TEMPLATE
 
     digest = hashlib.sha256()
     patterns = [*MODEL_FILES, "*.safetensors"]  # An index may give its shards any name.
-    for path in sorted({path for pattern in patterns for path in folder.glob(pattern) if path.is_file()}):
+    paths = {path for pattern in patterns for path in folder.glob(pattern) if path.is_file()}
+    if folder / PROCESSOR_TEMPLATE in paths and _tokenizer_has_template(folder):
+        paths.remove(folder / PROCESSOR_TEMPLATE)  # It is not read, and stored revisions leave it out.
+    for path in sorted(paths):
         size = path.stat().st_size
         digest.update(f"{path.name} {size}".encode())
         with path.open("rb", buffering=0) as file:
@@ -88,3 +93,11 @@ def folder_revision(folder: Path) -> str:
                 file.seek(offset)
                 digest.update(file.read(BLOCK))
     return f"files-{digest.hexdigest()[:16]}"
+
+
+def _tokenizer_has_template(folder: Path) -> bool:
+    if (folder / "chat_template.jinja").is_file():
+        return True
+    with suppress(OSError, ValueError, AttributeError):  # Loading the tokenizer names the fault.
+        return json.loads((folder / "tokenizer_config.json").read_bytes()).get("chat_template") is not None
+    return False

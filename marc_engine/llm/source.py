@@ -22,6 +22,8 @@ from huggingface_hub.utils import filter_repo_objects, tqdm
 
 from marc_engine.errors import ModelError, first_line
 
+PROCESSOR_TEMPLATE = "chat_template.json"
+"""Read only where the tokenizer has no chat template."""
 MODEL_FILES = [
     "*config.json",
     "tokenizer*",
@@ -29,7 +31,7 @@ MODEL_FILES = [
     "merges.txt",
     "*tokens*.json",
     "*.jinja",
-    "chat_template.json",
+    PROCESSOR_TEMPLATE,
     "model*.safetensors*",
 ]
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"

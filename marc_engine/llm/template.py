@@ -12,7 +12,7 @@ from typing import Any
 
 from marc_engine.errors import InputError, ModelError, first_line
 from marc_engine.llm.generator import IMAGE_MARK, Message, without_system_role
-from marc_engine.llm.source import Source
+from marc_engine.llm.source import PROCESSOR_TEMPLATE, Source
 from marc_engine.llm.thoughts import MARKS, THINK, Marks
 
 Variables = Mapping[str, str | float | bool | None]
@@ -86,7 +86,7 @@ class ChatTemplate:
 
     @cached_property
     def _text(self) -> str:
-        wrapper, of_processor = self._wrapper, self._source.folder / "chat_template.json"
+        wrapper, of_processor = self._wrapper, self._source.folder / PROCESSOR_TEMPLATE
         try:
             if wrapper.chat_template is not None:
                 return str(wrapper.get_chat_template())

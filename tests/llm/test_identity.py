@@ -11,7 +11,7 @@ from huggingface_hub import constants
 
 from marc_engine.errors import ModelError
 from marc_engine.llm.factory import Model
-from marc_engine.llm.identity import same_model
+from marc_engine.llm.identity import folder_revision, same_model
 from marc_engine.llm.source import locate
 from marc_engine.runs import Run
 from tests.llm.engines import engine_of
@@ -157,3 +157,26 @@ def test_a_damaged_generation_config_is_named_in_one_line(tiny_model, tmp_path, 
     (folder / "generation_config.json").write_text(text)
     with pytest.raises(ModelError, match=r"\A.*generation_config.json.*\Z"):
         engine_of(folder)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "revision_in_the_last_release"),
+    [
+        ("chat_template.jinja", "a", "files-1bdcd9dd436a6195"),
+        ("tokenizer_config.json", '{"chat_template": "a"}', "files-e248d9dc468c52e7"),
+    ],
+)
+def test_a_processors_template_counts_only_where_it_is_read(
+    tmp_path, name, text, revision_in_the_last_release
+):
+    def revision(template):
+        (tmp_path / "chat_template.json").write_text(json.dumps({"chat_template": template}))
+        return folder_revision(tmp_path)
+
+    (tmp_path / "config.json").write_text("{}")
+    assert revision("b") != revision("c")
+    (tmp_path / name).write_text(text)
+    assert revision("b") == revision("c") == revision_in_the_last_release
+    (tmp_path / name).unlink()
+    (tmp_path / "tokenizer_config.json").write_text('{"chat_template": null}')
+    assert revision("b") != revision("c")
