@@ -94,6 +94,19 @@ _PHYSIOLOGICAL = re.compile(r"\b(?:trace|trivial|physiologic(?:al)?)\b(?![ -]+(?
 """In an echo report, so little is a normal finding."""
 _HEADING = re.compile(r"[^:?]{0,30}[:?]| no [\w ]*$")
 """After a term that only names a form's field, as the first does in "Effusion: no pleural effusion"."""
+_SO_MUCH = (
+    r"(?:yes|present|positive|left|right|bilateral|tiny|small|mild|moderate|large|severe|stable|unchanged)"
+)
+_AFFIRMED = re.compile(rf"[^:?]{{0,30}}[:?] ?{_SO_MUCH}\b.*\b(?:no|not|without)\b")
+_DESCRIBED = re.compile(rf"\b{_SO_MUCH} (?:\w+ )?$")
+
+
+def _is_heading(text: str, first: re.Match[str], second: re.Match[str]) -> bool:
+    """Not in "Effusion: small, no loculated effusion", nor in "left effusion no right effusion"."""
+    between = text[first.end() : second.start()]
+    if between.startswith(" no ") and _DESCRIBED.search(text, max(first.start() - 40, 0), first.start()):
+        return False
+    return bool(_HEADING.match(between)) and not _AFFIRMED.match(between)
 
 
 def statements(report: str) -> Findings:
@@ -110,7 +123,7 @@ def terms(modality: str, report: str) -> Findings:
         text = _PHYSIOLOGICAL.sub("no", sentence) if modality == "echo" else sentence
         for name, pattern in _PATTERNS[modality].items():
             mentions = list(pattern.finditer(text))
-            if len(mentions) > 1 and _HEADING.match(text, mentions[0].end(), mentions[1].start()):
+            if len(mentions) > 1 and _is_heading(text, *mentions[:2]):
                 del mentions[0]
             if not all(is_denied(text, each.start(), each.end()) for each in mentions):
                 found.add(name)
