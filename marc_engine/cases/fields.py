@@ -18,7 +18,7 @@ from marc_engine.tables.records import MAX_ROW, column_name
 Locate = Callable[[str], str]
 """From a file's name as typed to its path."""
 Exists = Callable[[str], bool]
-"""Whether a file has this name, as typed."""
+"""Whether a file, or a folder of them, has this name, as typed."""
 
 CLINICAL = ("history", "treatment", "symptoms", "indication")
 OWN = ("id", "patient", "date", "age", "sex", "clinical", "request", "examinations", "tasks", "labels")
@@ -53,6 +53,8 @@ _FILE = re.compile(
     r"|rtf|docx?|odt|html?|hl7|csv|tsv|xlsx?|json|mp4|avi|mov|wav|zip|gz)"
 )
 _PATH = re.compile(r"[/\\]|[^\W\d]\d")
+_PLAIN_PATH = re.compile(r"\d{3}|^[.~]*/|\\")
+"""A field `path` may also hold pathology, such as "pT2N0" or "benign/reactive"."""
 _NUMBERED = re.compile(r"_?(\d+)(?=_|$)")
 _SEXES = {"F": "female", "WOMAN": "female", "M": "male", "MAN": "male", "U": None, "UNKNOWN": None}
 _AGE = re.compile(r"(-?\d+(?:[.,]\d{1,2}|\.\d+)?) ?(?:Y|YO|YRS?|YEARS?(?: OLD)?)?")
@@ -247,8 +249,9 @@ def _mentioned(key: str, typed: Any, exists: Exists) -> Iterator[str]:
             yield from _mentioned(key, each, exists)
     elif isinstance(typed, str):
         for_files = _NUMBERED.sub("", key).rpartition("_")[2] in (*_FILE_WORDS, "dicom", "dir", "folder")
+        path = _PLAIN_PATH if key == "path" else _PATH
         for item in filter(None, map(str.strip, re.split("[;|]", typed))):
-            is_name = " " not in item and (_FILE.fullmatch(item) or (for_files and _PATH.search(item)))
+            is_name = " " not in item and (_FILE.fullmatch(item) or (for_files and path.search(item)))
             if (is_name and not is_placeholder(item)) or exists(item):
                 yield item
             else:

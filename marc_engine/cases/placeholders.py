@@ -9,7 +9,8 @@ _STATUS = re.compile(
     r"|tb[acd]|in (progress|process)|to (follow|come|be (done|read|reported|determined|confirmed|dictated))"
     r"|not (yet )?(been )?(done|performed|available|applicable|reported|read|obtained|recorded|provided|given"
     r"|taken|back|ready|resulted|interpretable)|no (results?|reports?|data|study)|(un|not )able to \w+|n a"
-    r"|sent (off|away|to (the )?lab\w*)|(sample|specimen) (sent|collected|received|lost|clotted|rejected)"
+    r"|sent (off|away|to (the )?lab\w*)|(sample|specimen) (lost|clotted|rejected)"
+    r"|(sample|specimen) (sent|collected|received)(?=$| (today|yesterday|this|and|at|by|for|from|in|on|to)\b)"
     r"|(insufficient|inadequate) (sample|specimen|study)|see (the )?(attach\w+|report|above|below|notes?))\b"
 )
 MAX_WORDS = 8

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from os import PathLike, fspath
 from pathlib import Path
@@ -19,6 +20,7 @@ from marc_engine.tables.json_rows import DECODER
 
 MAX_DOCUMENT = 50_000_000
 """Bytes of a JSON or YAML file, which is read whole. Tables and JSON Lines have no limit."""
+_FOLDER = re.compile(r"\w[/\\]|[^\W\d]\d")
 DOCUMENTS = (".json", ".yaml", ".yml")
 
 
@@ -38,7 +40,9 @@ def read_cases(
         return str(folder / Path(name).expanduser())
 
     def exists(name: str) -> bool:
-        return os.path.isfile(os.path.join(folder, name))
+        """A plain word is no folder's name: data sets keep folders such as `normal`."""
+        is_there = os.path.exists if _FOLDER.search(name) else os.path.isfile
+        return is_there(os.path.join(folder, name))
 
     for place, typed in _document_cases(path) if Path(path).suffix.lower() in DOCUMENTS else _rows(path):
         found = True

@@ -69,6 +69,7 @@ def test_a_file_that_is_not_read_is_shown_and_escalated(assess, fields, shown):
     [
         ({"scan": "SERIES"}, [PICTURE]),
         ({"image": "IM0002"}, []),
+        ({"path": "IM0002"}, []),
         ({"dicom_dir": "studies/17"}, []),
         ({"imaging": [{"file": "a scan.png", "view": "PA"}]}, [PICTURE]),
         ({"imaging": {"lost": "gone.png", "note": "PA film"}}, []),
@@ -90,6 +91,24 @@ def test_text_that_only_resembles_a_file_is_none(assess):
         "history": "Uses drugs.html 2/7",
     }
     assert not assess(SOUND | fields)[0].escalated
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"path": "pT2N0"}, {"path": "benign/reactive"}, {"lab_finding": "Sample received: potassium normal"}],
+    ids=str,
+)
+def test_pathology_is_no_path_and_a_samples_result_no_placeholder(assess, fields):
+    outcome, _, prompt = assess(SOUND | fields)
+    assert not outcome.escalated and all(text in prompt for text in fields.values())
+
+
+@pytest.mark.parametrize(
+    ("name", "reasons"), [("scans/doe", ["unread"]), ("SE0001", ["unread"]), ("normal", [])]
+)
+def test_a_folder_that_a_case_names_is_escalated_but_a_plain_word_is_none(assess, tmp_path, name, reasons):
+    (tmp_path / name).mkdir(parents=True)
+    assert codes(assess(SOUND | {"scan": name})[0]) == reasons
 
 
 def test_a_second_file_column_and_a_report_column_are_read(assess):
