@@ -32,6 +32,7 @@ _MARK_KEYS = frozenset(
     | {"fraction", "weight"}
 )
 _STAR = re.compile(r"\*[^*\d][^*]*")  # "*2" is an allele, and "*E. coli*" Markdown.
+_STARRED_AMOUNT = re.compile(r"\*\d[\d.,-]*[ %][^*]*")
 # In one line: a space, or in Chinese and Japanese none.
 _BEFORE_LABEL = r"(?:,? or (?=\(?[a-z]\))|[,;|\uff0c\uff1b] ?|\s|(?<=[\u3001-\u9fff])|(?=\uff08))"
 
@@ -93,7 +94,9 @@ def from_list(values: Sequence[Any], labels: tuple[str, ...] = ()) -> Options:
 
 def has_star(texts: Sequence[str]) -> bool:
     """Some question banks have no answer column, and put a star before the right option."""
-    return any(map(_STAR.fullmatch, texts))
+    starred = [text for text in texts if text.startswith("*")]
+    is_amount = len(starred) == 1 and _STARRED_AMOUNT.fullmatch(starred[0])
+    return bool(is_amount) or any(map(_STAR.fullmatch, starred))
 
 
 def without_star(texts: Sequence[str]) -> tuple[tuple[str, ...], str | None]:

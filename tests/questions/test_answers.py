@@ -299,3 +299,5 @@ def test_a_star_marks_the_answer_only_where_most_questions_have_one(jsonl):
     assert "several right answers (A, B)" in third.cause
     assert golds(rows("*p < 0.05,Zinc", "Iron,Zinc")) == [None, None]
     assert golds(rows("*2,Wild type", "*E. coli*,Yeast")) == [None, None]
+    assert golds(rows("*5 mg,10 mg", "10%,*20%", "1 day,*2-3 days")) == list("ABB")
+    assert golds(rows("*2 allele,*17 allele")) == [None]
