@@ -106,7 +106,7 @@ class Orchestrator:
     def review(
         self, outcome: Outcome, reviewer: str, decisions: dict[str, str] | None = None, note: str = ""
     ) -> Review:
-        """Records `reviewer`'s review, with a `note`. `decisions` has those to change, by task."""
+        """Records `reviewer`'s review of `outcome`, with a `note`. `decisions` has changes, by task."""
         return reviewing.review(self.store, outcome.key or 0, reviewer, decisions, note)
 
     def withdraw(self, outcome: Outcome, reviewer: str, reason: str) -> Withdrawal:

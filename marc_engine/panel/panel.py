@@ -59,7 +59,13 @@ class Panel:
     def ask(
         self, question: Question | str, options: Sequence[str] | None = None, *, images: Sequence[bytes] = ()
     ) -> Verdict:
-        """The verdict on one question. It takes the arguments of `consult`, and blocks."""
+        """The verdict on one question. It blocks, where `consult` is awaited.
+
+        Args:
+            question: A `Question`, or its text.
+            options: Beside a text, the texts of its 2 to 26 options.
+            images: The bytes of image files, which a vision-language model is shown in every call.
+        """
         return run_blocking(self.consult(question, options, images=images))
 
     async def consult(

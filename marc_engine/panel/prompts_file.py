@@ -40,7 +40,11 @@ _KINDS: dict[str, tuple[type, ...]] = {
 
 
 def load_prompts(source: PromptsSource = None) -> Prompts:
-    """The prompts of a layout's name, a TOML file or `Prompts.to_json`'s data; None is the default."""
+    """Reads and checks the panel's prompts.
+
+    Args:
+        source: A layout's name, a TOML file or `Prompts.to_json`'s data. None is the default layout.
+    """
     if isinstance(source, Prompts):
         return source
     if isinstance(source, Mapping):

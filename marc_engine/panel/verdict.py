@@ -49,37 +49,42 @@ class Check:
 
 @dataclass(frozen=True)
 class Specialist:
-    """One specialist's evidence, and the scores that `judge` draws from it."""
+    """One specialist's evidence, and the scores that `judge` draws from it.
+
+    Args:
+        specialty: Its role on the panel.
+        answer: An option's letter. In `fast` mode, the likeliest one.
+        confidence: The confidence that the specialist stated, C⁽⁰⁾ in the paper.
+        reply: What it wrote. In `fast` mode, only a reply that gave no readable letter.
+        explanation: The part of the reply that is verified.
+        letters_before: Each letter's probability before any reasoning, but after `fast` mode's thinking.
+            Their sum is the mass on valid letters.
+        letters_at_answer: The same, where the reply gives its answer.
+        order: Where options are rotated, their letters as shown for `letters_before`, which is mapped back.
+        checks: The questions that verify its explanation, with their answers.
+        cut: The free fields, and any thought, that ran into their budget.
+        inconsistency: The share of its checks whose answers disagree.
+        contradicted: Of the checks that a corpus could answer, the share that contradict the explanation.
+        s_score: Its confidence after verification.
+        checked: Of the checks that it was to make, the share that count.
+        thinking: Its thought before it answered. In `fast` mode, that names the options as in `order`.
+    """
 
     specialty: str
     answer: str | None = None
-    """An option's letter. In `fast` mode, the likeliest one."""
     confidence: float | None = None
-    """The confidence that the specialist stated, C⁽⁰⁾ in the paper."""
     reply: str | None = None
-    """In `fast` mode, only one that gave no readable letter."""
     explanation: str | None = None
-    """The part of the reply that is verified."""
     letters_before: dict[str, float] | None = None
-    """Each letter's probability before any reasoning, but after `fast` mode's thinking.
-
-    Their sum is the mass on valid letters.
-    """
     letters_at_answer: dict[str, float] | None = None
-    """The same, where the reply gives its answer."""
     order: str | None = None
-    """Where options are rotated, their letters as shown for `letters_before`, which is mapped back."""
     checks: tuple[Check, ...] = ()
     cut: tuple[str, ...] = ()
-    """The free fields, and any thought, that ran into their budget."""
     inconsistency: float | None = None
     contradicted: float | None = None
-    """Of the checks that a corpus could answer, the share on which it contradicts the explanation."""
     s_score: float | None = None
     checked: float | None = None
-    """Of the checks that it was to make, the share that count."""
     thinking: str | None = None
-    """Its thought before it answered. In `fast` mode, that names the options as `order` showed them."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What the CPU back end promises beyond the common reference."""
+"""What the CPU back end guarantees beyond the common reference."""
 
 import numpy as np
 import pytest
