@@ -34,9 +34,10 @@ _PART = re.compile(r"(.+)\.(lora_(?:embedding_)?[AB]|lora_magnitude_vector)(?:\.
 
 
 def _key(name: str) -> str:
-    """A tensor's name, the same wherever a checkpoint, a module or peft keeps the text model."""
+    """A tensor's name, the same wherever a checkpoint, a module or peft keeps it."""
     name = re.sub(r"^(base_model\.|model\.|language_model\.)+", "", name)
-    return name.replace(".base_layer.", ".")
+    # Files saved by transformers 4, as MedGemma's were, have one more level in the vision tower.
+    return name.replace(".base_layer.", ".").replace("vision_tower.vision_model.", "vision_tower.")
 
 
 def read_settings(source: Source) -> dict[str, Any]:

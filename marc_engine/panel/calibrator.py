@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from marc_engine.compatibility import differences
 from marc_engine.digests import digest
 from marc_engine.errors import InputError
-from marc_engine.llm.identity import IDENTITY
+from marc_engine.llm.identity import FILES, IDENTITY
 from marc_engine.panel.verdict import Asked
 from marc_engine.panel_settings import FITTED_FOR
 from marc_engine.questions.question import first_letters
@@ -74,14 +74,18 @@ class Calibrator[S: Scaling]:
         return self.made_for.get("prompts") == fitted_for(settings)["prompts"]
 
     def require_model(self, identity: Mapping[str, Any]) -> None:
-        if differences(self.made_for, {name: identity.get(name) for name in IDENTITY}):
+        found = differences(self.made_for, {name: identity.get(name) for name in IDENTITY})
+        if not found:
+            return
+        if all(each.name == "adapter" for each in found):
+            fitted = f"a model with {found[0]}"
+        else:
             old, new = (
-                " ".join(str(each[name]) for name in IDENTITY if each.get(name))
+                " ".join(str(each[name]) for name in IDENTITY if name != FILES and each.get(name))
                 for each in (self.made_for, identity)
             )
-            raise InputError(
-                f"the calibrator was fitted for the model {old}, not {new}: use that, or {REFIT}"
-            )
+            fitted = f"the model {old}, not {new}"
+        raise InputError(f"the calibrator was fitted for {fitted}: use that, or {REFIT}")
 
     def require_settings(self, settings: Mapping[str, Any]) -> None:
         """`settings` are as `Settings.to_json` gives them."""

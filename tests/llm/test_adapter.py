@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 from marc_engine.errors import ModelError
 from marc_engine.llm.factory import Model
@@ -87,7 +88,8 @@ def test_transposed_weights_are_merged(tmp_path):
 
 
 @pytest.mark.parametrize("backend", ["native", "transformers"])
-def test_an_adapter_of_a_multimodal_model_reaches_its_text_model(tmp_path, backend):
+@pytest.mark.parametrize("saved_by_transformers_4", [None, "base/model", "lora/adapter_model"])
+def test_an_adapter_of_a_multimodal_model_reaches_its_text_model(tmp_path, backend, saved_by_transformers_4):
     from transformers import AutoModelForImageTextToText, Gemma3Config
 
     vision = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
@@ -95,6 +97,12 @@ def test_an_adapter_of_a_multimodal_model_reaches_its_text_model(tmp_path, backe
     model = tiny_models.randomized(AutoModelForImageTextToText, config)
     model.save_pretrained(tmp_path / "base")
     wanted = scores(trained(None, tmp_path / "lora", model=model).merge_and_unload())
+    if saved_by_transformers_4:
+        path = tmp_path / f"{saved_by_transformers_4}.safetensors"
+        saved = load_file(path)
+        older = {key.replace("tower.", "tower.vision_model."): each.clone() for key, each in saved.items()}
+        assert older.keys() != saved.keys()
+        save_file(older, path)
     assert our_scores(tmp_path / "base", adapter=tmp_path / "lora", backend=backend) == wanted
 
 
@@ -158,7 +166,7 @@ def test_a_run_and_its_calibrator_keep_their_adapter_and_its_base(hub, run, marc
     assert marc("calibrate", tmp_path / "out", "--out", fit)[0] == 0
     assert "made with an adapter" in run(61)[2]
     assert (
-        "fitted for the model"
+        "fitted for a model with an adapter:"
         in marc("ask", "Which?", "-oA", "-oB", "--mode", "fast", "--model", NAME, "--calibrator", fit)[2]
     )
     assert run(61, "--revision", "e" * 40, model="lab/lora")[0] == 0
