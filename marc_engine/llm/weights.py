@@ -19,6 +19,7 @@ Weights = Callable[[str], Tensor]
 TEXT_MODEL = {"language_model.": "", "model.language_model.": "model."}
 """Where a multimodal checkpoint keeps its text model, and the same place in a checkpoint of text alone."""
 FLOATS = ("BF16", "F16", "F32", "F64")
+LFS_POINTER = b"version https://git-lfs"
 
 
 class _Saved(NamedTuple):
@@ -79,6 +80,11 @@ def saved_tensors(source: Source, file_name: str | None = None) -> dict[str, _Sa
         if not paths[1:] and not paths[0].exists():
             raise source.refusal(paths[0].name)
         for path in paths:
+            with path.open("rb") as start:
+                if start.read(len(LFS_POINTER)) == LFS_POINTER:
+                    raise ModelError(
+                        f"{path} is a Git LFS pointer, not the weights: run `git lfs pull` there"
+                    )
             with safe_open(path, "pt") as file:
                 for key in file.offset_keys():
                     tensor = file.get_slice(key)

@@ -61,6 +61,9 @@ def test_a_missing_or_damaged_model_is_refused_with_the_cause(copy):
     assert "no config.json" in refusal(ModelError, lambda: engine_of(copy.parent))
     (copy / "model.safetensors").write_bytes((copy / "model.safetensors").read_bytes()[:-100])
     assert "cannot read the safetensors" in refusal(ModelError, lambda: engine_of(copy))
+    (copy / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1\nsize 9\n")
+    for backend in ("native", "transformers"):
+        assert "git lfs pull" in refusal(ModelError, lambda: engine_of(copy, backend=backend))  # noqa: B023
 
 
 def test_weights_that_would_be_misread_are_refused(copy):
