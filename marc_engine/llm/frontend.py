@@ -87,6 +87,10 @@ class Frontend:
 
         A prompt that cannot run does not stop the others: its completion has an `error` and no text.
         If no prompt can run, the first one's error is raised.
+
+        Args:
+            prompts: A raw text, or several prompts, each a text or a list of token ids.
+            **sampling: The arguments of `Sampling`.
         """
         settings = Sampling(**sampling)
         entries: list[Request | InputError] = []
@@ -146,7 +150,13 @@ class Frontend:
         reply: Format | Json | None = None,
         sampling: Sampling | None = None,
     ) -> Completion:
-        """`complete`, for the assistant's message after `messages`."""
+        """`complete`, for the assistant's message after `messages`.
+
+        Args:
+            messages: The conversation so far.
+            reply: The format that the reply is held to. None is free text.
+            sampling: How tokens are chosen, and how many. None is `Sampling()`.
+        """
         sampling = sampling or Sampling()
         check_messages(messages)
         if any(message.images for message in messages):

@@ -97,7 +97,13 @@ class Remote:
     async def chat(
         self, messages: Sequence[Message], reply: Format | None = None, sampling: Sampling | None = None
     ) -> Completion:
-        """A field that the model did not write is absent. There are no token ids."""
+        """A field that the model did not write is absent. There are no token ids.
+
+        Args:
+            messages: The conversation so far.
+            reply: The format that the reply is held to. None is free text.
+            sampling: How tokens are chosen, and how many. None is `Sampling()`.
+        """
         check_messages(messages)
         if sampling and sampling.thinking:
             require_thinking(self)
