@@ -5,10 +5,10 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from marc_engine.errors import InputError, MarcError, ModelError
+from marc_engine.errors import InputError, MarcError
 from marc_engine.panel import Settings
 from marc_engine.runs import Run, Selection, sweep
-from tests.runs.standins import StandIn, Unloadable, results, rows, save
+from tests.runs.standins import StandIn, results, rows, save
 
 
 @pytest.fixture
@@ -75,8 +75,7 @@ def test_one_record_is_found_by_its_id(out, file):
 
 
 def test_a_run_with_no_verdict_yet_reads_as_empty(out, file):
-    with pytest.raises(ModelError):
-        sweep(out, Selection([file]), Unloadable())
+    sweep(out, Selection([file]), StandIn(delay=1000), max_hours=1e-6)
     with Run(out) as run:
         assert (len(run.scores()), run.pending, list(run.results())) == (0, 12, [])
 

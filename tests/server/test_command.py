@@ -94,6 +94,7 @@ def test_serve_takes_every_setting_that_ask_takes():
         "options",
         "subject",
         "as_json",
+        "show_thinking",
     }
 
 
