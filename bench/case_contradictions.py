@@ -10,12 +10,12 @@ from itertools import islice
 from pathlib import Path
 
 from marc_engine import Engine
-from marc_engine.case_defaults import DEFAULT_EMBEDDER
 from marc_engine.cases.evidence import Weigher, load_embedder
 from marc_engine.cases.outcome import CaseFinding
 from marc_engine.cases.reasoning import ANSWER, NO, SAMPLING, YES
+from marc_engine.defaults import DEFAULT_EMBEDDER, DEFAULT_ENTAILMENT
 from marc_engine.llm import Message
-from marc_engine.llm.entailment import DEFAULT_ENTAILMENT, load_entailment
+from marc_engine.llm.entailment import load_entailment
 from marc_engine.metrics import auroc
 
 INSTRUCTIONS = Message(

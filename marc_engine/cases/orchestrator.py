@@ -7,7 +7,6 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Self
 
-from marc_engine.case_defaults import DEFAULT_EMBEDDER, DEFAULT_STEP_TOKENS, DEFAULT_STORE
 from marc_engine.cases import ablations, prompts, reviewing
 from marc_engine.cases.batching import Batched
 from marc_engine.cases.calibration import Setup
@@ -23,10 +22,10 @@ from marc_engine.cases.routing import Routing
 from marc_engine.cases.store import Store
 from marc_engine.cases.visits import DIGEST, Filing, file_cases
 from marc_engine.coroutines import run_blocking
+from marc_engine.defaults import DEFAULT_EMBEDDER, DEFAULT_ENTAILMENT, DEFAULT_STEP_TOKENS, DEFAULT_STORE
 from marc_engine.digests import digest
 from marc_engine.errors import InputError
 from marc_engine.llm import Generator
-from marc_engine.llm.entailment import DEFAULT_ENTAILMENT
 from marc_engine.llm.identity import identify
 
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import Any, Self
 
-from marc_engine.case_defaults import DEFAULT_MARGIN
 from marc_engine.cases.calibration import Calibration
 from marc_engine.cases.case import Case
 from marc_engine.cases.equations import Threshold, severity_aware
 from marc_engine.cases.outcome import Outcome, Reason
+from marc_engine.defaults import DEFAULT_MARGIN
 from marc_engine.errors import InputError
 
 

@@ -5,12 +5,17 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from marc_engine.case_defaults import DEFAULT_EMBEDDER, DEFAULT_MARGIN, DEFAULT_STEP_TOKENS, DEFAULT_STORE
 from marc_engine.cli import groups
 from marc_engine.cli import options as opt
 from marc_engine.cli.terminal import json_line, plain, say
+from marc_engine.defaults import (
+    DEFAULT_EMBEDDER,
+    DEFAULT_ENTAILMENT,
+    DEFAULT_MARGIN,
+    DEFAULT_STEP_TOKENS,
+    DEFAULT_STORE,
+)
 from marc_engine.errors import InputError
-from marc_engine.llm.entailment import DEFAULT_ENTAILMENT
 
 if TYPE_CHECKING:
     from marc_engine.cases import Outcome

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
+from marc_engine.defaults import DEFAULT_MODEL as DEFAULT_MODEL
 from marc_engine.errors import InputError
-from marc_engine.llm import DEFAULT_MODEL as DEFAULT_MODEL
 from marc_engine.panel_settings import SETTINGS
 
 

@@ -5,10 +5,15 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from marc_engine.case_defaults import DEFAULT_EMBEDDER, DEFAULT_MARGIN, DEFAULT_STEP_TOKENS, DEFAULT_STORE
 from marc_engine.cli import groups
 from marc_engine.cli import options as opt
-from marc_engine.llm.entailment import DEFAULT_ENTAILMENT
+from marc_engine.defaults import (
+    DEFAULT_EMBEDDER,
+    DEFAULT_ENTAILMENT,
+    DEFAULT_MARGIN,
+    DEFAULT_STEP_TOKENS,
+    DEFAULT_STORE,
+)
 
 if TYPE_CHECKING:
     from marc_engine.llm.factory import Model

@@ -1,5 +1,6 @@
 """Language models, local and remote. These names import no torch; `llm.factory.Model` loads one."""
 
+from marc_engine.defaults import DEFAULT_MODEL
 from marc_engine.llm.formats import Choice, Field, Format, Json, Number, Text
 from marc_engine.llm.generator import (
     Completion,
@@ -10,8 +11,6 @@ from marc_engine.llm.generator import (
     TokenLogprobs,
 )
 from marc_engine.llm.sampling import Sampling
-
-DEFAULT_MODEL = "Qwen/Qwen2.5-7B-Instruct"
 
 __all__ = [
     "DEFAULT_MODEL",

@@ -5,9 +5,9 @@ from functools import cache
 from threading import Lock
 from typing import NamedTuple
 
+from marc_engine.defaults import DEFAULT_ENTAILMENT
 from marc_engine.errors import ModelError, first_line
 
-DEFAULT_ENTAILMENT = "cross-encoder/nli-deberta-v3-small"
 BATCH = 16
 
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
 
+from marc_engine.defaults import DEFAULT_ENTAILMENT
 from marc_engine.errors import InputError
-from marc_engine.llm.entailment import DEFAULT_ENTAILMENT
 from marc_engine.llm.sampling import Sampling
 from marc_engine.panel.corpus import Corpus
 from marc_engine.panel.prompts_file import load_prompts

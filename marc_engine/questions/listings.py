@@ -75,8 +75,10 @@ def without_listing(stem: str, options: Sequence[str], labels: Sequence[str] = (
     >>> without_listing("Which?\\nAnswer Choices: (A) Iron (B) zinc.", ["Iron", "Zinc"])
     'Which?'
     """
-    folded = _folded(stem)
-    if _folded(options[-1]).partition(" ")[0].strip(".,") not in folded:  # Most questions end here.
+    last = options[-1]
+    is_plain = stem.isascii() and last.isascii() and "<" not in stem and "<" not in last
+    folded, last = (stem.lower(), last.lower()) if is_plain else (_folded(stem), _folded(last))
+    if last.partition(" ")[0].strip(".,") not in folded:  # Most questions end here.
         return stem
     if not all(_folded(text).rpartition(" ")[2].strip(".,") in folded for text in options):
         return stem

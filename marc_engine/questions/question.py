@@ -76,10 +76,10 @@ class Question:
     subject: str | None = None
 
     def __post_init__(self) -> None:
-        if not self.question.strip():
+        if not self.question or self.question.isspace():
             raise InputError("the question is empty")
         check_options(self.options)
-        text = "".join((self.question, *self.options))
+        text = self.question + "".join(self.options)
         if len(text) > MAX_CHARACTERS:
             raise PromptTooLongError(
                 f"the question and its options are over {MAX_CHARACTERS:,} characters long"
@@ -87,7 +87,7 @@ class Question:
         text += f"{self.id}{self.subject}"
         if not text.isascii() and _SURROGATE.search(text):
             raise InputError("the text holds half of a character (a lone surrogate)")
-        if self.gold is not None and self.gold not in self.letters:
+        if self.gold is not None and self.gold not in _LETTERS[: len(self.options)]:
             raise InputError(f"the answer is {self.gold}, but the options end at {self.letters[-1]}")
 
     @classmethod

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from hashlib import blake2b
-from itertools import repeat
+from itertools import batched
 from os import PathLike, fspath
 from tempfile import SpooledTemporaryFile
 from typing import Any
@@ -75,16 +75,13 @@ def read_questions(
 def _spooled(items: Iterator[Any]) -> Iterator[Any]:
     """The same items, held in a temporary file until the last has been made."""
     with SpooledTemporaryFile(1 << 22) as spool:
-        batch, size, written = [], 0, 0
-        for packed in map(marshal.dumps, items, repeat(2)):  # This version does not look for repeats.
-            batch.append(packed)
-            if (size := size + len(packed)) > 1 << 16:
-                pickle.dump(batch, spool)
-                batch, size, written = [], 0, written + 1
+        written = 0
+        for batch in batched(items, 32):
+            pickle.dump(marshal.dumps(batch, 2), spool)  # This version does not look for repeats.
+            written += 1
         spool.seek(0)
         for _ in range(written):
-            yield from map(marshal.loads, pickle.load(spool))
-        yield from map(marshal.loads, batch)
+            yield from marshal.loads(pickle.load(spool))
 
 
 class _Ids:
@@ -160,9 +157,9 @@ class _QuestionFile:
         if isinstance(fields.get("data"), dict):  # As in the Open Medical-LLM Leaderboard's sets.
             fields = {column_name(name): value for name, value in fields["data"].items()} | fields
         layout = self._layout(tuple(fields))
-        for name in (*layout.id, *layout.subject, *layout.image):
-            if isinstance(fields.get(name), InputError):
-                fields[name] = unhidden(fields[name])
+        for name in layout.id + layout.subject + layout.image:
+            if isinstance(cell := fields.get(name), InputError):
+                fields[name] = unhidden(cell)
         has_image = bool(layout.image) and any(map(is_given, map(fields.get, layout.image)))
         for name in layout.unused:
             if (cell := fields[name]) and (type(cell) is not str or "." in cell or ":" in cell):
