@@ -1,5 +1,6 @@
 """The engine under test."""
 
+import atexit
 import gc
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -47,6 +48,7 @@ class Subject:
         collect_engines()
         engine = Engine(**vars(self), backend="native")
         gc.freeze()  # as `marc run` does
+        atexit.register(gc.unfreeze)  # or Triton reports its frozen objects as leaks
         return engine
 
     def warmed_up(self, questions: int = 1) -> "Engine":

@@ -76,7 +76,7 @@ def _spooled(items: Iterator[Any]) -> Iterator[Any]:
     """The same items, held in a temporary file until the last has been made."""
     with SpooledTemporaryFile(1 << 22) as spool:
         written = 0
-        for batch in batched(items, 32):
+        for batch in batched(items, 16):
             pickle.dump(marshal.dumps(batch, 2), spool)  # This version does not look for repeats.
             written += 1
         spool.seek(0)

@@ -82,7 +82,7 @@ def _document(file: io.TextIOWrapper, is_row: Callable[[Any], bool]) -> Iterator
         assert gap  # It can match nothing at all.
         start = end = gap.end()
         line += text.count("\n", at, start)
-        bracket, in_array = text[start : start + 1], inside[-1:] == ["["]
+        bracket, in_array = text[start : start + 1], bool(inside) and inside[-1] == "["
         if not bracket and ended:
             if inside:
                 raise InputError(f"the JSON is cut short at line {line}")
