@@ -1,11 +1,10 @@
 """What defers a verdict whatever its confidence."""
 
-from collections import Counter
 from collections.abc import Sequence
 from math import fsum
 
 from marc_engine.panel.fusion import settle, supports
-from marc_engine.panel.signals import Same, confirmed, first_impressions, order_weights
+from marc_engine.panel.signals import Same, answer_counts, confirmed, first_impressions, order_weights
 from marc_engine.panel.verdict import Decision, Mode, Reason, Specialist
 
 
@@ -28,7 +27,7 @@ def is_tie(panel: Sequence[Specialist], same: Same, mode: Mode) -> bool:
         votes = list(supports(first_impressions(panel, same, blanks_count=True)).values())
         missing = fsum(weights[each.order] for each in panel if not each.letters_before)
     else:
-        votes = list(Counter(same[each.answer] for each in panel if each.answer).values())
+        votes = list(answer_counts(panel, same).values())
         missing = len(panel) - sum(votes)
     first, second, *_ = sorted([*votes, 0, 0], reverse=True)
     return settle(first - second - missing) <= 0

@@ -1,9 +1,7 @@
 """A verdict in words, as every interface shows it."""
 
-from collections import Counter
-
 from marc_engine.panel.fusion import supports
-from marc_engine.panel.signals import first_impressions
+from marc_engine.panel.signals import answer_counts, first_impressions
 from marc_engine.panel.verdict import Reason, Specialist, Verdict
 from marc_engine.panel_settings import Mode
 from marc_engine.questions.question import first_letters
@@ -45,7 +43,7 @@ def basis(verdict: Verdict) -> str:
         )
         start = f"{how}. The mean probability of {answer} is {mean:.2f}"
     else:
-        votes, by = dict(Counter(same[each.answer] for each in panel if each.answer)), "the votes"
+        votes, by = dict(answer_counts(panel, same)), "the votes"
         start = f"{votes.get(answer, 0)} of {len(panel)} specialists answered {answer}"
     leaders = [letter for letter, each in votes.items() if each == max(votes.values())]
     if answer not in leaders:

@@ -149,6 +149,6 @@ def is_sure(impressions: Sequence[Specialist], question: Question, settings: Set
     """By the uncalibrated confidence, so that a calibrator does not change what evidence is gathered."""
     rule = "pooled" if settings.rule == "paper" else settings.rule
     verdict = conclude(impressions, question, "fast", Scoring(threshold=settings.unsure, rule=rule))
-    if verdict.confidence is None or not beats_chance(verdict.confidence, question.options):
+    if verdict.confidence is None or not beats_chance(verdict.confidence, question):
         return False
     return not verdict.deferred if rule == "majority" else "threshold" not in verdict.reasons

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from numbers import Real
 
 from marc_engine.errors import InputError
-from marc_engine.panel.calibrator import load_calibrator
+from marc_engine.panel.calibrator import load_calibrator, option_count
 from marc_engine.panel.consistency import checked, compare, contradicted, inconsistency
 from marc_engine.panel.deferral import forced
 from marc_engine.panel.fusion import (
@@ -68,14 +68,14 @@ class Scoring(ScoringSettings):
         elif threshold is None:
             reasons.append("risk" if calibrator else "uncalibrated")
         elif confidence is not None:
-            is_guess = not has_risk and not beats_chance(confidence, verdict.options)
+            is_guess = not has_risk and not beats_chance(confidence, verdict)
             if confidence < threshold or (confidence == threshold and is_guess):
                 reasons.append("threshold")
         return replace(verdict, deferred=bool(reasons), reasons=tuple(reasons), threshold=threshold)
 
 
-def beats_chance(confidence: float, options: Sequence[str]) -> bool:
-    return confidence > settle(1 / len(set(first_letters(options).values())))
+def beats_chance(confidence: float, question: Asked) -> bool:
+    return confidence > settle(1 / option_count(question))
 
 
 def fraction(name: str, value: float) -> float:

@@ -69,6 +69,10 @@ def ballots(panel: Sequence[Specialist], same: Same) -> list[Ballot]:
     return [ballot for kind in kinds if any(kind) for ballot in kind]
 
 
+def answer_counts(panel: Sequence[Specialist], same: Same) -> Counter[str]:
+    return Counter(same[each.answer] for each in panel if each.answer)
+
+
 def votes(panel: Sequence[Specialist], scores: Sequence[float | None], same: Same) -> list[Ballot]:
     return [vote(each.answer and same[each.answer], score) for each, score in zip(panel, scores, strict=True)]
 

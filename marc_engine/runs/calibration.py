@@ -99,8 +99,9 @@ def calibrate(
     if coverage is not None:
         _require_random_sample(run)
         least = max(least, 2 * labels_needed(min(risk or 1, 1 - coverage), probability))
+    columns = run.scores()
     subjects, chosen = _selected_subjects(run)
-    ranked = heapq.nsmallest(MAX_LABELS, _examples(run, seed, subjects, chosen))
+    ranked = heapq.nsmallest(MAX_LABELS, _examples(run, columns, seed, subjects, chosen))
     sizes = Counter(each.option_count for each in ranked)
     common = sorted(size for size, count in sizes.items() if count >= SCOPE_LABELS)
     ranked = [each for each in ranked if each.option_count in common]
@@ -114,7 +115,7 @@ def calibrate(
     fitting, held_out = examples[:split], examples[split:]
     scaling = kind.learn(fitting)
     found = CalibrationResult(
-        Calibrator(fitted_for(run.settings), labels_digest(run.scores()), method, scaling, scope=scope),
+        Calibrator(fitted_for(run.settings), labels_digest(columns), method, scaling, scope=scope),
         fitted_on=len(fitting),
         held_out=len(held_out),
         unused=len(run) - count,
@@ -177,10 +178,14 @@ def _selected_subjects(run: Run) -> tuple[tuple[str, ...] | None, set[int]]:
 
 
 def _examples(
-    run: Run, seed: int, subjects: Collection[str] | None = None, without: Collection[int] = ()
+    run: Run,
+    scores: Scores,
+    seed: int,
+    subjects: Collection[str] | None = None,
+    without: Collection[int] = (),
 ) -> Iterator[_Example]:
     """Each distinct labelled question with a confidence. A repeat would stand on both sides of a split."""
-    plain, seen, scores = Scoring(run.scoring.formula, rule=run.scoring.rule), set(), run.scores()
+    plain, seen = Scoring(run.scoring.formula, rule=run.scoring.rule), set()
     assert scores.invocation is not None
     for result, hash, invocation in zip(
         run.results(replies=False), scores.hash, scores.invocation, strict=True

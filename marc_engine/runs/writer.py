@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import UTC, datetime
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -157,14 +158,10 @@ class Writer:
 
     def follow(self) -> Iterator[Result | None]:
         """Every question's result in input order, with a None whenever the next is still pending."""
+        threshold = self.config.get("threshold")
         for key in self._keys("TRUE", shuffled=False):
-            while not (
-                found := list(
-                    select_results(
-                        self._db, "WHERE scores.key = ?", (key,), True, self.config.get("threshold")
-                    )
-                )
-            ):
+            read = partial(select_results, self._db, "WHERE scores.key = ?", (key,), True, threshold)
+            while not (found := list(read())):
                 yield None
             yield found[0]
 

@@ -89,7 +89,7 @@ def test_the_logistic_model_finds_the_specialty_that_knows_and_follows_it(labell
 
 def test_the_labels_of_the_threshold_do_not_reach_the_calibrator(labelled, tmp_path):
     with Run(labelled) as run:
-        ranks = [each.rank for each in calibration._examples(run, seed=0)]
+        ranks = [each.rank for each in calibration._examples(run, run.scores(), seed=0)]
     last_fitted = sorted(ranks)[249]
     spoilt = [
         row | {"answer": "A"} if rank > last_fitted else row
