@@ -102,6 +102,7 @@ def calibrate(
     columns = run.scores()
     subjects, chosen = _selected_subjects(run)
     ranked = heapq.nsmallest(MAX_LABELS, _examples(run, columns, seed, subjects, chosen))
+    _require_enough(run, uncalibrated([each.labelled for each in ranked])[1], least)
     sizes = Counter(each.option_count for each in ranked)
     common = sorted(size for size, count in sizes.items() if count >= SCOPE_LABELS)
     ranked = [each for each in ranked if each.option_count in common]

@@ -160,6 +160,8 @@ def test_too_few_labels_or_one_class_is_refused_with_the_reason(labelled, tmp_pa
     repeated = [row | {"id": f"{row['id']}-{copy}"} for row in rows(20) for copy in range(3)]
     with pytest.raises(InputError, match="has 20 distinct labelled questions"):
         fit(answered(tmp_path / "repeated", repeated))
+    with pytest.raises(InputError, match="has 5 distinct labelled questions"):
+        fit(answered(tmp_path / "five", rows(5)))
     with pytest.raises(InputError, match="at least 4,604"):
         fit(labelled, risk=0.001)
     known = [row for case, row in enumerate(rows(130)) if random.Random(case).random() < 0.5]
