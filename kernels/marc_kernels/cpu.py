@@ -27,6 +27,7 @@ from marc_kernels.ops import (
     Rows,
     SampledRows,
 )
+from marc_kernels.quantized import Coding, HostMatrix, as_floats
 
 instruction_sets: Callable[[], list[str]] = _cpu.instruction_sets
 """What this CPU can run, fastest first."""
@@ -67,7 +68,7 @@ class CpuKernels(Kernels[Packed, CpuPlan]):
         instruction_set: str | None = None,
         *,
         threads: int | None = None,
-        int8: bool = False,
+        quantize: Coding | None = None,
         replay: bool = True,
         shared_attention: bool = True,
         compact_weights: bool = True,
@@ -75,13 +76,15 @@ class CpuKernels(Kernels[Packed, CpuPlan]):
     ) -> None:
         if dtype not in (torch.float32, torch.bfloat16):
             raise ValueError(f"the CPU kernels run float32 and bfloat16, not {dtype}")
+        if quantize not in (None, "int8"):
+            raise ValueError(f"they do not quantize to {quantize}")
         self.name = instruction_set or instruction_sets()[0]
         self.device = torch.device("cpu")
         self.dtype = dtype
         self.activation_dtype = torch.float32
         self.threads = threads or torch.get_num_threads()
         self.replays = replay
-        self._int8 = int8
+        self.quantize = quantize
         self._shared_attention, self._readahead = shared_attention, readahead
         self._machine = _cpu.Machine(self.name, self.threads)
         self._compact = compact_weights and dtype == torch.bfloat16 and self._machine.compacts
@@ -102,10 +105,14 @@ class CpuKernels(Kernels[Packed, CpuPlan]):
         for layer in cache.view(torch.uint8).numpy():
             layer[target] = layer[source]
 
-    def pack(self, weight: Tensor, bias: Tensor | None = None) -> Packed:
+    def weight_bits(self, coding: Coding) -> float:
+        return 9 if self.quantize else super().weight_bits(coding)
+
+    def pack(self, weight: HostMatrix, bias: Tensor | None = None) -> Packed:
+        weight = as_floats(weight)
         if bias is not None:
             bias = packing.padded_to(bias[:, None], _cpu.PANEL).flatten().to(torch.float32, copy=True)
-        panels = packing.int8_panels(weight) if self._int8 else self._float_panels(weight)
+        panels = packing.int8_panels(weight) if self.quantize else self._float_panels(weight)
         return Packed(self._arena.copy(panels), bias)
 
     def _float_panels(self, weight: Tensor) -> Tensor:
@@ -120,8 +127,8 @@ class CpuKernels(Kernels[Packed, CpuPlan]):
         self.spared_bytes += plain.nbytes - compact.nbytes
         return compact
 
-    def pack_gated(self, gate: Tensor, up: Tensor) -> Packed:
-        return self.pack(packing.interleave_gated(gate, up))
+    def pack_gated(self, gate: HostMatrix, up: HostMatrix) -> Packed:
+        return self.pack(packing.interleave_gated(as_floats(gate), as_floats(up)))
 
     def embed(self, tokens: Tensor, rows: Rows, weight: Packed, out: Tensor) -> None:
         self._do(_cpu.embed(_array(tokens), _row_arrays(rows), *_arrays(weight.panels, out)))

@@ -20,6 +20,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from marc_kernels.quantized import Coding, HostMatrix
+
 PAGE = 32
 """Tokens in a KV page."""
 
@@ -109,6 +111,8 @@ class Kernels[Weight, Plan](ABC):
     activation_dtype: torch.dtype
     replays: bool
     """Whether `record` gives a real replay, or just the step."""
+    quantize: Coding | None = None
+    """The coding that packing gives to a float matrix. A `Quantized` one keeps its own."""
     spared_bytes: int = 0
     """What packing has saved so far of the weights' size, with nothing lost."""
 
@@ -125,13 +129,26 @@ class Kernels[Weight, Plan](ABC):
         """Copies a page in every layer of a whole cache. This is never recorded."""
         cache[:, target] = cache[:, source]
 
-    @abstractmethod
-    def pack(self, weight: Tensor, bias: Tensor | None = None) -> Weight:
-        """Copies a host matrix [outputs, inputs] of any float type for `linear` and `embed`."""
+    def weight_bits(self, coding: Coding) -> float:
+        """What a packed weight of this coding takes, with its share of the scales."""
+        return torch.finfo(self.dtype).bits
 
     @abstractmethod
-    def pack_gated(self, gate: Tensor, up: Tensor) -> Weight:
-        """Copies two host matrices [outputs, inputs] for `gated_linear`."""
+    def pack(self, weight: HostMatrix, bias: Tensor | None = None) -> Weight:
+        """Copies a host matrix [outputs, inputs], quantized or of any float type, for `linear`."""
+
+    @property
+    def vocabulary_coding(self) -> Coding | None:
+        """`quantize` for the embedding and the head, where 4 bits would cost the most."""
+        return "int8" if self.quantize == "int4" else self.quantize
+
+    def pack_vocabulary(self, weight: HostMatrix) -> Weight:
+        """`pack` for the embedding and the head, for `embed` and `linear`."""
+        return self.pack(weight)
+
+    @abstractmethod
+    def pack_gated(self, gate: HostMatrix, up: HostMatrix) -> Weight:
+        """Copies two host matrices [outputs, inputs] for `gated_linear`. They are `quantized.alike`."""
 
     @abstractmethod
     def embed(self, tokens: Tensor, rows: Rows, weight: Weight, out: Tensor) -> None:

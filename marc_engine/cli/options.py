@@ -65,7 +65,8 @@ Backend = Annotated[
 Device = Annotated[str, Option("--device", metavar="DEVICE", help="auto, cpu, cuda or cuda:N.")]
 Dtype = Annotated[str, Option("--dtype", metavar="DTYPE", help="auto, float32, bfloat16 or float16.")]
 Quantize = Annotated[
-    str | None, Option("--quantize", metavar="int8", help="Faster on a CPU, but it changes some answers.")
+    str | None,
+    Option("--quantize", metavar="int8|int4|fp8", help="Smaller and faster, but it changes some answers."),
 ]
 Threads = Annotated[int | None, Option("--threads", min=1, metavar="N", help="CPU threads for each engine.")]
 BatchSize = Annotated[

@@ -1,7 +1,8 @@
 """A model's description, read from its config by its family. What that does not cover is refused."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from marc_engine.llm.families.spec import Family, LayerSpec, ModelScaling
 from marc_engine.llm.families.values import ConfigValues
 from marc_engine.llm.source import Source
 from marc_kernels.ops import HEAD_SIZES
+from marc_kernels.quantized import Coding
 
 EMBEDDING, FINAL_NORM, HEAD = "model.embed_tokens.weight", "model.norm.weight", "lm_head.weight"
 
@@ -27,6 +29,8 @@ class ModelConfig:
     norm_eps: float
     tied_head: bool
     saved_dtype: torch.dtype | None
+    codings: Mapping[str, Coding] = field(default_factory=dict, hash=False)
+    """Of the tensors that the checkpoint holds quantized."""
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """Every tensor that a checkpoint must hold, under transformers' names for a text model."""

@@ -1,14 +1,16 @@
 """Choosing a device, a precision and the kernels that run there."""
 
 from collections.abc import Collection
-from typing import Any
+from typing import Any, cast
 
 import torch
 
 from marc_engine.errors import InputError
 from marc_kernels.ops import Kernels
+from marc_kernels.quantized import Coding
 
 DTYPES = ("float32", "bfloat16", "float16")
+QUANTIZATIONS = ("int8", "int4", "fp8")
 GPU_KERNELS = ("triton", "flash_attn")
 CPU_SWITCHES = ("compact_weights", "readahead")
 
@@ -46,19 +48,24 @@ def make_kernels(
     without: Collection[str],
 ) -> Kernels[Any, Any]:
     """Each back end is imported only when chosen: a GPU needs no compiled C++, and a CPU no Triton."""
-    if quantize not in (None, "int8"):
-        raise InputError(f"the only quantization is int8, not {quantize!r}")
-    precision = getattr(torch, dtype)
+    if quantize not in (None, *QUANTIZATIONS):
+        raise InputError(f"the quantization must be one of {', '.join(QUANTIZATIONS)}, not {quantize!r}")
+    precision, coding = getattr(torch, dtype), cast(Coding | None, quantize)
     if device != "cpu" or name in GPU_KERNELS:
-        if quantize or name not in (None, *GPU_KERNELS):
-            raise InputError(f"{quantize or name} runs only in the CPU's C++ kernels")
+        if name not in (None, *GPU_KERNELS):
+            raise InputError(f"{name} runs only in the CPU's C++ kernels")
         replay, shared = "replay" not in without, "shared_attention" not in without
         flash = name == "flash_attn"
         try:
             from marc_kernels.gpu import TritonKernels
 
             return TritonKernels(
-                torch.device(device), precision, graphs=replay, shared_attention=shared, flash_attn=flash
+                torch.device(device),
+                precision,
+                quantize=coding,
+                graphs=replay,
+                shared_attention=shared,
+                flash_attn=flash,
             )
         except (ImportError, ValueError) as error:
             raise InputError(f"the GPU kernels cannot run: {error}") from error
@@ -69,8 +76,10 @@ def make_kernels(
         raise InputError(f"this CPU runs the kernels {', '.join(instruction_sets())}, not {name!r}")
     if dtype == "float16":
         raise InputError("float16 needs a GPU: on a CPU, use bfloat16 or float32")
+    if quantize == "fp8":
+        raise InputError("fp8 needs a GPU: on a CPU, quantize to int8 or int4")
     switches = {switch: switch not in without for switch in ("replay", "shared_attention", *CPU_SWITCHES)}
     try:
-        return CpuKernels(precision, name, threads=threads, int8=bool(quantize), **switches)
+        return CpuKernels(precision, name, threads=threads, quantize=coding, **switches)
     except (ValueError, RuntimeError) as error:
         raise InputError(f"the CPU kernels cannot run: {error}") from error

@@ -63,7 +63,7 @@ class Engine(Frontend):
         backend: `native` or `transformers`; `auto` takes transformers for a model with no native support.
         device: `cpu`, `cuda` or `cuda:N`; `auto` takes a GPU if there is one.
         dtype: `float32`, `bfloat16` or on a GPU `float16`; `auto` takes bfloat16 where it is fast.
-        quantize: `int8`, on a CPU. It changes answers.
+        quantize: `int8`, `int4` or on a GPU `fp8`, as the weights are loaded. It changes answers.
         kernels: `avx512_bf16`, `avx512`, `avx2`, `portable`, `triton` or `flash_attn`, if not the fastest.
         threads: CPU threads; by default torch's count.
         kv_tokens: The size of the KV pool; by default a share of the free memory.
@@ -113,7 +113,7 @@ class Engine(Frontend):
         if config is None:
             loaded = self._load_module(source, asked, random_weights)
         else:
-            loaded = self._load_native(source, config, asked, random_weights, bool(quantize))
+            loaded = self._load_native(source, config, asked, random_weights)
         runner, dimensions = loaded.runner, loaded.runner.model.config
         self.capacity = capacity = runner.capacity
 
@@ -153,15 +153,12 @@ class Engine(Frontend):
             log.warning(info.slow_path)
 
     def _load_native(
-        self, source: Source, config: ModelConfig, asked: _Asked, random_weights: bool, int8: bool
+        self, source: Source, config: ModelConfig, asked: _Asked, random_weights: bool
     ) -> _Loaded:
-        device, dtype = self.kernels.device, self.kernels.dtype
         if source.adapter:  # merged weights are float32
             config = replace(config, saved_dtype=None)
-        weight_bytes, token_bytes = (
-            memory.weight_bytes(config, device, dtype, int8),
-            config.kv_bytes_per_token(dtype),
-        )
+        weight_bytes = memory.weight_bytes(config, self.kernels)
+        token_bytes = config.kv_bytes_per_token(self.kernels.dtype)
         capacity = self._capacity(source, config, asked, weight_bytes, token_bytes)
         if random_weights:
             weights = seeded_weights(config)

@@ -23,7 +23,7 @@ class Model:
         threads: CPU threads.
         max_sequences: The most sequences in a step, or calls in flight to an endpoint.
         kv_tokens: The size of the KV pool.
-        quantize: `int8`, on a CPU.
+        quantize: `int8`, `int4` or on a GPU `fp8`.
         revision: A branch, tag or commit on the hub.
         base_url: An OpenAI-compatible endpoint. Credentials in it are never shown or stored.
         timeout: Seconds to wait for one reply of that endpoint.

@@ -1,16 +1,17 @@
 """Whether a model fits, and how much is left for its KV pool and its batch."""
 
 import gc
+import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import psutil
 import torch
 
 from marc_engine.errors import ModelError
-from marc_engine.llm.config import ModelConfig
-from marc_kernels.ops import PAGE
+from marc_engine.llm.config import EMBEDDING, HEAD, ModelConfig
+from marc_kernels.ops import PAGE, Kernels
 
 GB = 10**9
 WORKING_ROOM = {"cpu": GB // 2, "cuda": 2 * GB}  # for activations, logits, graphs and loading
@@ -66,11 +67,16 @@ def free_bytes(device: torch.device) -> int:
     return free
 
 
-def weight_bytes(config: ModelConfig, device: torch.device, dtype: torch.dtype, int8: bool) -> int:
-    if int8:
-        return config.parameters * 9 // 8
-    kept_narrow = device.type == "cpu" and config.saved_dtype == torch.bfloat16
-    return config.parameters * (2 if kept_narrow else dtype.itemsize)
+def weight_bytes(config: ModelConfig, kernels: Kernels[Any, Any]) -> int:
+    kept_narrow = kernels.device.type == "cpu" and config.saved_dtype == torch.bfloat16
+    float_bits = 16 if kept_narrow else 8 * kernels.dtype.itemsize
+
+    def bits(name: str) -> float:
+        at_load = kernels.vocabulary_coding if name in (EMBEDDING, HEAD) else kernels.quantize
+        coding = config.codings.get(name, at_load)
+        return kernels.weight_bits(coding) if coding else float_bits
+
+    return int(sum(math.prod(shape) * bits(name) for name, shape in config.shapes().items())) // 8
 
 
 def pool_tokens(

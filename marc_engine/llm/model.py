@@ -13,6 +13,7 @@ from marc_engine.llm.memory import Capacity
 from marc_engine.llm.replay import Indices
 from marc_engine.llm.weights import Weights
 from marc_kernels.ops import PAGE, HeadNorm, Heads, Join, Kernels, Rows, SampledRows
+from marc_kernels.quantized import HostMatrix, alike, as_floats, stack
 
 
 @dataclass(frozen=True)
@@ -32,12 +33,11 @@ def load_layer(kernels: Kernels[Any, Any], config: ModelConfig, weights: Weights
     spec, prefix = config.layers[index], f"model.layers.{index}."
     attention, mlp = spec.attention, spec.mlp
 
-    def stacked(*names: str, part: str = "weight") -> Tensor:
-        tensors = [weights(f"{prefix}{name}.{part}") for name in names]
-        return torch.cat(tensors) if len(tensors) > 1 else tensors[0]
+    def stacked(*names: str, part: str = "weight") -> HostMatrix:
+        return stack([weights(f"{prefix}{name}.{part}") for name in names])
 
     def matrix(*names: str, bias: bool = False) -> Any:
-        return kernels.pack(stacked(*names), stacked(*names, part="bias") if bias else None)
+        return kernels.pack(stacked(*names), as_floats(stacked(*names, part="bias")) if bias else None)
 
     def norm(name: str | None) -> Tensor | None:
         return _scale(kernels, config, stacked(name)) if name else None
@@ -47,8 +47,8 @@ def load_layer(kernels: Kernels[Any, Any], config: ModelConfig, weights: Weights
         query, key = (_scale(kernels, config, stacked(name)) for name in attention.qk_norms)
         value = torch.ones(attention.heads.size, device=kernels.device) if attention.value_norm else None
         head_norm = HeadNorm(query, key, config.norm_eps, value)
-    gate, up = (half for name in mlp.gate_up for half in stacked(name).split(mlp.width))
-    gain = float(weights(prefix + spec.output_gain)) if spec.output_gain else 1.0
+    gate, up = alike([half for name in mlp.gate_up for half in stacked(name).split(mlp.width)])
+    gain = float(as_floats(weights(prefix + spec.output_gain))) if spec.output_gain else 1.0
     return LayerWeights(
         attention_norm=norm(attention.norm_before),
         qkv=matrix(*attention.qkv, bias=attention.qkv_bias),
@@ -62,8 +62,8 @@ def load_layer(kernels: Kernels[Any, Any], config: ModelConfig, weights: Weights
     )
 
 
-def _scale(kernels: Kernels[Any, Any], config: ModelConfig, weight: Tensor) -> Tensor:
-    return weight.to(kernels.device, torch.float32) + config.scaling.norm_offset
+def _scale(kernels: Kernels[Any, Any], config: ModelConfig, weight: HostMatrix) -> Tensor:
+    return as_floats(weight).to(kernels.device, torch.float32) + config.scaling.norm_offset
 
 
 class Transformer:
@@ -73,8 +73,8 @@ class Transformer:
         self, kernels: Kernels[Any, Any], config: ModelConfig, weights: Weights, capacity: Capacity
     ) -> None:
         self.kernels, self.config, self._context = kernels, config, capacity.context
-        self.embedding = kernels.pack(weights(EMBEDDING))
-        self.head = self.embedding if config.tied_head else kernels.pack(weights(HEAD))
+        self.embedding = kernels.pack_vocabulary(weights(EMBEDDING))
+        self.head = self.embedding if config.tied_head else kernels.pack_vocabulary(weights(HEAD))
         self.layers = [load_layer(kernels, config, weights, index) for index in range(len(config.layers))]
         self.norm = _scale(kernels, config, weights(FINAL_NORM)) * config.scaling.logit_gain
 

@@ -13,8 +13,9 @@ from marc_engine.errors import ModelError, UnsupportedModelError, first_line
 from marc_engine.llm.adapter import Adapter
 from marc_engine.llm.config import EMBEDDING, HEAD, ModelConfig
 from marc_engine.llm.source import Source
+from marc_kernels.quantized import HostMatrix
 
-Weights = Callable[[str], Tensor]
+Weights = Callable[[str], HostMatrix]
 
 TEXT_MODEL = {"language_model.": "", "model.language_model.": "model."}
 """Where a multimodal checkpoint keeps its text model, and the same place in a checkpoint of text alone."""

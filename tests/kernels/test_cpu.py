@@ -16,9 +16,9 @@ def matmul(kernels, x, weight, outputs, operation="linear"):
     return out
 
 
-@pytest.mark.parametrize("int8", [False, True])
-def test_a_rows_matmul_is_the_same_at_every_row_count(cpu_kernels, int8):
-    kernels = CpuKernels(cpu_kernels.dtype, cpu_kernels.name, int8=int8)
+@pytest.mark.parametrize("quantize", [None, "int8"])
+def test_a_rows_matmul_is_the_same_at_every_row_count(cpu_kernels, quantize):
+    kernels = CpuKernels(cpu_kernels.dtype, cpu_kernels.name, quantize=quantize)
     torch.manual_seed(0)
     x, (gate, up) = torch.randn(40, 200), torch.randn(2, 70, 200)
     for operation, weight in [("linear", kernels.pack(up)), ("gated_linear", kernels.pack_gated(gate, up))]:
@@ -27,9 +27,9 @@ def test_a_rows_matmul_is_the_same_at_every_row_count(cpu_kernels, int8):
             assert torch.equal(matmul(kernels, x[-rows:], weight, 70, operation), whole[-rows:])
 
 
-@pytest.mark.parametrize("int8", [False, True])
-def test_a_long_matmul_taken_in_slices_equals_one_taken_whole(cpu_kernels, int8):
-    kernels = CpuKernels(cpu_kernels.dtype, cpu_kernels.name, int8=int8)
+@pytest.mark.parametrize("quantize", [None, "int8"])
+def test_a_long_matmul_taken_in_slices_equals_one_taken_whole(cpu_kernels, quantize):
+    kernels = CpuKernels(cpu_kernels.dtype, cpu_kernels.name, quantize=quantize)
     torch.manual_seed(0)
     x, (gate, up) = torch.randn(27, 13001), torch.randn(2, 70, 13001)
     for operation, weight in [("linear", kernels.pack(up)), ("gated_linear", kernels.pack_gated(gate, up))]:
@@ -98,7 +98,11 @@ def test_int8_is_the_matmul_of_both_sides_rounded_by_block(name):
         return ((blocks / scale).nan_to_num().round() * scale).flatten(1)
 
     torch.manual_seed(0)
-    kernels, x, weight = CpuKernels(torch.bfloat16, name, int8=True), torch.randn(11, 96), torch.randn(50, 96)
+    kernels, x, weight = (
+        CpuKernels(torch.bfloat16, name, quantize="int8"),
+        torch.randn(11, 96),
+        torch.randn(50, 96),
+    )
     x[0, 0], x[1, :32], weight[3, 32:64] = 3000, 0, 0
     packed = kernels.pack(weight)
     expected = reference.linear(rounded(x), rounded(weight)).float()
@@ -108,10 +112,10 @@ def test_int8_is_the_matmul_of_both_sides_rounded_by_block(name):
     assert torch.equal(out[0], rounded(weight)[35])
 
 
-@pytest.mark.parametrize("int8", [False, True])
+@pytest.mark.parametrize("quantize", [None, "int8"])
 @pytest.mark.parametrize("value", [torch.nan, torch.inf, -torch.inf])
-def test_an_input_that_is_not_finite_spoils_its_own_row_wherever_it_stands(cpu_kernels, int8, value):
-    kernels = CpuKernels(cpu_kernels.dtype, cpu_kernels.name, int8=int8)
+def test_an_input_that_is_not_finite_spoils_its_own_row_wherever_it_stands(cpu_kernels, quantize, value):
+    kernels = CpuKernels(cpu_kernels.dtype, cpu_kernels.name, quantize=quantize)
     x = torch.ones(65, 64).fill_diagonal_(value)
     finite = matmul(kernels, x, kernels.pack(torch.ones(32, 64)), 32).isfinite()
     assert not finite[:64].any() and finite[64].all()

@@ -61,12 +61,13 @@ def assert_fits(monkeypatch, folder, free, processors, slots):
 
     config, card, meta = read_config(locate(folder)), torch.device("cuda"), torch.device("meta")
     monkeypatch.setattr(memory, "free_bytes", lambda _: int(free))
-    weights = memory.weight_bytes(config, card, torch.float16, int8=False)
+    kernels = TritonKernels(meta, torch.float16)
+    weights = memory.weight_bytes(config, kernels)
     token_bytes = config.kv_bytes_per_token(torch.float16)
     tokens = memory.pool_tokens("Qwen", config, card, weights, token_bytes, None, slots)
     capacity = memory.capacity(config, card, tokens, slots, None)
 
-    before, shapes, kernels = meta_bytes(), config.shapes(), TritonKernels(meta, torch.float16)
+    before, shapes = meta_bytes(), config.shapes()
     kernels.processors = processors
 
     def read(name):

@@ -16,6 +16,7 @@ from marc_kernels.gpu.graphs import Recorder
 from marc_kernels.gpu.planner import Planner, ceil_div
 from marc_kernels.gpu.sampling import Sampler
 from marc_kernels.ops import PLAIN_SUM, Activation, HeadNorm, Heads, Join, Kernels, Rotary, Rows, SampledRows
+from marc_kernels.quantized import Coding, HostMatrix, as_floats
 
 BUCKETS = ((8, 8), (32, 16), (256, 32), (512, 64), (3072, 128), (2**31, 512))
 """Up to each count, the multiple that it is padded to."""
@@ -46,6 +47,7 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
         device: torch.device,
         dtype: torch.dtype,
         *,
+        quantize: Coding | None = None,
         graphs: bool = True,
         shared_attention: bool = True,
         flash_attn: bool = False,
@@ -57,6 +59,8 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
             raise ValueError("Triton kernels run on a CPU only with TRITON_INTERPRET=1 set")
         if flash_attn and dtype == torch.float32:
             raise ValueError("flash-attn needs bfloat16 or float16, not float32")
+        if quantize:
+            raise ValueError(f"they do not quantize to {quantize}")
         triton.knobs.language.default_fp_fusion = True  # Triton warns where this is left to its default.
         self.name = "flash_attn" if flash_attn else "triton"
         self.device = device
@@ -69,14 +73,14 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
         self._gate_up: dict[int, Tensor] = {}
         self._samplers: dict[int, Sampler] = {}
 
-    def pack(self, weight: Tensor, bias: Tensor | None = None) -> Matrix:
-        return Matrix(self._copy(weight), None if bias is None else self._copy(bias))
+    def pack(self, weight: HostMatrix, bias: Tensor | None = None) -> Matrix:
+        return Matrix(self._copy(as_floats(weight)), None if bias is None else self._copy(bias))
 
-    def pack_gated(self, gate: Tensor, up: Tensor) -> Matrix:
+    def pack_gated(self, gate: HostMatrix, up: HostMatrix) -> Matrix:
         width = len(gate) + len(up)
         if width not in self._gate_up:
             self._gate_up[width] = torch.empty(GATED_ROWS, width, dtype=self.dtype, device=self.device)
-        return Matrix(self._copy(gate, up))
+        return Matrix(self._copy(as_floats(gate), as_floats(up)))
 
     def _copy(self, *parts: Tensor) -> Tensor:
         """Stacks host tensors on the device, with no second copy on either side."""
