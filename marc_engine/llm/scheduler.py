@@ -1,6 +1,7 @@
 """Continuous batching: which tokens go into the next step, and which pages hold them."""
 
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -114,10 +115,18 @@ class Scheduler:
         if pending == 0:  # its next token is unread, and what follows the last in a field depends on it
             return (1, 1) if request.reply.room > 1 else (0, 0)
         rows = min(pending, self.capacity.rows - step.rows)
-        if (unscored := request.scored_rows - request.scheduled) > 0:
-            rows = min(rows, unscored, self.capacity.slots - step.sampled_rows)
-            return rows, rows
-        return rows, int(rows == pending)
+        scoring = request.scheduled < request.scored_rows
+        if scoring:
+            pending = request.scored_rows - request.scheduled
+            rows = min(rows, pending, self.capacity.slots - step.sampled_rows)
+        if rows < pending:  # a chunk that would fill the step leaves up to half of it to short requests
+            rows -= min(self._short_rows_behind(request), rows // 2)
+        return rows, rows if scoring else int(rows == pending)
+
+    def _short_rows_behind(self, request: Request) -> int:
+        """The rows wanted by other clients' shorter requests, which are served after this one."""
+        behind = [*self.running[self.running.index(request) + 1 :], *islice(self.waiting, len(self._slots))]
+        return sum(max(len(each.tokens) - each.scheduled, 1) for each in behind if may_preempt(each, request))
 
     def _make_room(self, request: Request, length: int) -> bool:
         """Gives `request` pages for `length` tokens, preempting the youngest requests, itself at last."""

@@ -1,12 +1,16 @@
+import random
 import threading
 
 import pytest
 
 from marc_engine.llm import Sampling
 from marc_engine.llm.fairness import FairQueue
+from marc_engine.llm.memory import Capacity
 from marc_engine.llm.request import Client
+from marc_engine.llm.scheduler import Scheduler
+from marc_engine.llm.stats import Stats
 from tests.llm.engines import engine_of, every_page_is_back, random_prompts, tokens_of
-from tests.llm.test_scheduler import request_for
+from tests.llm.test_scheduler import empty_cache, request_for, run_step
 
 
 def queue_of(requests):
@@ -47,6 +51,21 @@ def test_a_finished_sweep_is_not_held_against_its_client():
     for client in [newcomer] * 10 + [veteran] * 10:
         queue.add(request_for([0] * 99, 1, client))
     assert sum(queue.start_first().client is veteran for _ in range(10)) == 5
+
+
+@pytest.mark.parametrize("scored", [False, True])
+def test_short_requests_run_between_the_chunks_of_a_long_prompt(scored):
+    capacity, rng = Capacity(pages=100, slots=64, rows=64, context=2048), random.Random(0)
+    scheduler, cache = Scheduler(capacity, Stats()), empty_cache(capacity)
+    scheduler.waiting.add(long := request_for([2] * 2000, 1, scored=scored))
+    assert run_step(scheduler, cache, rng).rows == 64
+    shorts = [request_for([3] * 10, 1), request_for([4] * 10, 5), request_for([5] * 70, 1)]
+    for short in shorts:
+        scheduler.waiting.add(short)
+    steps = [run_step(scheduler, cache, rng) for _ in range(5)]
+    assert all(short.reply.finish_reason for short in shorts)
+    assert all(step.rows == 64 and step.spans[0].rows >= 32 for step in steps)
+    assert long.scheduled == 6 * 64 - (10 + 14 + 70)
 
 
 def test_an_engines_clients_take_turns(bare_model):
