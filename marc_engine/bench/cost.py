@@ -38,7 +38,7 @@ class Prices:
         body = sum(
             math.prod(shape) for layer in config.layers for shape in layer.matrices(config.width).values()
         )
-        attention = [layer.attention for layer in config.layers]
+        attention = list(config.attention_layers.values())
         flops = [4 * each.heads.query * each.heads.size for each in attention]
         keys = [each.heads.kv * each.heads.size for each in attention]
         kv_bytes = info.kv_bytes // info.kv_tokens

@@ -10,7 +10,7 @@ from transformers import AutoConfig, PreTrainedConfig
 
 from marc_engine.errors import ModelError, UnsupportedModelError, first_line
 from marc_engine.llm.families import FAMILIES, MULTIMODAL
-from marc_engine.llm.families.spec import Family, LayerSpec, ModelScaling
+from marc_engine.llm.families.spec import AttentionSpec, Family, LayerSpec, ModelScaling
 from marc_engine.llm.families.values import ConfigValues
 from marc_engine.llm.source import Source
 from marc_kernels.ops import HEAD_SIZES
@@ -46,20 +46,32 @@ class ModelConfig:
     def parameters(self) -> int:
         return sum(map(math.prod, self.shapes().values()))
 
+    @property
+    def attention_layers(self) -> dict[int, AttentionSpec]:
+        """The mixers that are attention, by their layer's number."""
+        mixers = enumerate(layer.mixer for layer in self.layers)
+        return {index: mixer for index, mixer in mixers if isinstance(mixer, AttentionSpec)}
+
+    def buffers(self) -> dict[str, int]:
+        """The most activations that any part needs for a row, in each buffer."""
+        widest: dict[str, int] = {}
+        for part in (part for layer in self.layers for part in layer.parts):
+            widest |= {
+                name: max(size, widest.get(name, 0)) for name, size in part.buffers(self.width).items()
+            }
+        return widest
+
     def kv_bytes_per_token(self, dtype: torch.dtype) -> int:
         """A windowed layer keeps its old pages too, since another sequence may branch off at any of them."""
-        heads = [layer.attention.heads for layer in self.layers]
+        heads = [attention.heads for attention in self.attention_layers.values()]
         return sum(2 * each.kv * each.size * dtype.itemsize for each in heads)
 
     @property
     def row_bytes(self) -> int:
         """A row's 16-bit activations on a GPU, with four partial results for each kind of attention."""
-        kinds = {(layer.attention.heads, layer.attention.window) for layer in self.layers}
-        widest = max(
-            shapes["qkv"][0] + shapes["down"][1] + 2 * shapes["output"][1]
-            for shapes in (layer.matrices(self.width) for layer in self.layers)
-        )
-        return 2 * (4 * self.width + widest + sum(4 * heads.query * heads.size for heads, _ in kinds))
+        kinds = {(each.heads, each.window) for each in self.attention_layers.values()}
+        partial = sum(4 * heads.query * heads.size for heads, _ in kinds)
+        return 2 * (4 * self.width + sum(self.buffers().values()) + partial)
 
 
 def read_config(source: Source) -> ModelConfig:
@@ -86,7 +98,8 @@ def _describe(family: Family, whole: ConfigValues, text: ConfigValues) -> ModelC
         if values.get("is_causal") is False:
             values.refuse("is_causal", False, "attention to later tokens")
     layers = tuple(map(family.layer, text.layers()))
-    reaches = [rope.reach for layer in layers if (rope := layer.attention.rope) and rope.reach]
+    ropes = [layer.mixer.rope for layer in layers if isinstance(layer.mixer, AttentionSpec)]
+    reaches = [rope.reach for rope in ropes if rope and rope.reach]
     config = ModelConfig(
         layers=layers,
         scaling=family.scaling(text),
@@ -105,7 +118,7 @@ def _describe(family: Family, whole: ConfigValues, text: ConfigValues) -> ModelC
 def _check_sizes(config: ModelConfig, text: ConfigValues) -> None:
     if not config.layers:
         text.refuse("num_hidden_layers", text.num_hidden_layers)
-    for attention in (layer.attention for layer in config.layers):
+    for attention in config.attention_layers.values():
         heads = attention.heads
         if heads.size not in HEAD_SIZES:
             text.refuse("head_dim", heads.size, f"heads of size {heads.size}")

@@ -1,5 +1,6 @@
 """What a family says about a model. Tensors are named as in a layer of its checkpoint, less `.weight`."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
@@ -8,6 +9,8 @@ import torch
 
 from marc_engine.llm.families.values import ConfigValues
 from marc_kernels.ops import Activation, Heads, Rotary
+
+Shapes = dict[str, tuple[int, ...]]
 
 
 @dataclass(frozen=True)
@@ -29,8 +32,27 @@ class Rope:
         return Rotary((torch.cat([angles.cos(), angles.sin()], dim=1) * self.gain).to(device), query_gain)
 
 
+class PartSpec(ABC):
+    """A layer's mixer, or its feed-forward part. `width` is the model's. `llm/layers/` runs each kind."""
+
+    norm_before: str | None
+    norm_after: str | None
+
+    @abstractmethod
+    def shapes(self, width: int) -> Shapes:
+        """Its tensors but for those two norms, by their full names within the layer."""
+
+    @abstractmethod
+    def matrices(self, width: int) -> dict[str, tuple[int, int]]:
+        """The (outputs, inputs) of the matmuls that one row goes through."""
+
+    @abstractmethod
+    def buffers(self, width: int) -> dict[str, int]:
+        """How many activations a row needs in each buffer. Parts share the buffers of one name."""
+
+
 @dataclass(frozen=True)
-class AttentionSpec:
+class AttentionSpec(PartSpec):
     heads: Heads
     scale: float
     rope: Rope | None
@@ -48,9 +70,32 @@ class AttentionSpec:
     output: str = "self_attn.o_proj"
     qk_norms: tuple[str, str] = ("self_attn.q_norm", "self_attn.k_norm")
 
+    def shapes(self, width: int) -> Shapes:
+        heads = self.heads
+        queries, keys = heads.query * heads.size, heads.kv * heads.size
+        qkv = _parts(self.qkv, queries, keys, keys)
+        shapes: Shapes = {f"{name}.weight": (size, width) for name, size in qkv.items()}
+        shapes[f"{self.output}.weight"] = (width, queries)
+        if self.qk_norm:
+            sizes = (heads.size, heads.size) if self.qk_norm == "each head" else (queries, keys)
+            shapes |= {f"{name}.weight": (size,) for name, size in zip(self.qk_norms, sizes, strict=True)}
+        if self.qkv_bias:
+            shapes |= {f"{name}.bias": (size,) for name, size in qkv.items()}
+        if self.output_bias:
+            shapes[f"{self.output}.bias"] = (width,)
+        return shapes
+
+    def matrices(self, width: int) -> dict[str, tuple[int, int]]:
+        buffers = self.buffers(width)
+        return {"qkv": (buffers["qkv"], width), "output": (width, buffers["attended"])}
+
+    def buffers(self, width: int) -> dict[str, int]:
+        queries, keys = self.heads.query * self.heads.size, self.heads.kv * self.heads.size
+        return {"qkv": queries + 2 * keys, "query": queries, "attended": queries}
+
 
 @dataclass(frozen=True)
-class MlpSpec:
+class MlpSpec(PartSpec):
     width: int
     activation: Activation
 
@@ -60,51 +105,40 @@ class MlpSpec:
     """Two matrices, or one that stacks them."""
     down: str = "mlp.down_proj"
 
+    def shapes(self, width: int) -> Shapes:
+        gate_up = _parts(self.gate_up, self.width, self.width)
+        shapes: Shapes = {f"{name}.weight": (size, width) for name, size in gate_up.items()}
+        return shapes | {f"{self.down}.weight": (width, self.width)}
+
+    def matrices(self, width: int) -> dict[str, tuple[int, int]]:
+        return {"gate_up": (2 * self.width, width), "down": (width, self.width)}
+
+    def buffers(self, width: int) -> dict[str, int]:
+        return {"hidden": self.width}
+
 
 @dataclass(frozen=True)
 class LayerSpec:
-    attention: AttentionSpec
-    mlp: MlpSpec
+    mixer: PartSpec
+    feed_forward: PartSpec
     branch_gain: float = 1.0
     """A factor on what each of the two branches adds to the residual stream."""
     output_gain: str | None = None
     """The full name of a tensor of one number, which scales the layer's output."""
 
-    def matrices(self, width: int) -> dict[str, tuple[int, int]]:
-        """The (outputs, inputs) of its four matmuls, in a model of this width."""
-        heads = self.attention.heads
-        return {
-            "qkv": ((heads.query + 2 * heads.kv) * heads.size, width),
-            "output": (width, heads.query * heads.size),
-            "gate_up": (2 * self.mlp.width, width),
-            "down": (width, self.mlp.width),
-        }
+    @property
+    def parts(self) -> tuple[PartSpec, PartSpec]:
+        return self.mixer, self.feed_forward
 
-    def shapes(self, width: int) -> dict[str, tuple[int, ...]]:
+    def matrices(self, width: int) -> dict[str, tuple[int, int]]:
+        return self.mixer.matrices(width) | self.feed_forward.matrices(width)
+
+    def shapes(self, width: int) -> Shapes:
         """Every tensor of the layer, by its full name within it."""
-        attention, mlp, heads = self.attention, self.mlp, self.attention.heads
-        queries, keys = heads.query * heads.size, heads.kv * heads.size
-        qkv = _parts(attention.qkv, queries, keys, keys)
-        weights: dict[str, tuple[int, ...]] = {
-            **{
-                name: (size, width)
-                for name, size in (qkv | _parts(mlp.gate_up, mlp.width, mlp.width)).items()
-            },
-            attention.output: (width, queries),
-            mlp.down: (width, mlp.width),
-        }
-        norms = (attention.norm_before, attention.norm_after, mlp.norm_before, mlp.norm_after)
-        weights |= {name: (width,) for name in norms if name}
-        if attention.qk_norm:
-            sizes = (heads.size, heads.size) if attention.qk_norm == "each head" else (queries, keys)
-            weights |= {name: (size,) for name, size in zip(attention.qk_norms, sizes, strict=True)}
-        shapes = {f"{name}.weight": shape for name, shape in weights.items()}
-        if attention.qkv_bias:
-            shapes |= {f"{name}.bias": (size,) for name, size in qkv.items()}
-        if attention.output_bias:
-            shapes[f"{attention.output}.bias"] = (width,)
-        if self.output_gain:
-            shapes[self.output_gain] = (1,)
+        shapes: Shapes = {self.output_gain: (1,)} if self.output_gain else {}
+        for part in self.parts:
+            norms = filter(None, (part.norm_before, part.norm_after))
+            shapes |= part.shapes(width) | {f"{name}.weight": (width,) for name in norms}
         return shapes
 
 
@@ -126,7 +160,7 @@ class ModelScaling:
 
 @dataclass(frozen=True)
 class Family:
-    """A kind of dense decoder.
+    """A kind of decoder.
 
     Args:
         architecture: The class that its configs name.

@@ -33,10 +33,10 @@ def test_a_published_config_has_the_tensors_and_the_layers_that_transformers_bui
     rotary = type(model.model.rotary_emb)(text)
     for index, (ours, layer) in enumerate(zip(config.layers, model.model.layers, strict=True)):
         theirs = layer.self_attn
-        assert ours.attention.scale == theirs.scaling
-        assert ours.attention.window == getattr(theirs, "sliding_window", None)
-        assert bool(ours.attention.rope) == bool(getattr(theirs, "use_rope", True))
-        if rope := ours.attention.rope:
+        assert ours.mixer.scale == theirs.scaling
+        assert ours.mixer.window == getattr(theirs, "sliding_window", None)
+        assert bool(ours.mixer.rope) == bool(getattr(theirs, "use_rope", True))
+        if rope := ours.mixer.rope:
             prefix = "" if hasattr(rotary, "inv_freq") else f"{text.layer_types[index]}_"
             assert list(rope.frequencies) == getattr(rotary, f"{prefix}inv_freq").tolist()
             assert rope.gain == getattr(rotary, f"{prefix}attention_scaling")

@@ -1,0 +1,32 @@
+"""Attention as a layer's mixer."""
+
+import torch
+from torch import Tensor
+
+from marc_engine.llm.families.spec import AttentionSpec
+from marc_engine.llm.layers.tensors import LayerTensors
+from marc_engine.llm.layers.workspace import StepWorkspace
+from marc_kernels.ops import HeadNorm, Rows
+
+
+class SelfAttention:
+    def __init__(self, spec: AttentionSpec, tensors: LayerTensors) -> None:
+        self.spec, self.index = spec, tensors.index
+        self.qkv = tensors.matrix(*spec.qkv, bias=spec.qkv_bias)
+        self.output = tensors.matrix(spec.output, bias=spec.output_bias)
+        self.head_norm = None
+        if spec.qk_norm:
+            query, key = map(tensors.norm, spec.qk_norms)
+            value = torch.ones(spec.heads.size, device=tensors.kernels.device) if spec.value_norm else None
+            self.head_norm = HeadNorm(query, key, tensors.config.norm_eps, value)
+
+    def run(self, space: StepWorkspace, rows: Rows, x: Tensor, out: Tensor) -> None:
+        k, spec, pages = space.kernels, self.spec, space.pages[self.index]
+        qkv, query, attended = (
+            space.buffer(name, rows, size) for name, size in spec.buffers(x.shape[1]).items()
+        )
+        query = query.unflatten(1, (spec.heads.query, spec.heads.size))
+        k.linear(x, self.qkv, qkv, rows.count)
+        k.rope_store(qkv, space.rotary[spec.rope], self.head_norm, rows, query, pages)
+        k.attention(query, pages, space.plan(spec), attended, spec.scale)
+        k.linear(attended, self.output, out, rows.count)
