@@ -285,13 +285,13 @@ Op gather(Array x, Array index, Array out, Array count) {
 Op sample(Array logits, RowArrays rows, Array count, Array index, Array settings, Array masks, Array tokens,
           Array drawn, Array normalizer) {
   Op op{"sample"};
-  const int sampled = dim(logits, 0), vocabulary = dim(logits, 1), slots = dim(tokens, 0);
+  const int sampled = dim(logits, 0), vocabulary = dim(logits, 1), slots = dim(tokens, 0), lines = dim(masks, 0);
   const LiveRows live(op, rows);
   const Count live_sampled(op, count, sampled);
   Sample args{op.use(logits, {sampled, vocabulary}, "logits"), vocabulary, {}, 0,
               op.use<int32_t>(index, {sampled}, "row"),
               reinterpret_cast<Settings*>(op.use(settings, {sampled, sizeof(Settings) / sizeof(float)}, "settings")),
-              reinterpret_cast<uint32_t*>(op.use<int32_t>(masks, {slots, ceil_div(vocabulary, 32)}, "masks")),
+              reinterpret_cast<uint32_t*>(op.use<int32_t>(masks, {lines, ceil_div(vocabulary, 32)}, "masks")),
               tokens_of(op, tokens), op.use<int32_t>(drawn, {sampled}, "drawn"),
               op.use(normalizer, {sampled}, "normalizer")};
   op.run = [=](Pool& pool, const Loops& loops) mutable {
@@ -302,6 +302,7 @@ Op sample(Array logits, RowArrays rows, Array count, Array index, Array settings
       check_index(row, args.rows.count, "a sampled row");
       check_index(args.rows.slot[row], slots, "a slot");
       check_index(args.rows.position[row], args.tokens.context - 1, "a position");
+      require(args.settings[at].mask >= 0 && args.settings[at].mask < lines, "a mask is out of range");
     }
     loops.sample(pool, args);
   };

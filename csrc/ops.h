@@ -143,7 +143,7 @@ struct Attention {
 void announce(Pool&, const Attention&);
 
 struct Settings {
-  float temperature, top_p, top_k, penalty, masked, normalize, uniform;
+  float temperature, top_p, top_k, penalty, mask, normalize, uniform;
 };
 
 struct Sample {

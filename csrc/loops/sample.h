@@ -128,7 +128,8 @@ int sample_row(const Sample& op, int at, int slot, int position, float* scores, 
       scores[token] = logits[token] < 0 ? logits[token] * settings.penalty : logits[token] / settings.penalty;
     }
   }
-  if (settings.masked) apply_mask(op.masks + int64_t(slot) * ceil_div(op.vocabulary, 32), op.vocabulary, scores);
+  if (const int64_t line = settings.mask)
+    apply_mask(op.masks + line * ceil_div(op.vocabulary, 32), op.vocabulary, scores);
 
   const float top = largest(scores, padded);
   if (!std::isfinite(top)) return -1;

@@ -36,7 +36,7 @@ class Rows:
     """The tokens of a step. A sequence's rows are adjacent, at consecutive positions."""
 
     count: Tensor  # [1]
-    slot: Tensor  # [rows], the sequence's line in the token, page and mask tables
+    slot: Tensor  # [rows], the sequence's line in the token and page tables
     position: Tensor  # [rows]
     kv_index: Tensor  # [rows], the token's place in the KV pool: page * PAGE + position % PAGE, all distinct
 
@@ -48,7 +48,7 @@ class Setting(IntEnum):
     TOP_P = 1
     TOP_K = 2  # 0 keeps every token
     PENALTY = 3
-    MASKED = 4  # not 0: only the tokens in the slot's mask can be drawn
+    MASK = 4  # not 0: only the tokens in this line of the masks can be drawn
     NORMALIZE = 5  # not 0: report the log-sum-exp of the raw logits
     UNIFORM = 6  # the request's random draw for this position, in [0, 1)
 
@@ -270,10 +270,11 @@ class Kernels[Weight, Plan](ABC):
         The penalty falls once on each distinct token of tokens[slot, : position + 1]. Top-k and top-p
         keep every token that ties with the last one kept. The draw is the first token, in order of id,
         at which the kept tokens' cumulative probability exceeds the row's uniform number. Where the
-        logits hold a NaN or no finite allowed value, drawn[p] is -1 and the table gets 0.
+        logits hold a NaN or no finite allowed value, drawn[p] is -1 and the table gets 0. A slot may have
+        several sampled rows, and all read its tokens as they were before the call.
 
         logits: [sampled rows, vocabulary], float32, left unchanged. normalizer: [sampled rows], float32.
-        masks: [slots, ceil(vocabulary / 32)]; bit t % 32 of word t // 32 allows token t.
+        masks: [lines, ceil(vocabulary / 32)]; bit t % 32 of word t // 32 allows token t. Line 0 is not read.
         """
 
     @abstractmethod

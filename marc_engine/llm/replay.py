@@ -64,12 +64,12 @@ class Replayer:
 
 
 class Draws:
-    """Each slot's tokens and mask, and what the last step's sampled rows drew."""
+    """Each slot's tokens, the masks, and what the last step's sampled rows drew."""
 
     def __init__(self, kernels: Kernels[Any, Any], slots: int, context: int, vocabulary: int) -> None:
         self._kernels = kernels
         zeros = partial(torch.zeros, dtype=torch.int32, device=kernels.device)
-        self.tokens, self.masks = zeros(slots, context + 1), zeros(slots, -(-vocabulary // 32))
+        self.tokens, self.masks = zeros(slots, context + 1), zeros(slots + 1, -(-vocabulary // 32))
         self.drawn, self.normalizer = zeros(slots), zeros(slots, dtype=torch.float32)
 
     def sample(self, logits: Tensor, rows: Rows, sampled: SampledRows) -> None:

@@ -107,13 +107,13 @@ class Runner:
             return
         request.stale_from = None
         if constraint.mask is not None:
-            upload(constraint.mask, self._draws.masks[slot])
+            upload(constraint.mask, self._draws.masks[slot + 1])
         self._slot_settings[slot, : Setting.UNIFORM] = (
             sampling.temperature,
             sampling.top_p,
             min(sampling.top_k, self.model.config.vocabulary),
             sampling.repetition_penalty if constraint.penalized else 1,
-            constraint.mask is not None,
+            0 if constraint.mask is None else slot + 1,
             bool(constraint.watched) or sampling.logprobs is not None,
         )
 

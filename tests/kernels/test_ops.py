@@ -190,8 +190,11 @@ def test_padding_rows_leave_the_cache_alone(kernels):
 
 
 def draw(kernels, logits, allowed, tokens, position, settings):
+    """Each masked row gets a line of its own, in another order than the slots'."""
     sampled, vocabulary = logits.shape
-    bits = np.packbits(np.pad(allowed.numpy(), ((0, 0), (0, -vocabulary % 32))), axis=1, bitorder="little")
+    settings = [[*each[:4], each[4] and sampled - i, *each[5:]] for i, each in enumerate(settings)]
+    lines = np.pad(allowed.numpy()[::-1], ((1, 0), (0, -vocabulary % 32)))
+    bits = np.packbits(lines, axis=1, bitorder="little")
     masks = torch.from_numpy(bits.view(np.int32)).to(kernels.device)
     rows = make_rows(kernels, range(sampled), position, [0] * sampled)
     order = list(reversed(range(sampled)))
@@ -227,6 +230,23 @@ def test_sample(kernels, vocabulary):
         assert weights[: drawn[i]].sum() - 1e-5 <= uniform <= weights[: drawn[i] + 1].sum() + 1e-5
         tokens[i, position[i] + 1] = drawn[i]
     assert torch.equal(table, tokens)
+
+
+def test_the_sampled_rows_of_one_sequence_all_see_its_tokens_as_they_were(kernels):
+    """As when a prompt is scored. A token replaced under a row would also stay penalised in later calls."""
+    length = 1500 if kernels.device.type == "cuda" else 6
+    logits = torch.linspace(2, 1, length + 2).repeat(length, 1)
+    rows = make_rows(kernels, [0] * length, range(length), [0] * length)
+    sampled = make_sampled(kernels, range(length), [[0, 1, 0, 9, 0, 0, 0]] * length)
+    masks = ints(kernels, [[0] * -(-logits.shape[1] // 32)])
+    for first, best in (1, 0), (2, 0), (0, None):
+        tokens, drawn = ints(kernels, [range(first, first + length + 1)]), ints(kernels, [-7] * (length + 3))
+        normalizer = poisoned(kernels, length, dtype=torch.float32)
+        kernels.sample(
+            padded(kernels, logits, torch.float32), rows, sampled, masks, tokens, drawn, normalizer
+        )
+        expected = [*range(1, length + 1)] if best is None else [best] * length
+        assert drawn[:length].tolist() == tokens[0, 1:].tolist() == expected
 
 
 def test_sample_reports_logits_that_it_cannot_draw_from(kernels):

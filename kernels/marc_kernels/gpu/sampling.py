@@ -28,7 +28,7 @@ TEMPERATURE = tl.constexpr(Setting.TEMPERATURE.value)
 TOP_P = tl.constexpr(Setting.TOP_P.value)
 TOP_K = tl.constexpr(Setting.TOP_K.value)
 PENALTY = tl.constexpr(Setting.PENALTY.value)
-MASKED = tl.constexpr(Setting.MASKED.value)
+MASK = tl.constexpr(Setting.MASK.value)
 NORMALIZE = tl.constexpr(Setting.NORMALIZE.value)
 UNIFORM = tl.constexpr(Setting.UNIFORM.value)
 
@@ -57,6 +57,10 @@ class Sampler:
             drawn, normalizer, self._scores, self._seen, masks.stride(0), tokens.stride(0),
             VOCABULARY=logits.shape[1], ROOM=self._seen.shape[1], BLOCK=self._block, CHUNK=CHUNK, num_warps=8,
         )  # fmt: skip
+        # A launch of its own, since a sequence's later rows read the tokens that its earlier ones replace.
+        _append[(triton.cdiv(len(logits), CHUNK),)](
+            drawn, rows.slot, rows.position, sampled.count, sampled.row, tokens, tokens.stride(0), CHUNK=CHUNK
+        )
 
 
 @triton.jit
@@ -77,7 +81,8 @@ def _sample(
         history = tokens + slot * token_stride
         length = tl.load(positions + row) + 1
         penalty = tl.load(settings + PENALTY)
-        source = (logits, seen, penalty, masks + slot * mask_stride, tl.load(settings + MASKED) != 0)
+        mask = tl.load(settings + MASK).to(tl.int64)
+        source = (logits, seen, penalty, masks + mask * mask_stride, mask != 0)
 
         if tl.load(settings + NORMALIZE) != 0:
             tl.store(normalizer + index, _log_sum_exp(logits, VOCABULARY, BLOCK))
@@ -91,7 +96,18 @@ def _sample(
         if penalty != 1:
             _mark(seen, history, length, 0, CHUNK)
         tl.store(drawn + index, token)
-        tl.store(history + length, tl.maximum(token, 0))
+
+
+@triton.jit
+def _append(
+    drawn: tl.tensor, slots: tl.tensor, positions: tl.tensor, count: tl.tensor, rows: tl.tensor,
+    tokens: tl.tensor, token_stride: tl.tensor, CHUNK: tl.constexpr,
+) -> None:  # fmt: skip
+    index = tl.program_id(0) * CHUNK + tl.arange(0, CHUNK)
+    live = index < tl.load(count)
+    row = tl.load(rows + index, live, 0)
+    place = tl.load(slots + row).to(tl.int64) * token_stride + tl.load(positions + row) + 1
+    tl.store(tokens + place, tl.maximum(tl.load(drawn + index, live, 0), 0), live)
 
 
 @triton.jit

@@ -23,6 +23,7 @@ KERNELS = {
     "_soft_cap",
     "_gather",
     "_sample",
+    "_append",
 }
 FLASH_KERNELS = {"_unpage", "_scatter"}
 ROWS = 16
