@@ -113,7 +113,7 @@ class Engine(Frontend):
         if config is None:
             loaded = self._load_module(source, asked, random_weights)
         else:
-            loaded = self._load_native(source, config, asked, random_weights)
+            loaded = self._load_native(source, config, asked, random_weights, without)
         runner, dimensions = loaded.runner, loaded.runner.model.config
         self.capacity = capacity = runner.capacity
 
@@ -153,7 +153,12 @@ class Engine(Frontend):
             log.warning(info.slow_path)
 
     def _load_native(
-        self, source: Source, config: ModelConfig, asked: _Asked, random_weights: bool
+        self,
+        source: Source,
+        config: ModelConfig,
+        asked: _Asked,
+        random_weights: bool,
+        without: Collection[str],
     ) -> _Loaded:
         if source.adapter:  # merged weights are float32
             config = replace(config, saved_dtype=None)
@@ -166,8 +171,12 @@ class Engine(Frontend):
             source.download()
             config, weights = saved_weights(source, config)
         self.config = config
-        runner = Runner(Transformer(self.kernels, config, weights, capacity), capacity)
-        return _Loaded(runner, weight_bytes - self.kernels.spared_bytes, token_bytes)
+        model = Transformer(self.kernels, config, weights, capacity)
+        if self.kernels.device.type == "cuda":
+            from marc_engine.llm.self_check import check_once
+
+            check_once(model, capacity, sorted(without))
+        return _Loaded(Runner(model, capacity), weight_bytes - self.kernels.spared_bytes, token_bytes)
 
     def _load_module(self, source: Source, asked: _Asked, random_weights: bool) -> _Loaded:
         """What a token and a sequence take is known only once the module has run."""

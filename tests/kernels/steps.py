@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
+from marc_kernels import reference
 from marc_kernels.ops import PAGE, Rotary, Rows, SampledRows
-from tests.kernels import reference
 
 PADDING = 3
 
@@ -80,18 +80,11 @@ class Forest:
         return query[: len(slot)].cpu(), out[: len(slot)].cpu()
 
     def expected(self, spans):
-        heads, queries, outputs = self.heads, [], []
+        rotary, queries, outputs = Rotary(self.rotary, self.query_gain), [], []
         for slot, start, end in spans:
-            qkv = self.qkv[slot][:end].unflatten(1, (-1, heads.size))
-            query, key, value = qkv.split([heads.query, heads.kv, heads.kv], dim=1)
-            if self.norm:
-                query = reference.head_norm(query, self.norm.query.cpu(), self.norm.eps)
-                key = reference.head_norm(key, self.norm.key.cpu(), self.norm.eps)
-            if self.norm and self.norm.value is not None:
-                value = reference.head_norm(value, self.norm.value.cpu(), self.norm.eps)
-            query, key = (reference.rope(x, self.rotary[:end]) for x in (query, key))
-            if self.query_gain is not None:
-                query = query * self.query_gain[:end, None, None]
+            query, key, value = reference.query_key_value(
+                self.qkv[slot][:end], self.heads, rotary, self.norm, torch.arange(end)
+            )
             queries.append(query[start:])
             outputs.append(reference.attention(query, key, value, self.scale, self.window)[start:])
         return torch.cat(queries), torch.cat(outputs)

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
+from marc_kernels import reference
 from marc_kernels.cpu import CpuKernels, instruction_sets
 from marc_kernels.ops import PAGE, Heads
-from tests.kernels import reference
 from tests.kernels.steps import Forest, ints, make_rows, padded, poisoned
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
+from marc_kernels import reference
 from marc_kernels.ops import PAGE, HeadNorm, Heads, Join
-from tests.kernels import reference
 from tests.kernels.steps import Forest, ints, make_rows, make_sampled, padded, poisoned, rounded
 
 TOLERANCE = {torch.float32: 5e-6, torch.float16: 2e-3, torch.bfloat16: 1.2e-2}

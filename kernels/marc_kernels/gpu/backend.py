@@ -29,6 +29,9 @@ class Matrix:
     weight: Tensor  # [outputs, inputs]
     bias: Tensor | None = None
 
+    def dequantized(self, start: int, stop: int) -> Tensor:
+        return self.weight[start:stop].float()
+
 
 @dataclass(frozen=True)
 class AttentionPlan:

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from marc_kernels import reference
 from marc_kernels.ops import PAGE, Heads
-from tests.kernels import reference
 from tests.kernels.steps import Forest, ints, padded, poisoned, rounded
 from tests.kernels.test_ops import assert_rows_match, draw
 

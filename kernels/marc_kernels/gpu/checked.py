@@ -1,0 +1,207 @@
+"""The GPU's kernels, with each result compared with the plain reference as it is computed.
+
+The reference is given the very inputs that the kernel had, so errors do not add up from layer to layer,
+and a mismatch belongs to one operation. This looks for wrong results, not for a lost bit or two.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from marc_kernels import reference
+from marc_kernels.gpu.backend import AttentionPlan, Matrix
+from marc_kernels.ops import PAGE, PLAIN_SUM, Activation, HeadNorm, Heads, Join, Rotary, Rows, SampledRows
+
+TOLERANCE = 2**-5
+"""The share of its size by which a value may be off: eight times the worst rounding to bfloat16."""
+SLICE = 1 << 23
+"""The most weights that are held in float32 at once."""
+
+
+class MismatchError(Exception):
+    """An operation's result is further from the reference than rounding explains."""
+
+
+class CheckedKernels:
+    """Stands in for `kernels`, and records nothing. Whatever has no method here is passed on unchecked."""
+
+    replays = False
+
+    def __init__(self, kernels: Any) -> None:
+        self._kernels = kernels
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._kernels, name)
+
+    def record[Step](self, step: Step) -> Step:
+        return step
+
+    def copy_page(self, cache: Tensor, source: int, target: int) -> None:
+        expected = cache[:, source].float()
+        self._kernels.copy_page(cache, source, target)
+        _compare("copy_page", cache[:, target], expected)
+
+    def embed(self, tokens: Tensor, rows: Rows, weight: Matrix, out: Tensor) -> None:
+        self._kernels.embed(tokens, rows, weight, out)
+        live = int(rows.count)
+        ids = tokens[rows.slot[:live], rows.position[:live]].tolist()
+        _compare("embed", out, torch.cat([weight.dequantized(token, token + 1) for token in ids]))
+
+    def add_norm(
+        self,
+        delta: Tensor | None,
+        residual: Tensor,
+        scale: Tensor | None,
+        eps: float,
+        out: Tensor,
+        count: Tensor,
+        join: Join = PLAIN_SUM,
+    ) -> None:
+        live = int(count)
+        total = residual[:live].double() * join.residual_gain
+        if delta is not None:
+            added = delta[:live] if join.norm is None else reference.rms_norm(delta[:live], join.norm, eps)
+            total += added.double() * join.delta_gain
+        self._kernels.add_norm(delta, residual, scale, eps, out, count, join)
+        _compare("add_norm", residual, total)
+        _compare("add_norm", out, total if scale is None else reference.rms_norm(total, scale, eps))
+
+    def linear(self, x: Tensor, weight: Matrix, out: Tensor, count: Tensor) -> None:
+        self._kernels.linear(x, weight, out, count)
+        _compare("linear", out, *_matmul(x[: int(count)], weight, out.shape[1]))
+
+    def gated_linear(
+        self, x: Tensor, weight: Matrix, out: Tensor, count: Tensor, activation: Activation = "silu"
+    ) -> None:
+        self._kernels.gated_linear(x, weight, out, count, activation)
+        sums, terms = _matmul(x[: int(count)], weight, 2 * out.shape[1])
+        (gate, up), (gate_size, up_size) = sums.chunk(2, dim=1), (sums.abs() + terms).chunk(2, dim=1)
+        # Gate and up are rounded before they are multiplied, and either may overflow.
+        product = reference.activate(gate, activation) * up
+        product[torch.maximum(gate_size, up_size) > torch.finfo(x.dtype).max] = torch.nan
+        _compare("gated_linear", out, product, gate_size * up_size)
+
+    def soft_cap(self, x: Tensor, cap: float, count: Tensor) -> None:
+        expected = cap * (x[: int(count)] / cap).tanh()
+        self._kernels.soft_cap(x, cap, count)
+        _compare("soft_cap", x, expected)
+
+    def rope_store(
+        self,
+        qkv: Tensor,
+        rotary: Rotary | None,
+        norm: HeadNorm | None,
+        rows: Rows,
+        query: Tensor,
+        cache: Tensor,
+    ) -> None:
+        self._kernels.rope_store(qkv, rotary, norm, rows, query, cache)
+        live, heads = int(rows.count), Heads(query.shape[1], cache.shape[1], query.shape[2])
+        expected = reference.query_key_value(qkv[:live], heads, rotary, norm, rows.position[:live])
+        for got, each in zip((query, *_stored(cache, rows.kv_index[:live])), expected, strict=True):
+            _compare("rope_store", got, each)
+
+    def plan_attention(
+        self,
+        plan: AttentionPlan,
+        page_table: NDArray[np.int32],
+        slot: NDArray[np.int32],
+        position: NDArray[np.int32],
+    ) -> None:
+        self._kernels.plan_attention(plan, page_table, slot, position)
+        self._sequences = []  # each one's rows, and the places in the pool of all its tokens
+        for each in np.unique(slot):
+            rows = np.flatnonzero(slot == each)
+            token = np.arange(position[rows[-1]] + 1)
+            places = torch.from_numpy(page_table[each, token // PAGE] * PAGE + token % PAGE)
+            self._sequences.append((slice(rows[0], rows[-1] + 1), places))
+
+    def attention(
+        self, query: Tensor, cache: Tensor, plan: AttentionPlan, out: Tensor, scale: float | None = None
+    ) -> None:
+        self._kernels.attention(query, cache, plan, out, scale)
+        window = plan.paged.planner.window
+        for rows, places in self._sequences:
+            key, value = (each.float() for each in _stored(cache, places.to(cache.device)))
+            expected, terms = (
+                reference.attention(query[rows], key, each, scale, window) for each in (value, value.abs())
+            )
+            # A score is summed in float32, and Qwen2.5's are so large that this moves the weights.
+            largest_score = query[rows].float().norm(dim=2).max() * key.norm(dim=2).max() * (scale or 1)
+            _compare("attention", out[rows], expected, terms * (1 + largest_score * 2**-16))
+
+    def gather(self, x: Tensor, index: Tensor, out: Tensor, count: Tensor) -> None:
+        self._kernels.gather(x, index, out, count)
+        _compare("gather", out, x[index[: int(count)]])
+
+    def sample(
+        self,
+        logits: Tensor,
+        rows: Rows,
+        sampled: SampledRows,
+        masks: Tensor,
+        tokens: Tensor,
+        drawn: Tensor,
+        normalizer: Tensor,
+    ) -> None:
+        self._kernels.sample(logits, rows, sampled, masks, tokens, drawn, normalizer)
+        ids = torch.arange(logits.shape[1], device=logits.device)
+        for index, row in enumerate(sampled.row[: int(sampled.count)].tolist()):
+            if not logits[index].isfinite().all():
+                continue
+            temperature, top_p, top_k, penalty, line, normalize, uniform = sampled.settings[index].tolist()
+            slot, length, token = int(rows.slot[row]), int(rows.position[row]) + 1, int(drawn[index])
+            allowed = (masks[int(line), ids // 32] >> ids % 32 & 1 != 0) | (not line)
+            source = logits[index], tokens[slot, :length], allowed, temperature
+            # Rounding may put the token at the edge of top-p on either side of it.
+            draws = (
+                reference.probabilities(*source, p, int(top_k), penalty) for p in (top_p - 1e-4, top_p + 1e-4)
+            )
+            if not (
+                0 <= token < len(ids)
+                and any(p[token] > 0 and -1e-3 < uniform - p[:token].sum() < p[token] + 1e-3 for p in draws)
+                and tokens[slot, length] == token
+            ):
+                raise MismatchError(f"sample drew the token {token}, which plain torch does not")
+            if normalize and not abs(normalizer[index] - logits[index].logsumexp(0)) < 1e-2:
+                raise MismatchError("sample gave probabilities that do not add up to 1")
+
+
+def _matmul(x: Tensor, weight: Matrix, outputs: int) -> tuple[Tensor, Tensor]:
+    """The sums, and the root of their squared terms. In float32, since most cards are slow in float64."""
+    x, step = x.float(), max(SLICE // x.shape[1], 1)
+    sums, squares = x.new_empty(2, len(x), outputs)
+    for start in range(0, outputs, step):
+        part = weight.dequantized(start, min(start + step, outputs))
+        sums[:, start : start + step] = x @ part.T
+        squares[:, start : start + step] = x.square() @ part.square().T
+    if weight.bias is not None:
+        sums += weight.bias
+        squares += weight.bias.float().square()
+    return sums, squares.sqrt_()
+
+
+def _stored(cache: Tensor, places: Tensor) -> tuple[Tensor, ...]:
+    """The keys and the values at these places of the pool, each [tokens, kv heads, size]."""
+    return cache.unflatten(3, (PAGE, -1))[places // PAGE, :, :, places % PAGE].unbind(2)
+
+
+def _compare(operation: str, got: Tensor, expected: Tensor, terms: Tensor | float = 0.0) -> None:
+    """Compares the live rows. What the type of `got` cannot hold is no kernel's fault, and is left out.
+
+    A value's size counts that of its row, and of the `terms` that it sums: with a real model's outliers,
+    huge terms may cancel, and their rounding stays.
+    """
+    limits, got, expected = torch.finfo(got.dtype), got[: len(expected)].float(), expected.float()
+    size = expected.abs() + expected.square().mean(-1, keepdim=True).sqrt() + terms + limits.tiny
+    allowed = size * max(TOLERANCE, 2 * limits.eps)
+    wrong = ~((got - expected).abs() <= allowed) & (expected.abs() + allowed < limits.max)
+    if wrong.any():
+        first = tuple(wrong.nonzero()[0])
+        raise MismatchError(
+            f"{operation} gave {got[first]:.4g} where plain torch gives {expected[first]:.4g}"
+            f" ({wrong.sum():,} of {wrong.numel():,} values are wrong)"
+        )

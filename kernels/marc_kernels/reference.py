@@ -1,0 +1,90 @@
+"""Each operation in plain float64. The tests hold every back end to these, and so does a GPU's self-check."""
+
+import torch
+from torch import Tensor
+
+from marc_kernels.ops import Activation, HeadNorm, Heads, Rotary
+
+
+def rms_norm(x: Tensor, scale: Tensor, eps: float) -> Tensor:
+    x = x.double()
+    return x * (x.square().mean(-1, keepdim=True) + eps).rsqrt() * scale.to(x.device)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return x.double() @ weight.double().T + (0 if bias is None else bias)
+
+
+def activate(x: Tensor, activation: Activation) -> Tensor:
+    return {"silu": torch.nn.SiLU(), "gelu": torch.nn.GELU("tanh")}[activation](x)
+
+
+def gated_linear(x: Tensor, gate: Tensor, up: Tensor, activation: Activation = "silu") -> Tensor:
+    return activate(linear(x, gate), activation) * linear(x, up)
+
+
+def head_norm(heads: Tensor, scale: Tensor, eps: float) -> Tensor:
+    """heads: [tokens, heads, size]. The norm spans as many values as the scale has."""
+    return rms_norm(heads.flatten(1).unflatten(1, (-1, len(scale))), scale, eps).view(heads.shape)
+
+
+def rope(heads: Tensor, rotary: Tensor) -> Tensor:
+    """heads: [tokens, heads, size]. rotary: [tokens, rotated]."""
+    rotated = rotary.shape[1]
+    (first, second), rest = heads[..., :rotated].double().chunk(2, dim=-1), heads[..., rotated:]
+    cos, sin = rotary.double()[:, None].chunk(2, dim=-1)
+    return torch.cat([first * cos - second * sin, second * cos + first * sin, rest], dim=-1)
+
+
+def query_key_value(
+    qkv: Tensor, heads: Heads, rotary: Rotary | None, norm: HeadNorm | None, position: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """What `rope_store` makes of its rows, each [tokens, heads, size]."""
+    query, key, value = qkv.unflatten(1, (-1, heads.size)).split([heads.query, heads.kv, heads.kv], dim=1)
+    if norm:
+        query, key = head_norm(query, norm.query, norm.eps), head_norm(key, norm.key, norm.eps)
+        if norm.value is not None:
+            value = head_norm(value, norm.value, norm.eps)
+    if rotary:
+        query, key = rope(query, rotary.table[position]), rope(key, rotary.table[position])
+        if rotary.query_gain is not None:
+            query = query * rotary.query_gain[position, None, None]
+    return query, key, value
+
+
+def attention(
+    query: Tensor, key: Tensor, value: Tensor, scale: float | None = None, window: int | None = None
+) -> Tensor:
+    """Causal attention for the last tokens of one sequence. Each argument is [tokens, heads, size]."""
+    _, heads, size = query.shape
+    key, value = (x.double().repeat_interleave(heads // x.shape[1], dim=1) for x in (key, value))
+    scores = torch.einsum("qhd,khd->hqk", query.double(), key) * (scale or size**-0.5)
+    position = torch.arange(len(key), device=key.device)
+    age = position[-len(query) :, None] - position
+    scores = scores.masked_fill((age < 0) | (age >= (window or len(key))), -torch.inf)
+    return torch.einsum("hqk,khd->qhd", scores.softmax(-1), value).flatten(1)
+
+
+def probabilities(
+    logits: Tensor,
+    history: Tensor,
+    allowed: Tensor,
+    temperature: float,
+    top_p: float,
+    top_k: int,
+    penalty: float,
+) -> Tensor:
+    """The distribution that the sampler draws from."""
+    scores = logits.clone()
+    seen = scores[history]
+    scores[history] = torch.where(seen < 0, seen * penalty, seen / penalty)
+    scores = scores.double().masked_fill(~allowed, -torch.inf)
+    if temperature == 0:
+        return torch.nn.functional.one_hot(scores.argmax(), len(scores)).double()
+    if 0 < top_k < len(scores):
+        scores[scores < scores.topk(top_k).values[-1]] = -torch.inf
+    weights = (scores / temperature).softmax(-1)
+    if top_p < 1:
+        ranked = weights.sort(descending=True).values
+        weights[weights < ranked[(ranked.cumsum(0) < top_p).sum()]] = 0
+    return weights / weights.sum()
