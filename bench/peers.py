@@ -207,7 +207,7 @@ class LlamaCpp(Peer):
 
 class OpenVino(Peer):
     name, driver = "openvino", "openvino:OpenVinoDriver"
-    packages = ("openvino-genai==2026.4.1.0", "optimum-intel[openvino]==2.4.0")
+    packages = ("openvino-genai==2026.4.1.0", "optimum-intel[openvino]==2.4.1")
     unwanted = ("torchvision", "openvino-telemetry")
     choices: ClassVar = {
         "stagger": (True, False),

@@ -51,7 +51,7 @@ async def _complete(client: AsyncOpenAI, call: TraceCall, stream: bool) -> list[
         temperature=call.temperature,
         top_p=call.top_p,
         stream=stream,
-        extra_body={"ignore_eos": True, "return_token_ids": True},
+        extra_body={"ignore_eos": True, "return_token_ids": True, "cache_salt": "one client"},
     )
     chunks = [chunk async for chunk in reply] if stream else [reply]
     return [token for chunk in chunks for token in getattr(chunk.choices[0], "token_ids", None) or ()]

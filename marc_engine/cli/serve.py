@@ -43,6 +43,9 @@ def serve(
         int | None, Option(min=0, metavar="N", help="The most model calls that may wait.")
     ] = None,
     max_body_bytes: Annotated[int | None, Option(min=1, metavar="N", help="The largest request.")] = None,
+    shared_cache: Annotated[
+        bool, Option("--shared-cache", help="One prefix cache for all clients, who must trust each other.")
+    ] = False,
     *,
     source: Model,
     settings: Settings,
@@ -74,7 +77,9 @@ def serve(
     if settings.calibrator:
         settings.calibrator.require_model(source.identity())
     with listen(host, port) as listener:  # A port in use is named before the model takes minutes to load.
-        service = Service(source.load(), settings, name=name or source.name, limits=limits)
+        service = Service(
+            source.load(), settings, name=name or source.name, limits=limits, shared_cache=shared_cache
+        )
         app = create_app(service, access)
         with Orchestrator(
             service.generator,

@@ -14,7 +14,7 @@ from marc_engine.llm.formats import Format, Json
 from marc_engine.llm.generator import Completion, EngineInfo, Message, Prompt, TokenLogprobs, check_messages
 from marc_engine.llm.grammar import Grammars
 from marc_engine.llm.images import ImagePrompt, ImagePrompts
-from marc_engine.llm.prefix_tree import Page
+from marc_engine.llm.prefix_tree import CacheScope
 from marc_engine.llm.replies import FormattedReply, PlainReply, Reply, ThinkingReply
 from marc_engine.llm.request import Client, OnThought, OnToken, Request
 from marc_engine.llm.sampling import Sampling
@@ -72,14 +72,14 @@ class Frontend:
             raise InputError(f"{self.info.model} has no tokenizer, so it takes only token ids")
         return self._tokenizer
 
-    def client(self, private: bool = False) -> Self:
+    def client(self, scope: CacheScope | None = None) -> Self:
         """This engine for one more user. Where calls must wait, clients get equal shares of tokens.
 
         Args:
-            private: Whether its calls share prefixes only with each other.
+            scope: The prefix tree that its calls use, if not the engine's own.
         """
         other = copy.copy(self)
-        other._client = Client(root=Page(-1) if private else None)
+        other._client = Client(scope=scope)
         return other
 
     def generate(self, prompts: str | Iterable[Prompt], **sampling: Any) -> list[Completion]:

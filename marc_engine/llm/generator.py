@@ -12,6 +12,7 @@ from marc_engine.llm.stats import Stats
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
+    from marc_engine.llm.prefix_tree import CacheScope
     from marc_engine.llm.request import OnThought, OnToken
     from marc_engine.llm.template import Variables
     from marc_engine.llm.tokenizer import Tokenizer
@@ -165,7 +166,7 @@ class LocalGenerator(NamedGenerator, Protocol):
     def occupancy(self) -> Occupancy: ...
     @property
     def failure(self) -> ModelError | None: ...
-    def client(self, private: bool = False) -> Self: ...
+    def client(self, scope: "CacheScope | None" = None) -> Self: ...
     def encode(self, prompt: Prompt) -> list[int]: ...
     def encode_chat(
         self, messages: Sequence[Message], thinking: bool = False, variables: "Variables | None" = None

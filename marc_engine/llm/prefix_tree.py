@@ -11,7 +11,7 @@ from marc_kernels.ops import PAGE
 _tokens = attrgetter("tokens")
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Page:
     number: int
     users: int = 1
@@ -20,6 +20,18 @@ class Page:
     parent: "Page | None" = None
     children: "list[Page]" = field(default_factory=list)
     """Sorted by their tokens."""
+
+
+@dataclass(frozen=True)
+class CacheScope:
+    """A prefix tree apart from the engine's own, in the same pool of pages."""
+
+    root: Page = field(default_factory=lambda: Page(-1))
+    known: Sequence[int] | None = None
+    """If given, a prompt takes from the tree only as much as it has in common with these tokens."""
+
+    def reach(self, tokens: Sequence[int]) -> int:
+        return len(tokens) if self.known is None else _common_start(self.known, tokens)
 
 
 @dataclass(frozen=True)
@@ -105,7 +117,7 @@ class PrefixTree:
         del siblings[siblings.index(page, bisect_left(siblings, page.tokens, key=_tokens))]
 
 
-def _common_start(a: list[int], b: list[int]) -> int:
+def _common_start(a: Sequence[int], b: Sequence[int]) -> int:
     for index, (x, y) in enumerate(zip(a, b, strict=False)):
         if x != y:
             return index

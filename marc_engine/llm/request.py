@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 from marc_engine.llm.drafts import Drafter
 from marc_engine.llm.generator import Completion, TokenLogprobs
 from marc_engine.llm.images import ImagePrefix, ImagePrompt
-from marc_engine.llm.prefix_tree import Page
+from marc_engine.llm.prefix_tree import CacheScope, Page
 from marc_engine.llm.replies import Reply
 from marc_engine.llm.sampling import Sampling
 
@@ -22,8 +22,8 @@ class Client:
     """Requests that wait their turn as one."""
 
     due: float = 0.0
-    root: Page | None = None
-    """Of a prefix tree that is theirs alone, if they have one."""
+    scope: CacheScope | None = None
+    """With none, they use the engine's own prefix tree."""
     image_roots: WeakKeyDictionary[ImagePrefix, Page] = field(default_factory=WeakKeyDictionary)
     """Unlike images have the same token ids, so the prompts of each have a tree of their own."""
 
@@ -49,7 +49,9 @@ class Request:
         self.drafter = Drafter()
 
         self.client, self.due, self.images = client, 0.0, images
-        self.root = client.image_roots.setdefault(images.prefix, Page(-1)) if images else client.root
+        self.root = client.scope.root if client.scope else None
+        if images:
+            self.root = client.image_roots.setdefault(images.prefix, Page(-1))
         self.slot: int | None = None
         self.pages: list[Page] = []
         self.scheduled = 0
@@ -68,7 +70,8 @@ class Request:
     def reusable(self) -> int:
         """How many tokens may come from the prefix tree: those before the first row that owes logits."""
         scored = len(self.prompt_logprobs) - 1
-        return scored if scored < self.scored_rows else len(self.tokens) - 1
+        owing = scored if scored < self.scored_rows else len(self.tokens) - 1
+        return min(owing, self.client.scope.reach(self.tokens)) if self.client.scope else owing
 
     def uniform(self, position: int) -> float:
         """The random number that draws the token after `position`, however often it is asked for."""

@@ -62,6 +62,8 @@ class ScoredPrompts:
 
 def _offered(leader: Request, theirs: NDArray[np.int32], request: Request, prompt: NDArray[np.int32]) -> int:
     """How many tokens' log probabilities it can give. No one waits for a reply, or for another client."""
+    if leader.root is not request.root:
+        return 0
     if leader.tokens[:PAGE] != request.tokens[:PAGE] or leader.sampling.logprobs != request.sampling.logprobs:
         return 0
     soon = leader.client is request.client and leader.sampling.max_tokens <= 1 and not leader.future.done()

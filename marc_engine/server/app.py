@@ -18,6 +18,7 @@ from marc_engine.server.consultation import Consultation
 from marc_engine.server.errors import explain
 from marc_engine.server.monitoring import Monitor, Outcomes
 from marc_engine.server.panel_chat import choose_responder
+from marc_engine.server.prompt_cache import COOKIE, Salt
 from marc_engine.server.responses import DOCUMENTED, REFUSALS, EventStream, json_response
 from marc_engine.server.service import Service
 
@@ -67,6 +68,12 @@ async def _refuse(_: Request, error: Exception) -> Response:
     return explain(error).response()
 
 
+def _with_cookie(response: Response, salt: Salt) -> Response:
+    if salt.is_new:
+        response.set_cookie(COOKIE, salt.value, httponly=True, samesite="strict")
+    return response
+
+
 def _api(service: Service) -> APIRouter:
     api, started = APIRouter(), int(time.time())
 
@@ -81,15 +88,19 @@ def _api(service: Service) -> APIRouter:
 
     @api.post("/v1/completions", response_model=shapes.TextCompletion, responses=DOCUMENTED)
     async def create_completion(body: CompletionRequest, request: Request) -> Response:
-        work = Completions(service, body)
-        return EventStream(work.chunks()) if body.stream else await json_response(request, work.whole())
+        salt = service.caches.salt(body.cache_salt, request.cookies.get(COOKIE))
+        work = Completions(service, body, salt)
+        if body.stream:
+            return _with_cookie(EventStream(work.chunks()), salt)
+        return _with_cookie(await json_response(request, work.whole()), salt)
 
     @api.post("/v1/chat/completions", response_model=shapes.ChatCompletion, responses=DOCUMENTED)
     async def create_chat_completion(body: ChatRequest, request: Request) -> Response:
-        responder = await asyncio.to_thread(choose_responder, service, body)
+        salt = service.caches.salt(body.cache_salt, request.cookies.get(COOKIE))
+        responder = await asyncio.to_thread(choose_responder, service, body, salt)
         if body.stream:
-            return EventStream(chat.chunks(responder, body.stream_options.include_usage))
-        return await json_response(request, chat.whole(responder))
+            return _with_cookie(EventStream(chat.chunks(responder, body.stream_options.include_usage)), salt)
+        return _with_cookie(await json_response(request, chat.whole(responder)), salt)
 
     @api.post("/v1/panel", response_model=shapes.PanelVerdict, responses=DOCUMENTED)
     async def consult_panel(body: PanelRequest, request: Request) -> Response:

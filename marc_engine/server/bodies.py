@@ -71,6 +71,10 @@ class Generating(Body):
     top_k: Annotated[int, Field(ge=-1, lt=2**31, description="0 and -1 keep every token.")] = 0
     repetition_penalty: Annotated[float, Field(ge=0.01, le=100)] = 1
     ignore_eos: bool = False
+    cache_salt: Annotated[
+        str | None,
+        Field(min_length=1, max_length=1024, description="A secret. Requests with it share a prefix cache."),
+    ] = None
 
     def samplings(self, max_tokens: int, logprobs: int | None, of_prompt: bool = False) -> list[Sampling]:
         """One for each of the `n` choices. The first is the same whatever `n` is."""

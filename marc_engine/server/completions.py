@@ -10,6 +10,7 @@ from marc_engine.server.bodies import CompletionRequest
 from marc_engine.server.errors import ApiError
 from marc_engine.server.generation import Generation
 from marc_engine.server.logprobs import TextScores, prompt_text
+from marc_engine.server.prompt_cache import Salt
 from marc_engine.server.responses import Events
 from marc_engine.server.service import PANEL, Service
 from marc_engine.server.shapes import TextChoice, TextCompletion, Usage, new_head, usage
@@ -18,7 +19,7 @@ from marc_engine.server.shapes import TextChoice, TextCompletion, Usage, new_hea
 class Completions:
     """One request. Its choices are numbered prompt by prompt, `n` for each."""
 
-    def __init__(self, service: Service, body: CompletionRequest) -> None:
+    def __init__(self, service: Service, body: CompletionRequest, salt: Salt) -> None:
         service.check_model(body.model)
         if body.model == PANEL:
             raise ApiError(400, f"{PANEL} is a chat model: use /v1/chat/completions or /v1/panel", "model")
@@ -27,6 +28,7 @@ class Completions:
         if self._count > service.limits.choices:
             raise ApiError(400, f"prompts times n is over the limit of {service.limits.choices:,}", "prompt")
         service.limits.check_reply("max_tokens", body.max_tokens)
+        self._scope = service.caches.scope(salt)
         self._usage: Usage | None = None
 
     async def whole(self) -> TextCompletion:
@@ -47,7 +49,7 @@ class Completions:
     async def _choices(self) -> AsyncGenerator[TextChoice]:
         body = self._body
         scored = body.echo and body.logprobs is not None
-        with self._service.admit(self._count) as engine:
+        with self._service.admit(self._count, self._scope) as engine:
             prompts, texts = await asyncio.to_thread(self._read_prompts, engine)
             if scored or body.max_tokens == 0:  # The engine takes that only for a prompt that it scores.
                 samplings = body.samplings(body.max_tokens, body.logprobs or 0, of_prompt=True)

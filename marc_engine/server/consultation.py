@@ -63,7 +63,7 @@ class Consultation:
     async def steps(self) -> AsyncGenerator[Stage | Verdict]:
         """Each stage as it ends, and then the verdict."""
         service = self._service
-        with service.admit(len(service.settings.prompts.specialists), private=True) as generator:
+        with service.admit(len(service.settings.prompts.specialists)) as generator:
             await asyncio.to_thread(self._check_length)
             metered = _Metered(generator)
             stages: asyncio.Queue[Stage | None] = asyncio.Queue()

@@ -7,12 +7,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from marc_engine.llm import Generator, Json, LocalGenerator, Message
+from marc_engine.llm import Completion, Generator, Json, LocalGenerator, Message
+from marc_engine.llm.prefix_tree import CacheScope
 from marc_engine.server.bodies import ChatRequest
 from marc_engine.server.chat import Delta
 from marc_engine.server.errors import ApiError
 from marc_engine.server.generation import Generation, Start
 from marc_engine.server.logprobs import ChatScores
+from marc_engine.server.prompt_cache import Salt
 from marc_engine.server.service import PANEL, Service
 from marc_engine.server.shapes import Usage, new_head, usage
 
@@ -22,13 +24,18 @@ REMOTE_REPLY = 1024
 """The default where the context is unknown."""
 MARK_TOKENS = 32
 """Room for the marks around a thought, which the engine writes."""
+LEAST_RANDOM, LEAST_RANDOM_TOKENS = 0.5, 16
+"""The temperature and top-p, and the length, from which a reply is taken to be its client's secret."""
 
 
 class ModelChat:
-    """Each choice starts with `preface`, unless it is JSON."""
+    """Each choice starts with `preface`, unless it is JSON. With no `salt`, nothing cached is shared."""
 
-    def __init__(self, service: Service, body: ChatRequest, preface: str = "") -> None:
+    def __init__(
+        self, service: Service, body: ChatRequest, salt: Salt | None = None, preface: str = ""
+    ) -> None:
         self._service, self._body, self._form = service, body, _form(body)
+        self._salt, self._prompt = salt, list[int]()
         self._preface = "" if self._form else preface
         self.head = new_head("chatcmpl", body.model)
         self.usage: Usage | None = None
@@ -41,7 +48,10 @@ class ModelChat:
 
     async def deltas(self) -> AsyncGenerator[Delta]:
         body, local = self._body, self._service.engine is not None
-        with self._service.admit(body.n, private=body.model == PANEL) as generator:
+        caches, salt = self._service.caches, self._salt
+        chat = [(each.role, each.text) for each in body.messages]
+        scope = caches.scope(salt, chat) if salt else CacheScope()
+        with self._service.admit(body.n, scope) as generator:
             starts = await asyncio.to_thread(self._local, generator) if local else self._remote(generator)
             scores = [ChatScores(generator.tokenizer) if body.logprobs else None for _ in starts]
             prefaces = [self._preface] * body.n
@@ -51,16 +61,25 @@ class ModelChat:
                     text = piece.text
                     if text or piece.completion:  # A front end takes the first text for the thought's end.
                         text, prefaces[index] = prefaces[index] + text, ""
+                    if (done := piece.completion) and salt and salt.is_new and self._is_random(done):
+                        reply = ("assistant", done.text or "")
+                        caches.remember([*chat, reply], scope, self._prompt + done.token_ids)
                     logprobs = score.take(piece) if score else None
                     yield Delta(index, text, logprobs, piece.finish_reason, piece.thinking)
             self.usage = usage(generation.completions, body.n) if local else None
+
+    def _is_random(self, reply: Completion) -> bool:
+        """Whether somebody who has guessed the prompt would still have to guess the reply."""
+        body = self._body
+        drawn = body.seed is None and body.top_k != 1 and min(body.temperature, body.top_p) >= LEAST_RANDOM
+        return drawn and len(reply.token_ids) >= LEAST_RANDOM_TOKENS
 
     def _local(self, engine: LocalGenerator) -> list[Start]:
         body = self._body
         wanted = body.thinking(self._service.settings.thinking if body.model != PANEL else 0)
         if body.budget:  # As with OpenAI, the limit covers the thought too. Half is kept for the reply.
             wanted = min(wanted, body.budget[1] // 2)
-        prompt = engine.encode_chat(_messages(body), wanted > 0, body.variables)
+        self._prompt = prompt = engine.encode_chat(_messages(body), wanted > 0, body.variables)
         room = engine.info.context - len(prompt) - (MARK_TOKENS if wanted else 0)
         total = self._budget(room=max(room, 1), default=DEFAULT_REPLY + wanted)
         thinking = min(wanted, max(total // 2, total - DEFAULT_REPLY))

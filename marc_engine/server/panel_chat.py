@@ -11,6 +11,7 @@ from marc_engine.server.chat import Delta, Responder
 from marc_engine.server.consultation import Consultation
 from marc_engine.server.errors import ApiError
 from marc_engine.server.model_chat import ModelChat
+from marc_engine.server.prompt_cache import Salt
 from marc_engine.server.question import find_question
 from marc_engine.server.service import PANEL, Service
 from marc_engine.server.shapes import Usage, grounds, new_head
@@ -36,16 +37,18 @@ _TAKEN: dict[str, Sequence[object]] = {
 }
 
 
-def choose_responder(service: Service, body: ChatRequest) -> Responder:
+def choose_responder(service: Service, body: ChatRequest, salt: Salt) -> Responder:
     """The panel for a multiple-choice question; for anything else, the model alone."""
     service.check_model(body.model)
     last = body.messages[-1]
     systems = [each.text for each in body.messages if each.role in ("system", "developer")]
-    if body.model != PANEL or is_utility_request(last.text, systems):
+    if body.model != PANEL:
+        return ModelChat(service, body, salt)
+    if is_utility_request(last.text, systems):
         return ModelChat(service, body)
     if last.role == "user" and (found := find_question(last.text)):
         return PanelChat(service, body, Question.of(*found))
-    return ModelChat(service, body, NOT_THE_PANEL)
+    return ModelChat(service, body, preface=NOT_THE_PANEL)
 
 
 class PanelChat:

@@ -9,9 +9,11 @@ from typing import Any
 from marc_engine.errors import InputError, ModelError
 from marc_engine.llm import Generator, LocalGenerator
 from marc_engine.llm.generator import require_logprobs, require_thinking
+from marc_engine.llm.prefix_tree import CacheScope
 from marc_engine.llm.remote import PANEL_MODEL
 from marc_engine.panel import Panel, Settings, Verdict
 from marc_engine.server.errors import ApiError
+from marc_engine.server.prompt_cache import PromptCaches
 
 PANEL = PANEL_MODEL
 RETRY_SECONDS = 2
@@ -65,10 +67,18 @@ class Service:
         settings: The panel's.
         name: What clients call the language model.
         limits: On requests and the queue.
+        shared_cache: Whether the language model's clients share one prefix cache, and so can guess each
+            other's prompts.
     """
 
     def __init__(
-        self, generator: Generator, settings: Settings, *, name: str, limits: Limits | None = None
+        self,
+        generator: Generator,
+        settings: Settings,
+        *,
+        name: str,
+        limits: Limits | None = None,
+        shared_cache: bool = False,
     ) -> None:
         if name == PANEL:
             raise InputError(f"{PANEL} is the panel's name: give the model another with --name")
@@ -79,6 +89,7 @@ class Service:
             self.engine.tokenizer.token_bytes(0)
         self.models = (PANEL, name) if self.engine else (PANEL,)
         self.on_verdict: list[Callable[[Consulted], Awaitable[None]]] = []
+        self.caches = PromptCaches(shared_cache)
         self.calls = 0
         """Admitted, and not yet answered."""
 
@@ -107,10 +118,10 @@ class Service:
         return panel
 
     @contextmanager
-    def admit(self, calls: int = 1, *, private: bool = False) -> Iterator[Any]:
+    def admit(self, calls: int = 1, scope: CacheScope | None = None) -> Iterator[Any]:
         """Holds places in the queue for one request, and gives it a generator that takes its fair turn.
 
-        A `private` request shares no prefix with others, who could guess its text from what is cached.
+        With no `scope` it shares no prefix with others, who could guess its text from what is cached.
         """
         if self.failure:
             raise ModelError(str(self.failure))
@@ -119,6 +130,6 @@ class Service:
             raise ApiError(429, "the queue is full: try again shortly", code="queue_full", headers=retry)
         self.calls += calls
         try:
-            yield self.engine.client(private=private) if self.engine else self.generator
+            yield self.engine.client(scope or CacheScope()) if self.engine else self.generator
         finally:
             self.calls -= calls

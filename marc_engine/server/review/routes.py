@@ -95,7 +95,7 @@ def _api(service: Service, orchestrator: Orchestrator, private: PrivateFolder) -
     async def assess_case(
         body: CaseRequest, request: Request, source: Annotated[str, Query(max_length=200)] = ""
     ) -> Response:
-        with service.admit(private=True) as generator, TemporaryDirectory(dir=private.uploads) as folder:
+        with service.admit() as generator, TemporaryDirectory(dir=private.uploads) as folder:
             case = await asyncio.to_thread(receive, body.model_extra or {}, body.uploads, Path(folder))
             outcome = await while_connected(
                 request, orchestrator.consult(replace(case, source=source or None), generator, Path(folder))
