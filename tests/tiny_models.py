@@ -5,6 +5,10 @@ from copy import deepcopy
 import torch
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CHATML = (
+    "{% for turn in messages %}<|im_start|>{{ turn.role }}\n{{ turn.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
 
 LINEAR_ROPE = {"rope_type": "linear", "rope_theta": 10000.0, "factor": 4.0}
 YARN_ROPE = LINEAR_ROPE | {"rope_type": "yarn", "original_max_position_embeddings": 128}
@@ -64,6 +68,20 @@ def save_chat_model(folder, **settings):
     tokenizer.save_pretrained(folder)
     chat = {"vocab_size": len(tokenizer), "max_position_embeddings": 8192, "eos_token_id": 2}
     return save(folder, **chat | settings)
+
+
+def save_byte_model(folder, **settings):
+    """A chat model that needs no download: its tokens are the 256 bytes, " A", " B" and ChatML's two."""
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+    from transformers import PreTrainedTokenizerFast
+
+    tokens = [*sorted(pre_tokenizers.ByteLevel.alphabet()), "ĠA", "ĠB"]
+    core = Tokenizer(models.BPE({token: at for at, token in enumerate(tokens)}, [("Ġ", "A"), ("Ġ", "B")]))
+    core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    core.add_special_tokens(["<|im_start|>", "<|im_end|>"])
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=core, eos_token="<|im_end|>", chat_template=CHATML)
+    tokenizer.save_pretrained(folder)
+    return save(folder, "llama", **{"vocab_size": len(tokenizer), "eos_token_id": 259} | settings)
 
 
 def reference(folder, dtype=torch.float32):

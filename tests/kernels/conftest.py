@@ -3,13 +3,13 @@ import torch
 
 from marc_kernels import packing
 from marc_kernels.cpu import CpuKernels, instruction_sets
+from tests.devices import ON_GPU, TRITON_DEVICE
 
 CPU = [(name, dtype) for name in instruction_sets() for dtype in ("float32", "bfloat16")]
 # The interpreter computes bfloat16 wrongly, and it is slow: its float32 is left to the engine's tests.
-TRITON = [pytest.param(("cpu", "float16"), marks=pytest.mark.triton)]
-CUDA = [
-    pytest.param(("cuda", dtype), marks=[pytest.mark.gpu, *[pytest.mark.triton] * torch.cuda.is_available()])
-    for dtype in ("bfloat16", "float16")
+TRITON = [
+    pytest.param((TRITON_DEVICE, dtype), marks=pytest.mark.gpu_or_interpreter)
+    for dtype in (("bfloat16", "float16") if ON_GPU else ("float16",))
 ]
 
 
@@ -19,7 +19,7 @@ def cpu_kernels(request):
     return CpuKernels(getattr(torch, dtype), name, threads=3)
 
 
-@pytest.fixture(params=CPU + (CUDA if torch.cuda.is_available() else TRITON + CUDA), ids="-".join)
+@pytest.fixture(params=CPU + TRITON, ids="-".join)
 def kernels(request):
     name, dtype = request.param
     if name in instruction_sets():

@@ -261,8 +261,17 @@ def test_sample_reports_logits_that_it_cannot_draw_from(kernels):
 def test_a_recording_replays_on_new_data_and_a_new_count(kernels):
     x, weight = rounded(kernels, 5, 64), rounded(kernels, 32, 64)
     given, out, count = padded(kernels, x * 0), poisoned(kernels, 5, 32), ints(kernels, [1])
-    packed = kernels.pack(weight)
-    replay = kernels.record(lambda: kernels.linear(given, packed, out, count))
-    given[:5], count[0] = x, 5
-    replay()
-    assert_rows_match(kernels, out, reference.linear(x, weight))
+    packed, index, gathered, runs = kernels.pack(weight), ints(kernels, [0] * 8), poisoned(kernels, 5, 32), []
+
+    def step():
+        runs.append(kernels.linear(given, packed, out, count))
+        kernels.gather(out, index, gathered, count)
+
+    replay = kernels.record(step)
+    gathered[:5] = torch.nan
+    for rows in 2, 4, 5:  # On a GPU, the first call runs the step and captures it, and the others replay it.
+        given[:5], count[0], index[:rows] = x * rows, rows, torch.arange(rows).flip(0)
+        replay()
+        assert_rows_match(kernels, out, reference.linear(x * rows, weight)[:rows])
+        assert torch.equal(gathered[:rows], out[:rows].flip(0)) and gathered[rows:5].isnan().all()
+    assert len(runs) == 1 + (kernels.device.type == "cuda") or not kernels.replays

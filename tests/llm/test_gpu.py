@@ -92,6 +92,7 @@ def test_only_reading_a_steps_results_waits_for_the_gpu(two_layers):
     assert all(len(reply.token_ids) == 4 for reply in replies)
 
 
+@pytest.mark.whole_card
 def test_the_whole_model_runs_the_workload_in_24_gb():
     limit, context = 24e9, 0.5e9
     free, total = torch.cuda.mem_get_info()

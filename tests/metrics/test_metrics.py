@@ -122,8 +122,6 @@ def test_tensors_and_strided_arrays_score_like_lists():
 def test_tensors_on_a_gpu_score_like_arrays():
     import torch
 
-    if not torch.cuda.is_available():
-        pytest.skip("needs a GPU")
     arrays = answers(0, 5000)
     tensors = [torch.tensor(array, device="cuda") for array in arrays]
     assert metrics.scores(*tensors) == pytest.approx(metrics.scores(*arrays))

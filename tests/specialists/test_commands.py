@@ -6,7 +6,8 @@ from marc_engine.bench import __main__ as bench
 from marc_engine.bench import specialists as comparison
 from marc_engine.specialists import shapes
 from tests import stored
-from tests.specialists.making import chest, heartbeats, paper, save_image, save_table, save_wfdb, tiny_shape
+from tests.specialists.making import chest, heartbeats, paper, save_image, save_table, save_wfdb
+from tests.specialists.networks import tiny_shape
 
 STORED = stored.STORED / "specialists/1/ecg"
 

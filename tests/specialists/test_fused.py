@@ -10,12 +10,12 @@ from marc_engine.specialists.eager import Eager, Written, batch_of, generate
 from marc_engine.specialists.fused import Fused
 from marc_engine.specialists.inputs.echo import MAX_TOKENS
 from marc_engine.specialists.network import Network
+from marc_engine.specialists.registry import BUILT_IN
 from marc_engine.specialists.shapes import ARCHITECTURES
 from marc_kernels.cpu import CpuKernels, instruction_sets
+from tests.devices import ON_GPU, TRITON_DEVICE
 from tests.kernels.gpu.taping import record_on_tapes
-from tests.specialists.making import lively, random_inputs, tiny_shape
-
-MODALITIES = ("ecg", "cxr", "echo")
+from tests.specialists.networks import lively, random_inputs, tiny_shape
 
 
 def assert_same(got, expected):
@@ -33,7 +33,7 @@ def test_confidence_is_the_geometric_mean():
     assert Written.of([4, 5, 3], np.log([0.5, 0.25, 1.0])).confidence == pytest.approx(0.5)
 
 
-@pytest.mark.parametrize("modality", MODALITIES)
+@pytest.mark.parametrize("modality", BUILT_IN)
 def test_fused_inference_gives_the_eager_models_tokens_and_confidence(modality):
     shape = tiny_shape(modality, layers=2, width=48, heads=2, max_length=36)
     network, inputs = lively(shape), random_inputs(shape, 11, longest=110)
@@ -102,17 +102,41 @@ def test_weights_that_are_not_numbers_give_an_error_and_no_finding():
         fused(network, 1).generate(random_inputs(network.shape, 1))
 
 
-@pytest.mark.triton
-@pytest.mark.parametrize("modality", ["cxr", "echo"])
-def test_the_gpus_kernels_give_the_same(modality, monkeypatch):
+def on_triton(network, slots, dtype=torch.float32):
     from marc_kernels.gpu import TritonKernels
 
-    if modality == "echo" and not torch.cuda.is_available():  # A tape cannot hold a convolution's padding.
+    return Fused(network, TritonKernels(torch.device(TRITON_DEVICE), dtype), slots)
+
+
+@pytest.mark.gpu_or_interpreter
+@pytest.mark.parametrize("modality", ["cxr", "echo"])
+def test_the_triton_kernels_give_the_same(modality, monkeypatch):
+    if modality == "echo" and not ON_GPU:  # A tape cannot hold a convolution's padding.
         record_on_tapes(monkeypatch)
     network = lively(tiny_shape(modality))
     inputs, limits = random_inputs(network.shape, 1 if modality == "cxr" else 2, longest=20), [2, 1]
     expected = generate(Eager(network).eval(), inputs, limits[: len(inputs)])
-    kernels = TritonKernels(torch.device("cuda" if torch.cuda.is_available() else "cpu"), torch.float32)
-    ours = Fused(network, kernels, 3)
-    for _ in range(1 + (kernels.replays or modality == "echo")):
+    ours = on_triton(network, 3)
+    for _ in range(1 + (ON_GPU or modality == "echo")):
         assert_same(ours.generate(inputs, limits), expected)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("modality", BUILT_IN)
+def test_a_gpu_gives_the_eager_models_tokens_as_it_captures_and_as_it_replays(modality):
+    shape = tiny_shape(modality, layers=2, width=48, heads=2, max_length=36)
+    network, inputs = lively(shape), random_inputs(shape, 11, longest=110)
+    limits = [36, 1, 5, 33, 32, 2, 36, 7, 20, 3, 9]
+    expected, ours = generate(Eager(network).eval(), inputs, limits), on_triton(network, 11)
+    for _ in range(2):
+        assert_same(ours.generate(inputs, limits), expected)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("modality", BUILT_IN)
+def test_the_papers_sizes_in_bfloat16_on_a_gpu_stay_near_float32(modality):
+    network = lively(ARCHITECTURES[modality, "paper"])
+    inputs = random_inputs(network.shape, 4, longest=400)
+    wide = generate(Eager(network).eval(), inputs, [1] * 4)
+    narrow = on_triton(network, 4, torch.bfloat16).generate(inputs, [1] * 4)
+    assert [each.confidence for each in narrow] == pytest.approx([each.confidence for each in wide], abs=0.03)

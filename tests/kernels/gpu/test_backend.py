@@ -10,6 +10,7 @@ import torch
 
 from marc_kernels import reference
 from marc_kernels.ops import PAGE, Heads
+from tests.devices import ON_GPU
 from tests.kernels.steps import Forest, ints, padded, poisoned, rounded
 from tests.kernels.test_ops import assert_rows_match, draw
 
@@ -17,10 +18,9 @@ pytest.importorskip("triton")
 
 from marc_kernels.gpu import TritonKernels
 
-ON_GPU = torch.cuda.is_available()
 DEVICE, DTYPE = (torch.device("cuda"), torch.bfloat16) if ON_GPU else (torch.device("cpu"), torch.float16)
 HEADS = Heads(28, 4, 128) if ON_GPU else Heads(2, 1, 16)
-pytestmark = [pytest.mark.triton, *[pytest.mark.gpu] * ON_GPU]
+pytestmark = pytest.mark.gpu_or_interpreter
 
 
 @pytest.fixture

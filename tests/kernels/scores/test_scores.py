@@ -8,13 +8,14 @@ from sklearn.metrics import roc_auc_score
 
 from marc_kernels import scores
 from marc_kernels.jaccard_words import word_ids
+from tests.devices import TRITON_DEVICE
 from tests.kernels.gpu.compiling import SHARED_MEMORY, compile_launches
 from tests.kernels.scores import reference
 
 EDGES = np.array([[0.2, 0.4, 0.6, 0.8], [0.0, 0.5, 0.5, 1.0]])
 
 
-@pytest.fixture(params=["numba", pytest.param("triton", marks=pytest.mark.triton)])
+@pytest.fixture(params=["numba", pytest.param("triton", marks=pytest.mark.gpu_or_interpreter)])
 def put(request):
     """Puts an array where this form of the kernels takes it."""
     if request.param == "numba":
@@ -22,7 +23,7 @@ def put(request):
     pytest.importorskip("triton")
     import torch
 
-    return lambda array: torch.tensor(array, device="cuda" if torch.cuda.is_available() else "cpu")
+    return lambda array: torch.tensor(array, device=TRITON_DEVICE)
 
 
 def answers(rows, decimals):

@@ -10,11 +10,11 @@ from marc_engine.errors import PromptTooLongError
 from marc_engine.llm.families import FAMILIES, MULTIMODAL
 from marc_kernels.cpu import instruction_sets
 from marc_kernels.ops import PAGE
+from tests.devices import TRITON_DEVICE
 from tests.llm.engines import engine_of, every_page_is_back, random_prompts
 from tests.llm.families import small
 from tests.tiny_models import greedy
 
-ON_GPU = torch.cuda.is_available()
 NEW_TOKENS = 40
 
 
@@ -49,6 +49,13 @@ def nested_prompts():
     return [first + second, first + second[: PAGE - 9] + third, first + third, first[:PAGE] + fourth, fourth]
 
 
+def prompt_scores(folder, prompt, **settings):
+    (reply,) = engine_of(folder, **settings).generate(
+        [prompt], max_tokens=0, logprobs=0, prompt_logprobs=True
+    )
+    return torch.tensor([each.logprob for each in reply.prompt_logprobs[1:]])
+
+
 def test_every_family_has_a_small_model():
     assert {model_type for model_type, _ in small.SMALL.values()} == set(FAMILIES)
     assert set(small.WITH_VISION) == set(MULTIMODAL)
@@ -72,17 +79,41 @@ def test_tokens_are_transformers_cold_warm_and_after_preemption(expected, kernel
         assert [reply.logprobs for reply in replies] == [reply.logprobs for reply in cold]
 
 
-@pytest.mark.triton
-@pytest.mark.parametrize("device", [pytest.param("cuda", marks=pytest.mark.gpu) if ON_GPU else "cpu"])
-@pytest.mark.parametrize("name", ["smollm3", "mistral", "ministral3", "phi3", "olmo3", "gemma3", "gemma4"])
-def test_tokens_are_transformers_on_the_triton_kernels(tmp_path, name, device):
+@pytest.mark.gpu
+def test_tokens_are_transformers_on_a_gpu_cold_warm_and_after_preemption(expected):
+    prompts, settings = nested_prompts(), {"max_tokens": NEW_TOKENS, "logprobs": 3}
+    engine = engine_of(expected.folder, device="cuda", max_step_tokens=48, kv_tokens=7 * PAGE)
+    expected.assert_same(engine.generate(prompts[::-1], **settings), prompts[::-1])
+    assert engine.stats.preemptions and engine.stats.replayed_steps and every_page_is_back(engine)
+    _, warm = (engine.generate(prompts[:1], **settings) for _ in range(2))
+    expected.assert_same(warm, prompts[:1])
+    assert warm[0].cached_tokens == len(prompts[0]) - 1
+
+
+@pytest.mark.gpu
+def test_bfloat16_on_a_gpu_stays_near_float32(expected):
+    (prompt,) = random_prompts([90])
+    with torch.no_grad():
+        exact = expected.model(torch.tensor([prompt])).logits[0].log_softmax(-1)[range(89), prompt[1:]]
+    narrow = prompt_scores(expected.folder, prompt, device="cuda", dtype="bfloat16")
+    assert 0 < (narrow - exact).abs().mean() < 0.1 * exact.std()
+
+
+@pytest.mark.gpu_or_interpreter
+@pytest.mark.parametrize(
+    "name", ["smollm3", "granite", "mistral", "ministral3", "phi3", "olmo3", "gemma3", "gemma4"]
+)
+def test_tokens_are_transformers_on_the_triton_kernels(tmp_path, name):
     """The interpreter is slow, so this is short. The two calls share a page, and then fill the pool."""
     expected = Expected(name, small.save(tmp_path, name), small.reference(tmp_path, name))
     prompts = random_prompts([2, 1], shared=2 * PAGE - 3)
-    engine = engine_of(tmp_path, device=device, kernels="triton", kv_tokens=4 * PAGE)
+    engine = engine_of(tmp_path, device=TRITON_DEVICE, kernels="triton", kv_tokens=4 * PAGE)
     replies = engine.generate(prompts, max_tokens=4, logprobs=3)
     expected.assert_same(replies, prompts)
     assert replies[1].cached_tokens > PAGE and engine.stats.preemptions and every_page_is_back(engine)
+    warm = engine.generate(prompts[1:], max_tokens=2, logprobs=3)
+    expected.assert_same(warm, prompts[1:])
+    assert warm[0].cached_tokens == len(prompts[1]) - 1
 
 
 def test_longrope_runs_up_to_the_length_at_which_its_angles_change(tmp_path):
@@ -95,10 +126,6 @@ def test_longrope_runs_up_to_the_length_at_which_its_angles_change(tmp_path):
 
 @pytest.mark.parametrize("options", [{"dtype": "bfloat16"}, {"quantize": "int8"}], ids=["bfloat16", "int8"])
 def test_narrow_precisions_stay_near_float32(expected, options):
-    def scores(**settings):
-        engine = engine_of(expected.folder, threads=1, **settings)
-        (reply,) = engine.generate(random_prompts([90]), max_tokens=0, logprobs=0, prompt_logprobs=True)
-        return torch.tensor([each.logprob for each in reply.prompt_logprobs[1:]])
-
-    exact = scores()
-    assert 0 < (scores(**options) - exact).abs().mean() < 0.1 * exact.std()
+    (prompt,) = random_prompts([90])
+    exact, narrow = (prompt_scores(expected.folder, prompt, threads=1, **each) for each in ({}, options))
+    assert 0 < (narrow - exact).abs().mean() < 0.1 * exact.std()
