@@ -29,7 +29,7 @@ class Ablation:
 def ablate(subject: Subject, size: Size) -> Ablation:
     """Speculation stays off, since random prompts give it nothing true to copy."""
     subject = subject.lacking("speculation")
-    device, dtype = resolve(subject.device, subject.dtype)
+    device, dtype = resolve(subject.device, subject.dtype, subject.kernels)
     questions, shorten = size.on(device, dtype)
     calls = panel_trace(questions, shorten=shorten)
     skipped = {*subject.without, *(["overlap"] if device == "cpu" else CPU_SWITCHES)}

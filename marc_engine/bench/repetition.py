@@ -18,8 +18,11 @@ class Repetition:
     steps: list[StepRecord]
 
     @classmethod
-    def run(cls, engine: Engine, calls: Sequence[TraceCall]) -> "Repetition":
-        steps: list[StepRecord] = []
+    def run(
+        cls, engine: Engine, calls: Sequence[TraceCall], steps: list[StepRecord] | None = None
+    ) -> "Repetition":
+        """`steps` is an empty list, for a caller that watches it fill."""
+        steps = [] if steps is None else steps
         engine.loop.wait()
         before, engine.loop.records = replace(engine.stats), steps
         played = play(engine, calls)

@@ -80,7 +80,7 @@ def benchmark(
 ) -> Benchmark:
     """`against` names transformers baselines, `loop` or `batched`. They run once our engine is gone."""
     if profile:
-        if resolve(subject.device, subject.dtype)[0] != "cpu":
+        if resolve(subject.device, subject.dtype, subject.kernels)[0] != "cpu":
             with needs_extra("bench", "a GPU's profile"):
                 import_module("pynvml")  # torch would ask for it only once the profile is under way
         profile.mkdir(parents=True, exist_ok=True)
@@ -89,13 +89,16 @@ def benchmark(
 
 
 def _ours(subject: Subject, size: Size, alone: bool, folder: Path | None) -> Benchmark:
-    questions, shorten = size.on(*resolve(subject.device, subject.dtype))
+    questions, shorten = size.on(*resolve(subject.device, subject.dtype, subject.kernels))
     start = time.perf_counter()
     engine = subject.warmed_up(questions)
     load_seconds = time.perf_counter() - start
     calls = panel_trace(questions, shorten=shorten)
     profiler = Profiler(engine, folder) if folder else None
-    bulk = profiler.run(calls) if profiler else Repetition.run(engine, calls)
+    if profiler:
+        bulk = profiler.run(calls, similar=panel_trace(questions, shorten=shorten, seed=2))
+    else:
+        bulk = Repetition.run(engine, calls)
     single = Repetition.run(engine, panel_trace(1, shorten=shorten, seed=1)) if alone else None
     peak_memory = machine.peak_memory(engine)  # before the rates are measured, on a large array
     prices, rates = Prices.of(engine), machine.measure_rates(engine)
