@@ -46,7 +46,7 @@ class Subject:
         from marc_engine.llm.engine import Engine
 
         collect_engines()
-        engine = Engine(**vars(self), backend="native")
+        engine = Engine(**vars(self), backend="native", leave_gb=0)
         gc.freeze()  # as `marc run` does
         atexit.register(gc.unfreeze)  # or Triton reports its frozen objects as leaks
         return engine

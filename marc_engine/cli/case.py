@@ -14,6 +14,7 @@ from marc_engine.defaults import (
     DEFAULT_MARGIN,
     DEFAULT_STEP_TOKENS,
     DEFAULT_STORE,
+    room_for_cases,
 )
 from marc_engine.errors import InputError
 
@@ -73,7 +74,7 @@ def case(
             say(f"error: {outcome.id}: {error}")
 
     with cases.Orchestrator(
-        source.load(),
+        source.load(room_for_cases(len(specialists or ()))),
         store=store,
         embedder=encoder,
         entailment=entailment,

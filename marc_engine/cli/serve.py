@@ -13,6 +13,7 @@ from marc_engine.defaults import (
     DEFAULT_MARGIN,
     DEFAULT_STEP_TOKENS,
     DEFAULT_STORE,
+    room_for_cases,
 )
 
 if TYPE_CHECKING:
@@ -77,8 +78,9 @@ def serve(
     if settings.calibrator:
         settings.calibrator.require_model(source.identity())
     with listen(host, port) as listener:  # A port in use is named before the model takes minutes to load.
+        generator = source.load(room_for_cases(len(specialists or ())))
         service = Service(
-            source.load(), settings, name=name or source.name, limits=limits, shared_cache=shared_cache
+            generator, settings, name=name or source.name, limits=limits, shared_cache=shared_cache
         )
         app = create_app(service, access)
         with Orchestrator(

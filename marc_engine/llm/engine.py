@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
+from marc_engine.defaults import CASE_MODELS_GB
 from marc_engine.errors import InputError, ModelError, UnsupportedModelError
 from marc_engine.llm import DEFAULT_MODEL, memory
 from marc_engine.llm.adapter import read_settings
@@ -43,6 +44,7 @@ class _Asked(NamedTuple):
     kv_tokens: int | None
     max_sequences: int | None
     max_step_tokens: int | None
+    leave_gb: float
 
 
 class _Loaded(NamedTuple):
@@ -67,6 +69,7 @@ class Engine(Frontend):
         kernels: `avx512_bf16`, `avx512`, `avx2`, `portable`, `triton` or `flash_attn`, if not the fastest.
         threads: CPU threads; by default torch's count.
         kv_tokens: The size of the KV pool; by default a share of the free memory.
+        leave_gb: The GPU memory that a default pool leaves free; by default enough for the models of cases.
         max_sequences: The most sequences in a step; by default one for each 512 tokens of the pool.
         max_step_tokens: The most tokens in a step. Longer prompts are prefilled in chunks.
         random_weights: Uses only the model's config, for benchmarks.
@@ -88,13 +91,14 @@ class Engine(Frontend):
         kernels: str | None = None,
         threads: int | None = None,
         kv_tokens: int | None = None,
+        leave_gb: float = CASE_MODELS_GB,
         max_sequences: int | None = None,
         max_step_tokens: int | None = None,
         random_weights: bool = False,
         without: Collection[str] = (),
         quiet: bool = False,
     ) -> None:
-        asked = _Asked(threads, kv_tokens, max_sequences, max_step_tokens)
+        asked = _Asked(threads, kv_tokens, max_sequences, max_step_tokens, leave_gb)
         _check_sizes(**asked._asdict())
         if unknown := set(without) - set(OPTIMISATIONS):
             raise InputError(f"{min(unknown)!r} is none of the optimisations {', '.join(OPTIMISATIONS)}")
@@ -216,7 +220,7 @@ class Engine(Frontend):
     ) -> memory.Capacity:
         device, slots = self.kernels.device, asked.max_sequences
         tokens = memory.pool_tokens(
-            source.name, config, device, weight_bytes, token_bytes, asked.kv_tokens, slots
+            source.name, config, device, weight_bytes, token_bytes, asked.kv_tokens, slots, asked.leave_gb
         )
         return memory.capacity(config, device, tokens, slots, asked.max_step_tokens)
 
@@ -248,7 +252,9 @@ def _native_config(source: Source, backend: str) -> tuple[ModelConfig | None, st
         return None, str(error)
 
 
-def _check_sizes(**sizes: int | None) -> None:
+def _check_sizes(leave_gb: float, **sizes: int | None) -> None:
+    if not (isinstance(leave_gb, int | float) and leave_gb >= 0):
+        raise InputError(f"leave_gb must be a number of at least 0, not {leave_gb!r}")
     for name, size in sizes.items():
         if size is not None and not (isinstance(size, int) and size >= 1):
             raise InputError(f"{name} must be a whole number of at least 1, not {size!r}")

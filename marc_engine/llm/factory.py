@@ -62,7 +62,8 @@ class Model:
         if self.backend != "auto" or self.adapter is not None:
             raise InputError("--backend and --adapter are for a local model, not for --base-url")
 
-    def load(self) -> NamedGenerator:
+    def load(self, leave_gb: float = 0) -> NamedGenerator:
+        """On a GPU, `leave_gb` of its memory stays free for other models."""
         if self.base_url is not None:
             from marc_engine.llm.remote.generator import Remote
 
@@ -72,7 +73,7 @@ class Model:
         from marc_engine.llm.engine import Engine
 
         settings = {name: value for name, value in vars(self).items() if name not in REMOTE}
-        return Engine(settings.pop("name"), **settings)
+        return Engine(settings.pop("name"), leave_gb=leave_gb, **settings)
 
     def identity(self) -> dict[str, Any]:
         """What tells this model from another, found without loading it or calling its endpoint."""

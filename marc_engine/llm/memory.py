@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import psutil
 import torch
 
+from marc_engine.defaults import CASE_MODELS_GB
 from marc_engine.errors import ModelError
 from marc_engine.llm.config import EMBEDDING, HEAD, ModelConfig
 from marc_kernels.ops import PAGE, Kernels
@@ -54,9 +55,12 @@ class Capacity:
 
 def free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
+        from marc_kernels.gpu.graphs import CAPTURING
+
         index = torch.cuda.current_device() if device.index is None else device.index
-        gc.collect()  # an engine that was dropped holds the card until its cycles are collected
-        torch.cuda.empty_cache()
+        with CAPTURING:
+            gc.collect()  # an engine that was dropped holds the card until its cycles are collected
+            torch.cuda.empty_cache()
         free, total = torch.cuda.mem_get_info(index)
         allowed = total * torch.cuda.get_per_process_memory_fraction(index)
         return int(min(free, allowed - torch.cuda.memory_reserved(index)))
@@ -87,8 +91,12 @@ def pool_tokens(
     token_bytes: int,
     asked: int | None,
     slots: int | None = None,
+    leave_gb: float = CASE_MODELS_GB,
 ) -> int:
-    """The KV pool's size. Refuses a model that does not fit, which needs only its config."""
+    """The KV pool's size. Refuses a model that does not fit, which needs only its config.
+
+    On a GPU, `leave_gb` stays free for other models, but never over half of what the pool could have.
+    """
     free, room = free_bytes(device), WORKING_ROOM[device.type]
     if device.type == "cuda":
         room = max(room, GB + GPU_ROWS * config.row_bytes)
@@ -108,7 +116,10 @@ def pool_tokens(
         )
     if asked:
         return asked
-    left = (free - weights - room) // token_bytes
+    spare = free - weights - room
+    if device.type == "cuda":
+        spare -= int(min(leave_gb * GB, spare / 2))
+    left = spare // token_bytes
     share = left * 19 // 20 if device.type == "cuda" else min(left // 2, CPU_POOL_TOKENS)
     if device.type == "cuda" and not slots:
         # With a large vocabulary, the slots take more than that twentieth.

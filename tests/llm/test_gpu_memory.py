@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from marc_engine.bench.subject import QWEN_7B_SHAPES
+from marc_engine.errors import InputError
 from marc_engine.llm import memory
 from marc_engine.llm.config import read_config
 from marc_engine.llm.model import Transformer
@@ -55,7 +56,38 @@ def test_so_do_those_of_models_with_wide_heads_or_a_large_vocabulary(monkeypatch
     assert_fits(monkeypatch, tmp_path, free, 132, None)
 
 
+@pytest.mark.parametrize("free", [23e9, 33e9])
+def test_by_default_three_specialists_and_the_embedder_fit_beside_the_engine(monkeypatch, free):
+    assert used_bytes(monkeypatch, QWEN_7B_SHAPES, free, 82, None) + 1.3e9 + 0.44e9 < free - 2 * OUTSIDE_TORCH
+
+
+def test_a_model_that_barely_fits_keeps_half_of_its_pool(monkeypatch):
+    least, most = (used_bytes(monkeypatch, QWEN_7B_SHAPES, 18e9, 82, None, leave_gb=gb) for gb in (99, 0))
+    assert 0.2e9 < most - least < 0.5e9
+
+
+@pytest.mark.parametrize(
+    ("command", "room"), [(["ask", "Why?", "-o", "a", "-o", "b"], 0), (["serve", "--port", "0"], 1)]
+)
+def test_a_command_leaves_only_the_room_that_it_needs(marc, monkeypatch, command, room):
+    pytest.importorskip("fastapi")
+
+    def refuse(name, leave_gb, **settings):
+        raise InputError(f"left {leave_gb:g} GB")
+
+    monkeypatch.setattr("marc_engine.llm.engine.Engine", refuse)
+    assert f"left {room} GB" in marc(*command)[2]
+
+
 def assert_fits(monkeypatch, folder, free, processors, slots):
+    assert (
+        0.9 * free
+        < used_bytes(monkeypatch, folder, free, processors, slots, leave_gb=0)
+        < free - OUTSIDE_TORCH
+    )
+
+
+def used_bytes(monkeypatch, folder, free, processors, slots, **options):
     from marc_kernels.gpu import TritonKernels
     from marc_kernels.gpu.sampling import Sampler
 
@@ -64,7 +96,7 @@ def assert_fits(monkeypatch, folder, free, processors, slots):
     kernels = TritonKernels(meta, torch.float16)
     weights = memory.weight_bytes(config, kernels)
     token_bytes = config.kv_bytes_per_token(torch.float16)
-    tokens = memory.pool_tokens("Qwen", config, card, weights, token_bytes, None, slots)
+    tokens = memory.pool_tokens("Qwen", config, card, weights, token_bytes, None, slots, **options)
     capacity = memory.capacity(config, card, tokens, slots, None)
 
     before, shapes = meta_bytes(), config.shapes()
@@ -77,4 +109,4 @@ def assert_fits(monkeypatch, folder, free, processors, slots):
     held = Runner(model, capacity), Sampler(config.vocabulary, 2 * processors, meta)
     used = meta_bytes() - before
     del held
-    assert 0.9 * free < used < free - OUTSIDE_TORCH
+    return used

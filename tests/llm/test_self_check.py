@@ -8,6 +8,7 @@ from marc_engine.llm.memory import Capacity
 from marc_engine.llm.stats import Stats
 from marc_kernels.ops import Setting
 from tests import tiny_models
+from tests.devices import ON_GPU, TRITON_DEVICE
 from tests.kernels.gpu.taping import Tape, record_on_tapes
 from tests.llm.engines import engine_of, every_page_is_back
 from tests.llm.families import small
@@ -17,8 +18,7 @@ pytest.importorskip("triton")
 from marc_engine.llm import self_check
 from marc_kernels.gpu import TritonKernels
 
-ON_GPU = torch.cuda.is_available()
-pytestmark = [pytest.mark.triton, *[pytest.mark.gpu] * ON_GPU]
+pytestmark = pytest.mark.gpu_or_interpreter
 
 # The interpreter is slow: there, the prefix is one token, or just over a page.
 WHOLE = Capacity(**self_check.ROOM)
@@ -26,7 +26,7 @@ SHORT, PAGED = (WHOLE, WHOLE) if ON_GPU else (Capacity(16, 2, 8, 5), Capacity(16
 
 
 def load(folder, dtype="bfloat16" if ON_GPU else "float32", **settings):
-    return engine_of(folder, device="cuda" if ON_GPU else "cpu", kernels="triton", dtype=dtype, **settings)
+    return engine_of(folder, device=TRITON_DEVICE, kernels="triton", dtype=dtype, **settings)
 
 
 @pytest.fixture(scope="module")
@@ -118,9 +118,10 @@ def test_so_is_a_page_that_is_not_copied(model, monkeypatch):
         self_check.check(model, SHORT)
 
 
-def test_so_is_a_graph_that_does_not_replay(model, monkeypatch):
+def test_so_is_a_graph_that_does_not_replay(folder, monkeypatch):
     if not ON_GPU:
         record_on_tapes(monkeypatch)
+    model = load(folder).loop.runner.model
     monkeypatch.setattr(torch.cuda.CUDAGraph if ON_GPU else Tape, "replay", lambda _: None)
     with pytest.raises(ModelError, match="a replayed graph"):
         self_check.check(model, SHORT)

@@ -29,6 +29,11 @@ def wide_lanes(size: int) -> int:
     return max(min(WIDE * 128 // triton.next_power_of_2(size), WIDE), NARROW)
 
 
+def stored_kv(cache: Tensor, places: Tensor) -> tuple[Tensor, ...]:
+    """Copies of the keys and the values at these places of a layer's pool, each [tokens, kv heads, size]."""
+    return cache.unflatten(3, (PAGE, -1))[places // PAGE, :, :, places % PAGE].unbind(2)
+
+
 class PagedAttention:
     """A work list at fixed addresses, the room for its partial results, and the launches that read it."""
 

@@ -13,7 +13,7 @@ from marc_kernels.gpu import rowwise
 from marc_kernels.gpu.attention import PagedAttention, wide_lanes
 from marc_kernels.gpu.flash import FLASH_HEAD_SIZES, FlashPrefill, load_flash_attn
 from marc_kernels.gpu.graphs import Recorder
-from marc_kernels.gpu.planner import Planner, ceil_div
+from marc_kernels.gpu.planner import Integers, Planner, ceil_div
 from marc_kernels.gpu.sampling import Sampler
 from marc_kernels.ops import PLAIN_SUM, Activation, HeadNorm, Heads, Join, Kernels, Rotary, Rows, SampledRows
 from marc_kernels.quantized import Coding, HostMatrix, as_floats
@@ -165,7 +165,7 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
         paged = PagedAttention(planner, heads, slots * max_pages, self.device, self.dtype)
         if self._flash_attn is None or window or heads.size not in FLASH_HEAD_SIZES:
             return AttentionPlan(paged, None)
-        return AttentionPlan(paged, FlashPrefill(self._flash_attn, heads, max_rows, self.device, self.dtype))
+        return AttentionPlan(paged, FlashPrefill(self._flash_attn, max_rows, self.device))
 
     def plan_attention(
         self,
@@ -174,7 +174,10 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
         slot: NDArray[np.int32],
         position: NDArray[np.int32],
     ) -> None:
-        paged_rows = plan.flash.plan(page_table, slot, position) if plan.flash else np.arange(len(slot))
+        paged_rows: Integers = np.arange(len(slot))
+        if plan.flash:
+            paged_rows = plan.flash.plan(page_table, slot, position)
+            self.replays = self._recorder is not None and not plan.flash.sequences
         plan.paged.plan(page_table, slot, position, paged_rows)
 
     def attention(
@@ -208,4 +211,5 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
         return min(ceil_div(max(count, 1), multiple) * multiple, capacity)
 
     def record(self, step: Callable[[], None]) -> Callable[[], None]:
-        return self._recorder.record(step) if self._recorder else step
+        replay = self._recorder.record(step) if self._recorder else step
+        return lambda: replay() if self.replays else step()

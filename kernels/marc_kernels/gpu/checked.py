@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from marc_kernels import reference
+from marc_kernels.gpu.attention import stored_kv
 from marc_kernels.gpu.backend import AttentionPlan, Matrix
 from marc_kernels.ops import PAGE, PLAIN_SUM, Activation, HeadNorm, Heads, Join, Rotary, Rows, SampledRows
 
@@ -101,7 +102,7 @@ class CheckedKernels:
         self._kernels.rope_store(qkv, rotary, norm, rows, query, cache)
         live, heads = int(rows.count), Heads(query.shape[1], cache.shape[1], query.shape[2])
         expected = reference.query_key_value(qkv[:live], heads, rotary, norm, rows.position[:live])
-        for got, each in zip((query, *_stored(cache, rows.kv_index[:live])), expected, strict=True):
+        for got, each in zip((query, *stored_kv(cache, rows.kv_index[:live])), expected, strict=True):
             _compare("rope_store", got, each)
 
     def plan_attention(
@@ -125,7 +126,7 @@ class CheckedKernels:
         self._kernels.attention(query, cache, plan, out, scale)
         window = plan.paged.planner.window
         for rows, places in self._sequences:
-            key, value = (each.float() for each in _stored(cache, places.to(cache.device)))
+            key, value = (each.float() for each in stored_kv(cache, places.to(cache.device)))
             expected, terms = (
                 reference.attention(query[rows], key, each, scale, window) for each in (value, value.abs())
             )
@@ -182,11 +183,6 @@ def _matmul(x: Tensor, weight: Matrix, outputs: int) -> tuple[Tensor, Tensor]:
         sums += weight.bias
         squares += weight.bias.float().square()
     return sums, squares.sqrt_()
-
-
-def _stored(cache: Tensor, places: Tensor) -> tuple[Tensor, ...]:
-    """The keys and the values at these places of the pool, each [tokens, kv heads, size]."""
-    return cache.unflatten(3, (PAGE, -1))[places // PAGE, :, :, places % PAGE].unbind(2)
 
 
 def _compare(operation: str, got: Tensor, expected: Tensor, terms: Tensor | float = 0.0) -> None:

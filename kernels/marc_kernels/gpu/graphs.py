@@ -1,9 +1,14 @@
 """Steps as CUDA graphs."""
 
 import gc
+import threading
 from collections.abc import Callable
 
 import torch
+
+CAPTURING = threading.Lock()
+"""torch allows one capture at a time in a process. Whatever waits for a whole card, or empties torch's cache
+of its memory, would break that capture, and so holds this too."""
 
 
 class Recorder:
@@ -26,8 +31,9 @@ class Recorder:
         def replay() -> None:
             nonlocal graph
             if graph is None:
-                self._warm_up(step)
-                graph = self._capture(step)
+                with CAPTURING:  # for the warm-up too, since torch may give two recorders one stream
+                    self._warm_up(step)
+                    graph = self._capture(step)
             else:
                 graph.replay()
 

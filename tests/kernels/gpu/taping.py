@@ -50,7 +50,7 @@ class Tape(TorchDispatchMode):
 
 
 def record_on_tapes(monkeypatch):
-    """Makes the Triton back end capture its steps on a CPU. Returns a list that receives each tape."""
+    """Makes new Triton back ends capture their steps on a CPU. Returns a list that receives each tape."""
     from marc_kernels.gpu import TritonKernels
     from marc_kernels.gpu.graphs import Recorder
 
@@ -63,5 +63,11 @@ def record_on_tapes(monkeypatch):
     for name in "Stream", "stream", "current_stream", "graph_pool_handle":
         monkeypatch.setattr(torch.cuda, name, MagicMock(**{"return_value.__exit__.return_value": False}))
     monkeypatch.setattr(torch.cuda, "CUDAGraph", new_tape)
-    monkeypatch.setattr(TritonKernels, "record", Recorder(torch.device("cpu")).record)
+    create = TritonKernels.__init__
+
+    def with_recorder(self, device, *arguments, **options):
+        create(self, device, *arguments, **options)
+        self._recorder, self.replays = Recorder(device), True
+
+    monkeypatch.setattr(TritonKernels, "__init__", with_recorder)
     return tapes

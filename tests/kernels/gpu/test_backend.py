@@ -5,12 +5,14 @@ import sys
 from itertools import pairwise
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
 from marc_kernels import reference
 from marc_kernels.ops import PAGE, Heads
 from tests.devices import ON_GPU
+from tests.kernels.gpu.taping import record_on_tapes
 from tests.kernels.steps import Forest, ints, padded, poisoned, rounded
 from tests.kernels.test_ops import assert_rows_match, draw
 
@@ -106,10 +108,31 @@ def test_flash_attn_takes_new_sequences_and_leaves_the_rest(library, monkeypatch
         pytest.importorskip("flash_attn")
     else:
         monkeypatch.setitem(sys.modules, "flash_attn", SimpleNamespace(flash_attn_varlen_func=plain_varlen))
-    monkeypatch.setattr("marc_kernels.gpu.flash.MAX_SEQUENCES", 2)
     torch.manual_seed(0)
     sequences = [(0, 0, PAGE + 3), (0, 1, PAGE + 4), (0, 0, 3), (0, 0, 2), (0, 0, 2)]
     forest = Forest(TritonKernels(DEVICE, DTYPE, flash_attn=True), HEADS, sequences, scale=0.05)
     assert_attention_matches(forest, [(1, PAGE, PAGE + 3), (0, 0, PAGE + 2), (2, 0, 2), (3, 0, 2)])
     assert_attention_matches(forest, [(4, 0, 1)])  # nothing for the paged kernel
     assert_attention_matches(forest, [(0, PAGE + 2, PAGE + 3), (2, 2, 3)])  # nothing for flash-attn
+
+
+def test_flash_attn_is_called_only_for_new_sequences_and_at_their_size(kernels, monkeypatch):
+    """A step with none is replayed, and the next with some is not."""
+    calls = []
+
+    def varlen(q, k, v, edges, _, longest, *rest, **options):
+        calls.append((len(q), edges.tolist(), longest))
+        return q
+
+    monkeypatch.setitem(sys.modules, "flash_attn", SimpleNamespace(flash_attn_varlen_func=varlen))
+    if not ON_GPU:
+        record_on_tapes(monkeypatch)
+    kernels = TritonKernels(DEVICE, DTYPE, flash_attn=True)
+    plan, cache = kernels.empty_plan(HEADS, 64, 2, 1), kernels.empty_cache(1, 2, HEADS)[0]
+    query, out = (poisoned(kernels, 5, HEADS.query, HEADS.size).zero_() for _ in range(2))
+    step, replayed = kernels.record(lambda: kernels.attention(query, cache, plan, out.flatten(1))), []
+    for rows in [[0, 0, 0, 1], [0, 1, 2, 0]], [[0], [3]], [[0], [4]], [[0, 1, 1], [5, 0, 1]]:
+        kernels.plan_attention(plan, np.array([[0], [1]], np.int32), *np.array(rows, np.int32))
+        step()
+        replayed.append(kernels.replays)
+    assert calls == [(4, [0, 3, 4], 3), (2, [0, 2], 2)] and replayed == [False, True, True, False]

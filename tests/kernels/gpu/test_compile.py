@@ -1,8 +1,6 @@
 """Every kernel compiles for each supported card, and fits it. No GPU is needed."""
 
 import re
-import sys
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -25,7 +23,6 @@ KERNELS = {
     "_sample",
     "_append",
 }
-FLASH_KERNELS = {"_unpage", "_scatter"}
 ROWS = 16
 OTHER_HEADS = {
     Heads(4, 4, 16): None,
@@ -56,9 +53,8 @@ def launch_attention(kernels, heads, window=None):
 
 
 def launch_step(dtype):
-    """Every operation, on Qwen2.5-7B's shapes. Only the kernels around flash-attn are ours to compile."""
-    sys.modules["flash_attn"] = SimpleNamespace(flash_attn_varlen_func=lambda q, *args, **options: q)
-    kernels = backend(dtype, flash_attn=True)
+    """Every operation, on Qwen2.5-7B's shapes."""
+    kernels = backend(dtype)
     width, inner, vocabulary = 3584, 18944, 152064
     count, index = tensor(torch.int32, 1), tensor(torch.int32, ROWS)
     rows = Rows(count, index, index, index)
@@ -116,7 +112,7 @@ def compiled(arch):
 
 
 def test_every_kernel_and_tile_compiles_and_fits_the_card(compiled, arch):
-    assert {kernel.name for kernel in compiled} == KERNELS | FLASH_KERNELS
+    assert {kernel.name for kernel in compiled} == KERNELS
     assert [kernel.name for kernel in compiled if kernel.shared > SHARED_MEMORY[arch]] == []
 
 
