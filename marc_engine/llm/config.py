@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from transformers import AutoConfig, PreTrainedConfig
 
 from marc_engine.errors import ModelError, UnsupportedModelError, first_line
+from marc_engine.llm.checkpoints.schemes import Scheme, read_scheme
 from marc_engine.llm.families import FAMILIES, MULTIMODAL
 from marc_engine.llm.families.spec import AttentionSpec, Family, LayerSpec, ModelScaling
 from marc_engine.llm.families.values import ConfigValues
@@ -29,8 +30,9 @@ class ModelConfig:
     norm_eps: float
     tied_head: bool
     saved_dtype: torch.dtype | None
+    scheme: Scheme | None = None
     codings: Mapping[str, Coding] = field(default_factory=dict, hash=False)
-    """Of the tensors that the checkpoint holds quantized."""
+    """Of the tensors that the checkpoint holds quantized. Until its files are read, this is an estimate."""
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """Every tensor that a checkpoint must hold, under transformers' names for a text model."""
@@ -93,7 +95,6 @@ def read_config(source: Source) -> ModelConfig:
 
 def _describe(family: Family, whole: ConfigValues, text: ConfigValues) -> ModelConfig:
     for values in whole, text:
-        values.refuse_any("quantization_config", "quantized weights")
         values.refuse_any("transformers_weights", "weights under a name of their own")
         if values.get("is_causal") is False:
             values.refuse("is_causal", False, "attention to later tokens")
@@ -112,6 +113,9 @@ def _describe(family: Family, whole: ConfigValues, text: ConfigValues) -> ModelC
     )
     text.refuse_unread(family.ignored)
     _check_sizes(config, text)
+    if scheme := read_scheme(whole) or read_scheme(text):
+        matrices = (name for name, shape in config.shapes().items() if len(shape) == 2 and ".layers." in name)
+        return replace(config, scheme=scheme, codings=dict.fromkeys(matrices, scheme.widest))
     return config
 
 

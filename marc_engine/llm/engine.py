@@ -65,7 +65,7 @@ class Engine(Frontend):
         backend: `native` or `transformers`; `auto` takes transformers for a model with no native support.
         device: `cpu`, `cuda` or `cuda:N`; `auto` takes a GPU if there is one.
         dtype: `float32`, `bfloat16` or on a GPU `float16`; `auto` takes bfloat16 where it is fast.
-        quantize: `int8`, `int4` or on a GPU `fp8`, as the weights are loaded. It changes answers.
+        quantize: `int8`, `int4` or on a GPU `fp8`, at load. It changes answers.
         kernels: `avx512_bf16`, `avx512`, `avx2`, `portable`, `triton` or `flash_attn`, if not the fastest.
         threads: CPU threads; by default torch's count.
         kv_tokens: The size of the KV pool; by default a share of the free memory.
@@ -108,6 +108,9 @@ class Engine(Frontend):
         source = locate(model, revision, adapter)
         if source.adapter:
             read_settings(source.adapter)  # refused before the base model is downloaded
+        saved_as = source.quantization()
+        if quantize and saved_as:
+            raise InputError(f"{source.name} is quantized already, as {saved_as}: leave out --quantize")
         config, reason = _native_config(source, backend)
         if config is None:
             if quantize:
@@ -137,7 +140,7 @@ class Engine(Frontend):
             model=source.name,
             revision=source.revision,
             dtype=dtype,
-            quantize=quantize,
+            quantize=quantize or saved_as,
             device=device,
             kernels=self.kernels.name if config else "torch",
             context=capacity.context,
@@ -166,14 +169,15 @@ class Engine(Frontend):
     ) -> _Loaded:
         if source.adapter:  # merged weights are float32
             config = replace(config, saved_dtype=None)
-        weight_bytes = memory.weight_bytes(config, self.kernels)
         token_bytes = config.kv_bytes_per_token(self.kernels.dtype)
-        capacity = self._capacity(source, config, asked, weight_bytes, token_bytes)
         if random_weights:
             weights = seeded_weights(config)
         else:
-            source.download()
+            self._capacity(source, config, asked, memory.weight_bytes(config, self.kernels), token_bytes)
+            source.download()  # only a model that fits
             config, weights = saved_weights(source, config)
+        weight_bytes = memory.weight_bytes(config, self.kernels)
+        capacity = self._capacity(source, config, asked, weight_bytes, token_bytes)
         self.config = config
         model = Transformer(self.kernels, config, weights, capacity)
         if self.kernels.device.type == "cuda":

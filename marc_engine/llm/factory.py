@@ -76,20 +76,26 @@ class Model:
         return Engine(settings.pop("name"), leave_gb=leave_gb, **settings)
 
     def identity(self) -> dict[str, Any]:
-        """What tells this model from another, found without loading it or calling its endpoint."""
+        """What tells this model from another, found without loading it or calling its endpoint.
+
+        It has no dtype for "auto", which means the run's own, or in a new run, the first engine's.
+        """
         if self.base_url is not None:
             url = Address.parse(self.base_url).url
             return {"model": self.name, "base_url": url, "reasoning_effort": self.reasoning_effort}
         from marc_engine.llm.source import locate
 
         source = locate(self.name, self.revision, self.adapter)
+        dtype = {} if self.dtype == "auto" else {"dtype": self.dtype}
         adapter = {"adapter": adapter_of(source)} if source.adapter else {}
         return {
             "model": source.name,
             "revision": source.revision or folder_revision(source.folder),
             "base_url": None,
             **adapter,
-        } | self.precision()
+            "quantize": self.quantize or source.quantization(),
+            **dtype,
+        }
 
     def resuming(self, stored: Mapping[str, Any]) -> Self:
         """At the revision in the identity `stored`, unless the user named another, or it is not to be had."""
@@ -116,8 +122,3 @@ class Model:
             return self
         adapter = str(source.adapter.folder) if self.revision else source.adapter.name
         return replace(self, name=source.name, revision=source.revision, adapter=adapter)
-
-    def precision(self) -> dict[str, str | None]:
-        """With no dtype for "auto", which means the run's own, or in a new run, the first engine's."""
-        dtype = {} if self.dtype == "auto" else {"dtype": self.dtype}
-        return {"quantize": self.quantize, **dtype}

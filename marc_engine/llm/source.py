@@ -36,6 +36,7 @@ MODEL_FILES = [
 ]
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 PICKLED = ["pytorch_model*.bin", "adapter_model.bin", "*.pt", "*.pth", "*.ckpt"]
+LFS_POINTER = b"version https://git-lfs"
 LOG_IN = "log in with `hf auth login`, or set HF_TOKEN"
 
 
@@ -92,6 +93,19 @@ class Source:
             return {ids} if isinstance(ids, int) else set(map(operator.index, ids or ()))
         except (OSError, ValueError, TypeError, AttributeError) as error:
             raise ModelError(f"cannot read the end tokens in {path}: {first_line(error)}") from None
+
+    def quantization(self) -> str | None:
+        """A name for how the checkpoint is quantized, such as `awq-int4`, whichever back end runs it."""
+        with suppress(OSError, ValueError, TypeError, AttributeError, KeyError):  # Loading names the fault.
+            saved = json.loads((self.folder / "config.json").read_bytes())
+            settings = saved.get("quantization_config") or saved["text_config"]["quantization_config"]
+            groups = [
+                each["weights"] for each in settings.get("config_groups", {}).values() if each["weights"]
+            ]
+            types = {f"{'fp' if each['type'] == 'float' else 'int'}{each['num_bits']}" for each in groups}
+            bits = [f"int{settings['bits']}"] if "bits" in settings else sorted(types)
+            return "-".join([settings["quant_method"], *bits])
+        return None
 
     def weight_files(self) -> list[Path]:
         """As in transformers, a whole file outranks an index, which an earlier save may have left."""
@@ -167,6 +181,12 @@ def _adapter(source: Source) -> Source:
     if not (source.folder / ADAPTER_WEIGHTS).is_file():
         raise source.refusal(ADAPTER_WEIGHTS)
     return source
+
+
+def refuse_lfs_pointer(path: Path) -> None:
+    with path.open("rb") as start:
+        if start.read(len(LFS_POINTER)) == LFS_POINTER:
+            raise ModelError(f"{path} is a Git LFS pointer, not the weights: run `git lfs pull` there")
 
 
 def _hub_files(name: str, revision: str | None) -> list[str]:

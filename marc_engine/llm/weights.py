@@ -1,99 +1,86 @@
 """A model's tensors by name, one at a time, so that loading needs little more than the packed weights."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
-from typing import NamedTuple
 
 import torch
-from safetensors import SafetensorError, safe_open
-from torch import Tensor
 
-from marc_engine.errors import ModelError, UnsupportedModelError, first_line
+from marc_engine.errors import ModelError
 from marc_engine.llm.adapter import Adapter
+from marc_engine.llm.checkpoints.packed import UNUSED, PackedMatrix
+from marc_engine.llm.checkpoints.safetensor_files import FLOATS, SavedTensor, saved_tensors
+from marc_engine.llm.checkpoints.saved import SavedWeight, in_eight_bits
 from marc_engine.llm.config import EMBEDDING, HEAD, ModelConfig
+from marc_engine.llm.families.spec import Shapes
 from marc_engine.llm.source import Source
-from marc_kernels.quantized import HostMatrix
+from marc_kernels.quantized import GROUP, Coding, HostMatrix, Quantized, as_floats
 
 Weights = Callable[[str], HostMatrix]
-
-TEXT_MODEL = {"language_model.": "", "model.language_model.": "model."}
-"""Where a multimodal checkpoint keeps its text model, and the same place in a checkpoint of text alone."""
-FLOATS = ("BF16", "F16", "F32", "F64")
-LFS_POINTER = b"version https://git-lfs"
-
-
-class _Saved(NamedTuple):
-    file: Path
-    key: str
-    shape: tuple[int, ...]
-    dtype: str
 
 
 def saved_weights(source: Source, config: ModelConfig) -> tuple[ModelConfig, Weights]:
     """With the config that fits them: as in transformers, a head unlike the embedding is not tied."""
-    saved = saved_tensors(source)
+    shapes = replace(config, tied_head=False).shapes()
+    saved = _from_safetensors(source, config, shapes)
     if config.tied_head and HEAD in saved:
         saved.setdefault(EMBEDDING, saved[HEAD])
-    for name, shape in config.shapes().items():
+    tied = config.tied_head and HEAD not in saved
+    if tied and EMBEDDING in saved:
+        saved[HEAD] = saved[EMBEDDING]
+    for name, shape in shapes.items():
         if (found := saved[name].shape if name in saved else "missing") != shape:
+            raise ModelError(f"{_misfit(source)}: {name} is {found}, not {shape}")
+    tied = config.tied_head and _are_equal(saved[HEAD], saved[EMBEDDING])
+
+    if source.adapter:
+        adapter = Adapter(source.adapter)
+        adapter.require_fit(shapes, unused=tuple(saved.keys() - shapes.keys()))
+        saved |= {name: _merged(adapter, name, saved[name]) for name in shapes if adapter.changes(name)}
+        tied = tied and not any(map(adapter.changes, (HEAD, EMBEDDING)))
+    codings = {name: coding for name in shapes if (coding := saved[name].coding)}
+    return replace(config, tied_head=tied, codings=codings), lambda name: saved[name].read()
+
+
+def _misfit(source: Source) -> str:
+    return f"the weights of {source.name} do not fit its config"
+
+
+def _are_equal(first: SavedWeight, second: SavedWeight) -> bool:
+    if first is second or first.coding or second.coding:
+        return first is second
+    return torch.equal(as_floats(first.read()), as_floats(second.read()))
+
+
+def _merged(adapter: Adapter, name: str, saved: SavedWeight) -> SavedWeight:
+    """A quantized matrix comes out in 8 bits, since 4 would round most of the adapter away."""
+
+    def read() -> HostMatrix:
+        weight = adapter.merged(name, as_floats(saved.read()))
+        return in_eight_bits(weight) if saved.coding else weight
+
+    return SavedWeight(saved.shape, saved.coding and "int8", read)
+
+
+def _from_safetensors(source: Source, config: ModelConfig, shapes: Shapes) -> dict[str, SavedWeight]:
+    """Every tensor. Those that hold one of `shapes` quantized also come together under its name."""
+    tensors = saved_tensors(source)
+    saved = {name: SavedWeight(each.shape, None, each.read) for name, each in tensors.items()}
+    modules: defaultdict[str, dict[str, SavedTensor]] = defaultdict(dict)
+    for name, tensor in tensors.items():
+        module, _, part = name.rpartition(".")
+        modules[module][part] = tensor
+    for name, shape in shapes.items():
+        module, _, part = name.rpartition(".")
+        parts, is_matrix = modules[module], part == "weight" and len(shape) == 2
+        if is_matrix and config.scheme and parts.keys() - UNUSED - {"weight"}:
+            saved[name] = PackedMatrix(f"{_misfit(source)}: {module}", parts, shape, config.scheme).saved()
+        elif (
+            codes := parts.get(part) or parts.get("qweight") or parts.get("weight_packed")
+        ) and codes.dtype not in FLOATS:
             raise ModelError(
-                f"the weights of {source.name} do not fit its config: {name} is {found}, not {shape}"
+                f"{source.name} has quantized weights ({codes.dtype}), and its config does not say how"
             )
-        if saved[name].dtype not in FLOATS:
-            raise UnsupportedModelError(
-                f"{source.name} has quantized weights ({saved[name].dtype}), which is unsupported"
-            )
-
-    def read(name: str) -> Tensor:
-        with safe_open(saved[name].file, "pt") as file:  # anew each time, or every page read stays resident
-            return file.get_tensor(saved[name].key)
-
-    if config.tied_head and HEAD in saved and not torch.equal(read(HEAD), read(EMBEDDING)):
-        return saved_weights(source, replace(config, tied_head=False))
-    if source.adapter is None:
-        return config, read
-
-    adapter, tied = Adapter(source.adapter), config.tied_head
-    shapes = replace(config, tied_head=False).shapes()
-    adapter.require_fit(shapes, unused=tuple(saved.keys() - shapes.keys()))
-
-    def merged(name: str) -> Tensor:
-        weight = read(EMBEDDING if tied and name == HEAD else name)
-        return adapter.merged(name, weight) if adapter.changes(name) else weight
-
-    return replace(config, tied_head=tied and not any(map(adapter.changes, (HEAD, EMBEDDING)))), merged
-
-
-def text_name(key: str) -> str:
-    """A tensor's name as `ModelConfig.shapes` has it."""
-    for prefix, plain in TEXT_MODEL.items():
-        if key.startswith(prefix):
-            return plain + key.removeprefix(prefix)
-    return key
-
-
-def saved_tensors(source: Source, file_name: str | None = None) -> dict[str, _Saved]:
-    """Where each tensor is, in the usual files or in the one that the config names."""
-    saved = {}
-    try:
-        paths = [source.folder / file_name] if file_name else source.weight_files()
-        if not paths[1:] and not paths[0].exists():
-            raise source.refusal(paths[0].name)
-        for path in paths:
-            with path.open("rb") as start:
-                if start.read(len(LFS_POINTER)) == LFS_POINTER:
-                    raise ModelError(
-                        f"{path} is a Git LFS pointer, not the weights: run `git lfs pull` there"
-                    )
-            with safe_open(path, "pt") as file:
-                for key in file.offset_keys():
-                    tensor = file.get_slice(key)
-                    saved[text_name(key)] = _Saved(path, key, tuple(tensor.get_shape()), tensor.get_dtype())
-    except (OSError, SafetensorError, ValueError, LookupError) as error:
-        raise ModelError(
-            f"cannot read the safetensors weights of {source.name}: {first_line(error)}"
-        ) from None
     return saved
 
 
@@ -102,11 +89,27 @@ def seeded_weights(config: ModelConfig) -> Weights:
     shapes, generator = config.shapes(), torch.Generator().manual_seed(0)
     noise = (torch.randn(4_194_301, generator=generator) * 0.02).bfloat16()  # a prime, so no row repeats
 
-    def make(name: str) -> Tensor:
+    blocks = {coding: _seeded_codes(noise, coding) for coding in set(config.codings.values())}
+
+    def make(name: str) -> HostMatrix:
         if len(shapes[name]) == 1 and not name.endswith("bias"):
             return torch.ones(shapes[name])
-        count = torch.Size(shapes[name]).numel()
-        shifted = noise.roll(int(torch.randint(len(noise), (), generator=generator)))
-        return shifted.repeat(-(-count // len(noise)))[:count].view(shapes[name])
+        count, coding = torch.Size(shapes[name]).numel(), config.codings.get(name)
+        block = blocks[coding] if coding else noise
+        shifted = block.roll(int(torch.randint(len(noise), (), generator=generator)))
+        values = shifted.repeat(-(-count // len(noise)))[:count].view(shapes[name])
+        if coding is None:
+            return values
+        scales = torch.full((len(values), 1 if coding == "fp8" else values.shape[1] // GROUP), 0.01)
+        return Quantized(coding, values, scales, -8 * scales if coding == "int4" else None)
 
     return make
+
+
+def _seeded_codes(noise: torch.Tensor, coding: Coding) -> torch.Tensor:
+    steps = (100 * noise).round().clamp(-7, 7)
+    if coding == "int4":
+        return (steps + 8).to(torch.uint8)
+    if coding == "mxfp4":
+        return (steps.abs() + 8 * (steps < 0)).to(torch.uint8)
+    return steps.to(torch.int8 if coding == "int8" else torch.float8_e4m3fn)

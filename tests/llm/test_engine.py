@@ -41,7 +41,7 @@ def refusal(kind, make):
     [
         ({"model_type": "gpt2", "architectures": ["GPT2LMHeadModel"]}, "architecture GPT2LMHeadModel"),
         ({"architectures": ["Qwen2ForSequenceClassification"]}, "architecture Qwen2ForSequence"),
-        ({"quantization_config": {"quant_method": "awq"}}, "quantized weights"),
+        ({"quantization_config": {"quant_method": "hqq"}}, "quant_method = 'hqq'"),
         ({"hidden_act": "gelu"}, "activation gelu"),
         ({"rope_parameters": LINEAR_ROPE | {"rope_type": "dynamic"}}, "dynamic RoPE"),
         ({"rope_parameters": LINEAR_ROPE | {"partial_rotary_factor": 0.5}}, "part of a head"),

@@ -37,7 +37,8 @@ class StandIn(Model):
         return {
             "model": self.name,
             "revision": self.revision or self.newest or f"r-{self.name}",
-        } | self.precision()
+            "quantize": self.quantize,
+        } | ({} if self.dtype == "auto" else {"dtype": self.dtype})
 
 
 class Unloadable(StandIn):

@@ -14,8 +14,8 @@ from transformers.utils import logging
 
 from marc_engine.errors import MarcError, ModelError, first_line
 from marc_engine.llm.adapter import Adapter
+from marc_engine.llm.checkpoints.safetensor_files import FLOATS, saved_tensors
 from marc_engine.llm.source import Source
-from marc_engine.llm.weights import FLOATS, saved_tensors
 
 CONTEXT_KEYS = ("max_position_embeddings", "max_seq_len", "max_target_positions")
 OPEN_CONTEXT = 32_768
