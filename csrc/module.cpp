@@ -161,7 +161,8 @@ Op add_norm(Optional delta, Optional delta_scale, Array residual, Optional scale
 
 Activation activation_of(const std::string& name) {
   const std::map<std::string, Activation> known{
-      {"none", Activation::none}, {"relu", Activation::relu}, {"silu", Activation::silu}, {"gelu", Activation::gelu}};
+      {"none", Activation::none}, {"relu", Activation::relu}, {"silu", Activation::silu}, {"gelu", Activation::gelu},
+      {"clamped_swiglu", Activation::clamped_swiglu}};
   require(known.count(name), "the activation is unknown");
   return known.at(name);
 }
@@ -176,12 +177,47 @@ Op linear(Array x, Array weight, Optional bias, Array out, Array count, const st
   if (gated) op.name = "gated_linear";
   op.weight_bytes = weight.nbytes();
   require(args.weight.panels == ceil_div(outputs, gated ? kPanel / 2 : kPanel), "out does not match the weight");
-  require(!(gated && bias), "a gated matmul takes no bias");
   require(!(exact && args.weight.storage == Storage::compact), "an exact matmul reads no compact weights");
   op.run = [=](Pool& pool, const Loops& loops) mutable {
     check_storage(args.weight, loops);
     args.rows = live();
     loops.linear(pool, args);
+  };
+  return op;
+}
+
+using MatrixArrays = std::vector<std::pair<Array, Optional>>;  // weights and biases
+
+Op experts(Array x, Array scores, MatrixArrays gate_up, MatrixArrays down, Optional gains, Optional shared,
+           Array hidden, Array results, Array out, Array count, const std::string& activation, bool normalized,
+           bool exact) {
+  Op op{"experts"};
+  const int rows = dim(x, 0), width = dim(x, 1), chosen = dim(hidden, 1), hidden_width = dim(hidden, 2);
+  const int experts = int(gate_up.size()), columns = dim(scores, 1);
+  require(chosen <= experts && experts <= kMaxExperts && down.size() == gate_up.size(), "the expert count is wrong");
+  require(columns >= experts + bool(shared), "an expert has no score");
+  const Count live(op, count, rows);
+  std::vector<Matrix> matrices;
+  const auto add = [&](const MatrixArrays& arrays, int inputs, int panels) {
+    for (const auto& [weight, bias] : arrays) {
+      matrices.push_back(matrix_of(op, weight, bias, inputs));
+      require(matrices.back().panels == panels, "an expert's weight has the wrong shape");
+      require(!(exact && matrices.back().storage == Storage::compact), "an exact matmul reads no compact weights");
+      op.weight_bytes += weight.nbytes();
+    }
+  };
+  add(gate_up, width, ceil_div(hidden_width, kPanel / 2));
+  add(down, hidden_width, ceil_div(width, kPanel));
+  Experts args{op.use(x, {rows, width}, "x"), op.use(scores, {rows, columns}, "scores"),
+               op.use_if_given(gains, {experts}, "gains"), op.use_if_given(shared, {rows, width}, "shared"), {}, {},
+               op.use(hidden, {rows, chosen, hidden_width}, "hidden"), op.use(results, {rows, chosen, width}, "results"),
+               op.use(out, {rows, width}, "out"), experts, chosen, columns, width, hidden_width, 0,
+               activation_of(activation), normalized, exact};
+  require(args.activation >= Activation::silu, "an expert's activation must be gated");
+  op.run = [=](Pool& pool, const Loops& loops) mutable {
+    for (const Matrix& matrix : matrices) check_storage(matrix, loops);
+    args.gate_up = &matrices[0], args.down = &matrices[experts], args.rows = live();
+    loops.experts(pool, args);
   };
   return op;
 }
@@ -247,13 +283,13 @@ Op rope_store(Array qkv, Optional rotary, Optional query_gain, Optional query_no
   return op;
 }
 
-Op attention(Array query, Array pages, py::object plan, float divisor, Array out, bool readahead) {
+Op attention(Array query, Array pages, py::object plan, float divisor, Array out, bool readahead, Optional sinks) {
   Op op{"attention", {}, {plan}};
   const Cache cache = cache_of(op, pages);
   const int rows = dim(query, 0), heads = heads_of(query), page_count = dim(pages, 0);
   require(heads % cache.heads == 0, "query heads must be a multiple of KV heads");
   const Attention args{op.use(query, {rows, heads, cache.size}, "query"), heads, cache, &plan.cast<const Plan&>(),
-                       divisor, op.use(out, {rows, heads * cache.size}, "out")};
+                       divisor, op.use(out, {rows, heads * cache.size}, "out"), op.use_if_given(sinks, {heads}, "sinks")};
   const auto check_plan = [=] {
     check_index(args.plan->rows.size(), rows + 1, "the plan's row count");
     check_index(int64_t(args.plan->last_page) + 1, page_count + 1, "a page");
@@ -434,5 +470,5 @@ PYBIND11_MODULE(_cpu, m) {
       .def("stream", &Machine::stream);
   m.def("embed", embed).def("add_norm", add_norm).def("linear", linear).def("rope_store", rope_store);
   m.def("attention", attention).def("gather", gather).def("patches", patches).def("sample", sample);
-  m.def("soft_cap", soft_cap);
+  m.def("soft_cap", soft_cap).def("experts", experts);
 }

@@ -87,8 +87,8 @@ struct AddNorm {
   int width, rows;
 };
 
-// The last two are gated.
-enum class Activation { none, relu, silu, gelu };
+// The last three are gated.
+enum class Activation { none, relu, silu, gelu, clamped_swiglu };
 
 struct Linear {
   const float* x;
@@ -97,7 +97,19 @@ struct Linear {
   int inputs, outputs, rows;
   Activation activation;
   bool exact;  // never round the inputs to bfloat16
+  const int32_t* source = nullptr;  // each row's row of x, where that is not its own number
   bool gated() const { return activation >= Activation::silu; }
+};
+
+constexpr int kMaxExperts = 1024;
+
+struct Experts {
+  const float *x, *scores, *gains, *shared;  // the last two may be null
+  const Matrix *gate_up, *down;              // one for each expert
+  float *hidden, *results, *out;             // the first two have `chosen` rows for each row
+  int experts, chosen, score_columns, width, hidden_width, rows;
+  Activation activation;
+  bool normalized, exact;
 };
 
 struct SoftCap {
@@ -137,6 +149,7 @@ struct Attention {
   const Plan* plan;
   float divisor;  // of the scores
   float* out;
+  const float* sinks;  // a score for each query head, or null
 };
 
 // Lists attention's pages for the matmuls before it to fetch.
@@ -165,6 +178,7 @@ struct Loops {
   void (*embed)(Pool&, const Embed&);
   void (*add_norm)(Pool&, const AddNorm&);
   void (*linear)(Pool&, const Linear&);
+  void (*experts)(Pool&, const Experts&);
   void (*soft_cap)(Pool&, const SoftCap&);
   void (*patches)(Pool&, const Patches&);
   void (*rope_store)(Pool&, const RopeStore&);

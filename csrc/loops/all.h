@@ -18,13 +18,14 @@ namespace {
 #include "matmul_int8.h"
 #include "linear.h"
 #include "rowwise.h"
+#include "experts.h"
 #include "patches.h"
 #include "attention.h"
 #include "sample.h"
 #include "limits.h"
 }  // namespace
 
-const Loops loops = {embed, add_norm, linear, soft_cap, patches, rope_store, attention, sample,
+const Loops loops = {embed, add_norm, linear, experts, soft_cap, patches, rope_store, attention, sample,
                      compact, spin_matmuls, stream};
 }  // namespace marc::MARC_ISA
 

@@ -133,6 +133,10 @@ void attention_with(Pool& pool, const Attention& op) {
 
     for (int q = 0; q < count; ++q) {
       softmax[q] = {Vec{}, -kInfinity, row_of(q).first, row_of(q).position};
+      if (op.sinks) {  // like a first token, whose value is 0
+        softmax[q].reference = kLog2e * op.sinks[head * siblings + q % siblings];
+        softmax[q].total[0] = 1;
+      }
       const float* query = op.query + offset_of(q);
       for (int i = 0; i < size; i += kLanes) {
         store(queries + q * size + i, load(query + i) * splat(scale));

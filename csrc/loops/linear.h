@@ -74,35 +74,58 @@ INLINE Vec silu(Vec x) { return x / one_plus_decay(x); }
 // The tanh form, since (1 + tanh(u)) / 2 is the logistic function of 2u.
 INLINE Vec gelu(Vec x) { return x / one_plus_decay(splat(1.5957691216f) * (x + splat(0.044715f) * x * x * x)); }
 
-INLINE void finish_tile(const Linear& op, const float (*sums)[kPanel], int first_row, int rows, int first, int width) {
+// `larger` hands on a NaN that comes second.
+INLINE Vec clamped_swiglu(Vec gate, Vec up) {
+  const Vec floor = splat(-7.f), capped = -larger(floor, -gate);
+  return capped / one_plus_decay(splat(1.702f) * capped) * (splat(1.f) + larger(floor, -larger(floor, -up)));
+}
+
+INLINE void finish_tile(const Linear& op, const float* bias, const float (*sums)[kPanel], int first_row, int rows,
+                        int panel, int width) {
+  const int first = panel * width;
   for (int r = 0; r < rows; ++r) {
     float* out = op.out + int64_t(first_row + r) * op.outputs + first;
+    const auto biased = [&](int column) {
+      return bias ? load(sums[r] + column) + load(bias + panel * kPanel + column) : load(sums[r] + column);
+    };
     for (int column = 0; column < width; column += kLanes) {
-      Vec value = load(sums[r] + column);
-      if (op.activation == Activation::silu) value = silu(value) * load(sums[r] + width + column);
-      else if (op.activation == Activation::gelu) value = gelu(value) * load(sums[r] + width + column);
-      else if (op.weight.bias) value += load(op.weight.bias + first + column);
-      if (op.activation == Activation::relu) value = larger(Vec{}, value);
+      Vec value = biased(column);
+      if (op.activation == Activation::silu) value = silu(value) * biased(width + column);
+      else if (op.activation == Activation::gelu) value = gelu(value) * biased(width + column);
+      else if (op.activation == Activation::clamped_swiglu) value = clamped_swiglu(value, biased(width + column));
+      else if (op.activation == Activation::relu) value = larger(Vec{}, value);
       store_some(out + column, value, op.outputs - first - column);
     }
   }
 }
 
+// Adjacent rows of a `Linear`, with a matrix of their own in the place of its weight.
+struct RowGroup {
+  Matrix weight;
+  int first, rows;
+};
+
+// The groups' matrices have one shape and one storage.
 template <class B>
-void linear_with(Pool& pool, const Linear& op) {
+void linear_with(Pool& pool, const Linear& op, const RowGroup* groups, int count) {
   using Inputs = typename B::Inputs;
-  const int blocks = op.weight.padded_inputs / kPanel, width = op.gated() ? kPanel / 2 : kPanel;
-  const Tiling tiling(op.rows, B::kRows);
-  const int slices = tiling.tiles == 1 ? 1 : ceil_div(blocks, kSliceBytes / sizeof(typename B::Weights));
-  const size_t carried_bytes = slices > 1 ? sizeof(float[kPanel]) * op.rows * op.weight.panels : 0;
+  const int blocks = groups->weight.padded_inputs / kPanel, panels = groups->weight.panels;
+  const int width = op.gated() ? kPanel / 2 : kPanel;
+  int most_tiles = 0;
+  for (int group = 0; group < count; ++group) most_tiles = std::max(most_tiles, ceil_div(groups[group].rows, B::kRows));
+  const int slices = most_tiles == 1 ? 1 : ceil_div(blocks, kSliceBytes / sizeof(typename B::Weights));
+  const size_t carried_bytes = slices > 1 ? sizeof(float[kPanel]) * op.rows * panels : 0;
   char* scratch = pool.scratch(carried_bytes + sizeof(Inputs) * op.rows * blocks);
   auto* carried = reinterpret_cast<float (*)[kPanel]>(scratch);
   auto* staged = reinterpret_cast<Inputs*>(scratch + carried_bytes);
 
-  pool.run(tiling.tiles, [&](int tile, int) {
-    const int64_t first = tiling.first(tile), rows = tiling.rows(tile);
+  pool.run(count * most_tiles, [&](int task, int) {
+    const RowGroup& group = groups[task / most_tiles];
+    const Tiling tiling(group.rows, B::kRows);
+    const int tile = task % most_tiles;
+    const int64_t first = group.first + tiling.first(tile), rows = tile < tiling.tiles ? tiling.rows(tile) : 0;
     for (int r = 0; r < rows; ++r) {
-      const float* x = op.x + (first + r) * op.inputs;
+      const float* x = op.x + (op.source ? op.source[first + r] : first + r) * op.inputs;
       for (int block = 0, k = 0; block < blocks; ++block) {
         Vec values[kPanel / kLanes];
         UNROLL for (int v = 0; v < kPanel / kLanes; ++v, k += kLanes) values[v] = load_some(x + k, op.inputs - k);
@@ -111,15 +134,21 @@ void linear_with(Pool& pool, const Linear& op) {
     }
   });
 
-  for (int slice = 0; slice < slices; ++slice) pool.run(op.weight.panels, [&](int panel, int thread) {
-    const int start = blocks * slice / slices, end = blocks * (slice + 1) / slices;
-    const auto* weights = static_cast<const typename B::Weights*>(op.weight.data) + int64_t(panel) * blocks + start;
+  for (int slice = 0; slice < slices; ++slice) pool.run(count * panels, [&](int task, int thread) {
+    const int panel = task % panels, start = blocks * slice / slices, end = blocks * (slice + 1) / slices;
+    const RowGroup& group = groups[task / panels];
+    const Tiling tiling(group.rows, B::kRows);
+    const auto weights_of = [&](int task) {
+      const auto* matrix = static_cast<const typename B::Weights*>(groups[task / panels].weight.data);
+      return matrix + int64_t(task % panels) * blocks + start;
+    };
+    const auto *weights = weights_of(task), *coming = task + 1 < count * panels ? weights_of(task + 1) : weights + blocks;
     // One pass over a panel is bound by memory, and needs only enough of a lead to hide its latency.
-    const bool one_pass = tiling.tiles == 1 && tile_vectors<B>(op.rows, kPanel) * kLanes == kPanel;
-    const int64_t lead = one_pass ? 8192 : sizeof *weights * blocks;
-    Prefetch next(reinterpret_cast<const char*>(weights) + lead, tiling.tiles, one_pass, B::kLine);
+    const bool one_pass = tiling.tiles == 1 && tile_vectors<B>(group.rows, kPanel) * kLanes == kPanel;
+    const void* ahead = one_pass ? reinterpret_cast<const char*>(weights) + 8192 : reinterpret_cast<const char*>(coming);
+    Prefetch next(ahead, tiling.tiles, one_pass, B::kLine);
     for (int tile = 0; tile < tiling.tiles; ++tile) {
-      const int first = tiling.first(tile), rows = tiling.rows(tile);
+      const int first = group.first + tiling.first(tile), rows = tiling.rows(tile);
       for (int r = 0; r < rows && end == blocks; ++r)
         for (int column = 0; column < width; column += 16)
           __builtin_prefetch(op.out + int64_t(first + r) * op.outputs + panel * width + column, 1);
@@ -129,18 +158,23 @@ void linear_with(Pool& pool, const Linear& op) {
       with_rows<B::kRows>(rows, [&](auto R) {
         next = linear_tile<B, R>(inputs, weights, end - start, sums, next, slice > 0, pool.readahead(thread));
       });
-      if (end == blocks) finish_tile(op, sums, first, rows, panel * width, width);
+      if (end == blocks) finish_tile(op, group.weight.bias, sums, first, rows, panel, width);
     }
   });
 }
 
-void linear(Pool& pool, const Linear& op) {
-  if (op.rows == 0) return;
-  if (op.weight.storage == Storage::f32) linear_with<FloatBlocks<Float32>>(pool, op);
-  else if (op.weight.storage == Storage::int8) linear_with<Int8Blocks>(pool, op);
+void grouped_linear(Pool& pool, const Linear& op, const RowGroup* groups, int count) {
+  const Storage storage = groups->weight.storage;
+  if (storage == Storage::f32) linear_with<FloatBlocks<Float32>>(pool, op, groups, count);
+  else if (storage == Storage::int8) linear_with<Int8Blocks>(pool, op, groups, count);
 #ifdef MARC_DOT_PRODUCTS
-  else if (op.weight.storage == Storage::compact) linear_with<CompactBlocks>(pool, op);
+  else if (storage == Storage::compact) linear_with<CompactBlocks>(pool, op, groups, count);
 #endif
-  else if (op.exact) linear_with<FloatBlocks<Widened>>(pool, op);
-  else linear_with<FloatBlocks<BFloat16>>(pool, op);
+  else if (op.exact) linear_with<FloatBlocks<Widened>>(pool, op, groups, count);
+  else linear_with<FloatBlocks<BFloat16>>(pool, op, groups, count);
+}
+
+void linear(Pool& pool, const Linear& op) {
+  const RowGroup all{op.weight, 0, op.rows};
+  if (op.rows) grouped_linear(pool, op, &all, 1);
 }

@@ -4,7 +4,7 @@ A row's result depends only on its own tokens, never on the batch, the thread co
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from marc_kernels import _cpu, packing
+from marc_kernels.mixture import HostExpert, Mixture, PackedExperts, Routes
 from marc_kernels.ops import (
     PAGE,
     PLAIN_SUM,
@@ -110,9 +111,15 @@ class CpuKernels(Kernels[Packed, CpuPlan]):
 
     def pack(self, weight: HostMatrix, bias: Tensor | None = None) -> Packed:
         weight = as_floats(weight)
+        panels = packing.int8_panels(weight) if self.quantize else self._float_panels(weight)
+        return self._keep(panels, bias)
+
+    def pack_router(self, weight: Tensor, bias: Tensor | None = None) -> Packed:
+        return self._keep(self._float_panels(weight), bias)
+
+    def _keep(self, panels: Tensor, bias: Tensor | None) -> Packed:
         if bias is not None:
             bias = packing.padded_to(bias[:, None], _cpu.PANEL).flatten().to(torch.float32, copy=True)
-        panels = packing.int8_panels(weight) if self.quantize else self._float_panels(weight)
         return Packed(self._arena.copy(panels), bias)
 
     def _float_panels(self, weight: Tensor) -> Tensor:
@@ -129,6 +136,21 @@ class CpuKernels(Kernels[Packed, CpuPlan]):
 
     def pack_gated(self, gate: HostMatrix, up: HostMatrix) -> Packed:
         return self.pack(packing.interleave_gated(as_floats(gate), as_floats(up)))
+
+    def pack_experts(
+        self, mixture: Mixture, experts: Iterable[HostExpert], gains: Tensor | None = None
+    ) -> PackedExperts:
+        gate_up, down = [], []
+        for expert in experts:  # one at a time, since a layer's may take gigabytes
+            gated = self.pack_gated(expert.gate, expert.up)
+            if expert.gate_up_bias is not None:
+                halves = expert.gate_up_bias.float()[:, None].chunk(2)
+                gated = Packed(gated.panels, packing.interleave_gated(*halves).flatten())
+            gate_up.append(gated)
+            down.append(self.pack(expert.down, expert.down_bias))
+        return PackedExperts(
+            mixture, gate_up, down, None if gains is None else gains.to(torch.float32, copy=True)
+        )
 
     def embed(self, tokens: Tensor, rows: Rows, weight: Packed, out: Tensor) -> None:
         self._do(_cpu.embed(_array(tokens), _row_arrays(rows), *_arrays(weight.panels, out)))
@@ -156,6 +178,23 @@ class CpuKernels(Kernels[Packed, CpuPlan]):
 
     def rectified_linear(self, x: Tensor, weight: Packed, out: Tensor, count: Tensor) -> None:
         self._matmul(x, weight, out, count, "relu")
+
+    def experts(
+        self,
+        x: Tensor,
+        scores: Tensor,
+        weights: PackedExperts,
+        routes: Routes,
+        out: Tensor,
+        count: Tensor,
+        shared: Tensor | None = None,
+    ) -> None:
+        matrices = (
+            [_arrays(each.panels, each.bias) for each in part] for part in (weights.gate_up, weights.down)
+        )
+        rest = _arrays(weights.gains, shared, routes.hidden[: len(x)], routes.results[: len(x)], out, count)
+        options = weights.mixture.activation, weights.mixture.normalized, self.dtype == torch.float32
+        self._do(_cpu.experts(*_arrays(x, scores), *matrices, *rest, *options))
 
     def soft_cap(self, x: Tensor, cap: float, count: Tensor) -> None:
         self._do(_cpu.soft_cap(_array(x), cap, _array(count)))
@@ -200,10 +239,17 @@ class CpuKernels(Kernels[Packed, CpuPlan]):
         plan.native.build(page_table, slot, position, min_groups, self._shared_attention)
 
     def attention(
-        self, query: Tensor, cache: Tensor, plan: CpuPlan, out: Tensor, scale: float | None = None
+        self,
+        query: Tensor,
+        cache: Tensor,
+        plan: CpuPlan,
+        out: Tensor,
+        scale: float | None = None,
+        sinks: Tensor | None = None,
     ) -> None:
         divisor = 1 / (scale or query.shape[2] ** -0.5)
-        self._do(_cpu.attention(*_arrays(query, cache), plan.native, divisor, _array(out), self._readahead))
+        rest = _array(out), self._readahead, _array(sinks)
+        self._do(_cpu.attention(*_arrays(query, cache), plan.native, divisor, *rest))
 
     def gather(self, x: Tensor, index: Tensor, out: Tensor, count: Tensor) -> None:
         self._do(_cpu.gather(*_arrays(x, index, out, count)))

@@ -10,7 +10,7 @@ int32, and tensors are contiguous.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Literal
@@ -20,6 +20,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from marc_kernels.mixture import HostExpert, Mixture, PackedExperts, Routes
 from marc_kernels.quantized import Coding, HostMatrix
 
 PAGE = 32
@@ -150,6 +151,16 @@ class Kernels[Weight, Plan](ABC):
     def pack_gated(self, gate: HostMatrix, up: HostMatrix) -> Weight:
         """Copies two host matrices [outputs, inputs] for `gated_linear`. They are `quantized.alike`."""
 
+    def pack_router(self, weight: Tensor, bias: Tensor | None = None) -> Weight:
+        """`pack`, but never quantized: a small change in the scores can choose another expert."""
+        return self.pack(weight, bias)
+
+    @abstractmethod
+    def pack_experts(
+        self, mixture: Mixture, experts: Iterable[HostExpert], gains: Tensor | None = None
+    ) -> PackedExperts:
+        """Copies a layer's experts for `experts`. `gains` has a factor for each one's results."""
+
     @abstractmethod
     def embed(self, tokens: Tensor, rows: Rows, weight: Weight, out: Tensor) -> None:
         """out[r] = weight[tokens[slot[r], position[r]]]. `out` is float32."""
@@ -179,6 +190,24 @@ class Kernels[Weight, Plan](ABC):
         self, x: Tensor, weight: Weight, out: Tensor, count: Tensor, activation: Activation = "silu"
     ) -> None:
         """out = activation(x @ gate.T) * (x @ up.T)."""
+
+    @abstractmethod
+    def experts(
+        self,
+        x: Tensor,
+        scores: Tensor,
+        weights: PackedExperts,
+        routes: Routes,
+        out: Tensor,
+        count: Tensor,
+        shared: Tensor | None = None,
+    ) -> None:
+        """Each row goes through its best experts, and their results are summed by the softmax of the scores.
+
+        Among equal scores the lowest number is best. Each expert's weights are read once for all its rows.
+        scores: [rows, at least the experts], float32. `shared` is the result of an expert that every row
+        goes through. It is added too, times the logistic function of the score after the last expert's.
+        """
 
     @abstractmethod
     def soft_cap(self, x: Tensor, cap: float, count: Tensor) -> None:
@@ -242,12 +271,19 @@ class Kernels[Weight, Plan](ABC):
 
     @abstractmethod
     def attention(
-        self, query: Tensor, cache: Tensor, plan: Plan, out: Tensor, scale: float | None = None
+        self,
+        query: Tensor,
+        cache: Tensor,
+        plan: Plan,
+        out: Tensor,
+        scale: float | None = None,
+        sinks: Tensor | None = None,
     ) -> None:
         """Each row attends to its sequence up to its own position, with float32 scores.
 
         `scale` multiplies the scores, and is 1 / sqrt(head size) by default.
-        out: [rows, query heads * head size].
+        out: [rows, query heads * head size]. sinks: [query heads], float32: one more score in each head's
+        softmax, which is not scaled and has no value.
         """
 
     @abstractmethod

@@ -1,9 +1,13 @@
 """Each operation in plain float64. The tests hold every back end to these, and so does a GPU's self-check."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
+from marc_kernels.mixture import SWIGLU_LIMIT, SWIGLU_SLOPE, HostExpert, Mixture
 from marc_kernels.ops import Activation, HeadNorm, Heads, Rotary
+from marc_kernels.quantized import as_floats, stack
 
 
 def rms_norm(x: Tensor, scale: Tensor, eps: float) -> Tensor:
@@ -21,6 +25,35 @@ def activate(x: Tensor, activation: Activation) -> Tensor:
 
 def gated_linear(x: Tensor, gate: Tensor, up: Tensor, activation: Activation = "silu") -> Tensor:
     return activate(linear(x, gate), activation) * linear(x, up)
+
+
+def expert(x: Tensor, weights: HostExpert, mixture: Mixture) -> Tensor:
+    gate, up = linear(x, as_floats(stack([weights.gate, weights.up])), weights.gate_up_bias).chunk(2, dim=1)
+    if mixture.activation == "clamped_swiglu":
+        gate, up = gate.clamp(max=SWIGLU_LIMIT), up.clamp(-SWIGLU_LIMIT, SWIGLU_LIMIT)
+        hidden = gate * (SWIGLU_SLOPE * gate).sigmoid() * (up + 1)
+    else:
+        hidden = activate(gate, mixture.activation) * up
+    return linear(hidden, as_floats(weights.down), weights.down_bias)
+
+
+def experts(
+    x: Tensor,
+    scores: Tensor,
+    mixture: Mixture,
+    weights_of: Callable[[int], HostExpert],
+    gains: Tensor | None = None,
+    shared: Tensor | None = None,
+) -> Tensor:
+    routed = scores[:, : mixture.experts].double()
+    chosen = routed.argsort(descending=True, stable=True).argsort() < mixture.chosen
+    shares = (routed.masked_fill(~chosen, -torch.inf) if mixture.normalized else routed).softmax(1)
+    shares *= 1 if gains is None else gains
+    out = torch.zeros_like(x, dtype=torch.float64)
+    for number in chosen.any(0).nonzero().flatten().tolist():
+        rows = chosen[:, number]
+        out[rows] += shares[rows, number, None] * expert(x[rows], weights_of(number), mixture)
+    return out if shared is None else out + scores[:, mixture.experts, None].double().sigmoid() * shared
 
 
 def head_norm(heads: Tensor, scale: Tensor, eps: float) -> Tensor:
@@ -53,7 +86,12 @@ def query_key_value(
 
 
 def attention(
-    query: Tensor, key: Tensor, value: Tensor, scale: float | None = None, window: int | None = None
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    scale: float | None = None,
+    window: int | None = None,
+    sinks: Tensor | None = None,
 ) -> Tensor:
     """Causal attention for the last tokens of one sequence. Each argument is [tokens, heads, size]."""
     _, heads, size = query.shape
@@ -62,7 +100,10 @@ def attention(
     position = torch.arange(len(key), device=key.device)
     age = position[-len(query) :, None] - position
     scores = scores.masked_fill((age < 0) | (age >= (window or len(key))), -torch.inf)
-    return torch.einsum("hqk,khd->qhd", scores.softmax(-1), value).flatten(1)
+    total = scores.logsumexp(-1, keepdim=True)
+    if sinks is not None:
+        total = total.logaddexp(sinks.double()[:, None, None])
+    return torch.einsum("hqk,khd->qhd", (scores - total).exp(), value).flatten(1)
 
 
 def probabilities(

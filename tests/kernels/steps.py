@@ -43,7 +43,7 @@ class Forest:
     def __init__(
         self, kernels, heads, sequences, norm=None, spread=1.0, window=None, scale=None, rotated=None
     ):
-        self.window, self.scale, self.query_gain = window, scale, None
+        self.window, self.scale, self.query_gain, self.sinks = window, scale, None, None
         self.kernels, self.heads, self.norm = kernels, heads, norm
         width = (heads.query + 2 * heads.kv) * heads.size
         longest = max(length for _, _, length in sequences)
@@ -76,7 +76,8 @@ class Forest:
         kernels.rope_store(
             qkv, Rotary(self.rotary.to(kernels.device), gain), self.norm, rows, query, self.cache
         )
-        kernels.attention(query, self.cache, self.plan, out, self.scale)
+        sinks = None if self.sinks is None else self.sinks.to(kernels.device)
+        kernels.attention(query, self.cache, self.plan, out, self.scale, sinks)
         return query[: len(slot)].cpu(), out[: len(slot)].cpu()
 
     def expected(self, spans):
@@ -86,5 +87,7 @@ class Forest:
                 self.qkv[slot][:end], self.heads, rotary, self.norm, torch.arange(end)
             )
             queries.append(query[start:])
-            outputs.append(reference.attention(query, key, value, self.scale, self.window)[start:])
+            outputs.append(
+                reference.attention(query, key, value, self.scale, self.window, self.sinks)[start:]
+            )
         return torch.cat(queries), torch.cat(outputs)

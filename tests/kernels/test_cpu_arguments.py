@@ -56,13 +56,18 @@ def calls(machine, kinds):
         matmul = [x, weights(machine, kind), floats(64), floats(ROWS, VOCABULARY), count]
         yield _cpu.linear, [*matmul, "none", False]
     yield _cpu.add_norm, [x, floats(WIDTH), x.copy(), floats(WIDTH), 1e-6, 1, 1, x.copy(), count]
+    gate_up, down = ([[weights(machine, kind), floats(64)] for kind in kinds[:2]] for _ in range(2))
+    for each in down:
+        each[0] = each[0][:, : each[0].shape[1] // 2].copy()
+    routes = [floats(2), x.copy(), floats(ROWS, 2, 20), floats(ROWS, 2, WIDTH), x.copy(), count]
+    yield _cpu.experts, [x, floats(ROWS, 3), gate_up, down, *routes, "clamped_swiglu", False, False]
     yield _cpu.soft_cap, [x.copy(), 30, count]
     yield _cpu.patches, [floats(2, 5, 5, 3), 3, 2, floats(18, 27), ints(1, value=2)]
     qkv, rotary = floats(ROWS, (HEADS + 2) * SIZE), floats(CONTEXT, SIZE)
     norms = [floats(HEADS * SIZE), floats(SIZE), floats(SIZE)]
     yield _cpu.rope_store, [qkv, rotary, floats(CONTEXT), *norms, 1e-6, rows(), query, pages]
     yield _cpu.rope_store, [floats(ROWS, 2 * SIZE), *[None] * 5, 0.0, rows(), None, pages]
-    yield _cpu.attention, [query, pages, plan(), 4, floats(ROWS, HEADS * SIZE), True]
+    yield _cpu.attention, [query, pages, plan(), 4, floats(ROWS, HEADS * SIZE), True, floats(HEADS)]
     yield _cpu.gather, [x, ints(4, value=25), floats(4, WIDTH), ints(1, value=4)]
     sampled = [ints(1, value=4), ints(4, value=25), floats(4, len(Setting)) * 2, ints(SLOTS, 2, value=-1)]
     yield _cpu.sample, [floats(4, VOCABULARY), rows(), *sampled, tokens, ints(4), floats(4)]
@@ -144,7 +149,7 @@ def test_a_plan_of_any_tables_is_refused_or_read_within_the_cache(machine_and_ca
     machine, made = machine_and_calls[0], _cpu.Plan(5)
     out = guarded(floats(ROWS, HEADS * SIZE))
     program = _cpu.Program(
-        [_cpu.attention(floats(ROWS, HEADS, SIZE), floats(2, 1, 2, PAGE * SIZE), made, 4, out, True)]
+        [_cpu.attention(floats(ROWS, HEADS, SIZE), floats(2, 1, 2, PAGE * SIZE), made, 4, out, True, None)]
     )
     tables, outcomes = [ints(SLOTS, 2, value=1), ints(ROWS), ints(ROWS, value=35)], set()
     for changed, _ in replacing(tables, other_sizes_and_values):

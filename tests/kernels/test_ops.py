@@ -149,6 +149,13 @@ def assert_nested_steps_match(forest):
             assert_rows_match(forest.kernels, got, expected)
 
 
+@pytest.mark.parametrize("window", [None, 40])
+def test_a_sink_takes_its_share_of_each_heads_attention(cpu_kernels, window):
+    forest = Forest(cpu_kernels, Heads(6, 2, 16), NESTED, window=window, scale=0.4)
+    forest.sinks = torch.tensor([0, 3, -2, 6, -200, 1.5])
+    assert_nested_steps_match(forest)
+
+
 def test_attention_of_many_sequences_under_one_long_prefix(kernels):
     sequences = [(0, 0, 18 * PAGE)] + [(0, 18 - i % 2, 18 * PAGE + 1 + i) for i in range(36)]
     forest = Forest(kernels, Heads(2, 1, 16), sequences)

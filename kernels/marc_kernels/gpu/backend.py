@@ -1,6 +1,6 @@
 """`Kernels` for NVIDIA GPUs: torch's matmuls, and Triton for everything else."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,10 +11,12 @@ from torch import Tensor
 
 from marc_kernels.gpu import rowwise
 from marc_kernels.gpu.attention import PagedAttention, wide_lanes
+from marc_kernels.gpu.experts import run_experts, stack_experts
 from marc_kernels.gpu.flash import FLASH_HEAD_SIZES, FlashPrefill, load_flash_attn
 from marc_kernels.gpu.graphs import Recorder
 from marc_kernels.gpu.planner import Integers, Planner, ceil_div
 from marc_kernels.gpu.sampling import Sampler
+from marc_kernels.mixture import HostExpert, Mixture, PackedExperts, Routes
 from marc_kernels.ops import PLAIN_SUM, Activation, HeadNorm, Heads, Join, Kernels, Rotary, Rows, SampledRows
 from marc_kernels.quantized import Coding, HostMatrix, as_floats
 
@@ -85,6 +87,13 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
             self._gate_up[width] = torch.empty(GATED_ROWS, width, dtype=self.dtype, device=self.device)
         return Matrix(self._copy(as_floats(gate), as_floats(up)))
 
+    def pack_experts(
+        self, mixture: Mixture, experts: Iterable[HostExpert], gains: Tensor | None = None
+    ) -> PackedExperts:
+        whole = stack_experts(experts)
+        gains = None if gains is None else gains.to(self.device, torch.float32)
+        return PackedExperts(mixture, *(self.pack(*part) for part in whole), gains)
+
     def _copy(self, *parts: Tensor) -> Tensor:
         """Stacks host tensors on the device, with no second copy on either side."""
         lengths = [len(part) for part in parts]
@@ -132,6 +141,18 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
             some = x[start : start + part]
             self.linear(some, weight, gate_up[: len(some)], count)
             rowwise.gate(gate_up, out[start : start + part], count, start, activation)
+
+    def experts(
+        self,
+        x: Tensor,
+        scores: Tensor,
+        weights: PackedExperts,
+        routes: Routes,
+        out: Tensor,
+        count: Tensor,
+        shared: Tensor | None = None,
+    ) -> None:
+        run_experts(x, scores, weights, routes, out, count, shared)
 
     def soft_cap(self, x: Tensor, cap: float, count: Tensor) -> None:
         rowwise.soft_cap(x, cap, count)
@@ -181,8 +202,16 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
         plan.paged.plan(page_table, slot, position, paged_rows)
 
     def attention(
-        self, query: Tensor, cache: Tensor, plan: AttentionPlan, out: Tensor, scale: float | None = None
+        self,
+        query: Tensor,
+        cache: Tensor,
+        plan: AttentionPlan,
+        out: Tensor,
+        scale: float | None = None,
+        sinks: Tensor | None = None,
     ) -> None:
+        if sinks is not None:
+            raise NotImplementedError("the Triton kernels have no attention sinks")
         scale = scale or query.shape[2] ** -0.5
         plan.paged.attend(query, cache, out, scale)
         if plan.flash:

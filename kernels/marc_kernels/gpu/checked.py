@@ -4,6 +4,7 @@ The reference is given the very inputs that the kernel had, so errors do not add
 and a mismatch belongs to one operation. This looks for wrong results, not for a lost bit or two.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from torch import Tensor
 from marc_kernels import reference
 from marc_kernels.gpu.attention import stored_kv
 from marc_kernels.gpu.backend import AttentionPlan, Matrix
+from marc_kernels.gpu.experts import unstack_expert
+from marc_kernels.mixture import PackedExperts, Routes
 from marc_kernels.ops import PAGE, PLAIN_SUM, Activation, HeadNorm, Heads, Join, Rotary, Rows, SampledRows
 
 TOLERANCE = 2**-5
@@ -85,6 +88,23 @@ class CheckedKernels:
         product[torch.maximum(gate_size, up_size) > torch.finfo(x.dtype).max] = torch.nan
         _compare("gated_linear", out, product, gate_size * up_size)
 
+    def experts(
+        self,
+        x: Tensor,
+        scores: Tensor,
+        weights: PackedExperts,
+        routes: Routes,
+        out: Tensor,
+        count: Tensor,
+        shared: Tensor | None = None,
+    ) -> None:
+        self._kernels.experts(x, scores, weights, routes, out, count, shared)
+        live, weights_of = int(count), partial(unstack_expert, weights, x.shape[1])
+        rest = weights.gains, None if shared is None else shared[:live]
+        _compare(
+            "experts", out, reference.experts(x[:live], scores[:live], weights.mixture, weights_of, *rest)
+        )
+
     def soft_cap(self, x: Tensor, cap: float, count: Tensor) -> None:
         expected = cap * (x[: int(count)] / cap).tanh()
         self._kernels.soft_cap(x, cap, count)
@@ -121,14 +141,21 @@ class CheckedKernels:
             self._sequences.append((slice(rows[0], rows[-1] + 1), places))
 
     def attention(
-        self, query: Tensor, cache: Tensor, plan: AttentionPlan, out: Tensor, scale: float | None = None
+        self,
+        query: Tensor,
+        cache: Tensor,
+        plan: AttentionPlan,
+        out: Tensor,
+        scale: float | None = None,
+        sinks: Tensor | None = None,
     ) -> None:
-        self._kernels.attention(query, cache, plan, out, scale)
+        self._kernels.attention(query, cache, plan, out, scale, sinks)
         window = plan.paged.planner.window
         for rows, places in self._sequences:
             key, value = (each.float() for each in stored_kv(cache, places.to(cache.device)))
             expected, terms = (
-                reference.attention(query[rows], key, each, scale, window) for each in (value, value.abs())
+                reference.attention(query[rows], key, each, scale, window, sinks)
+                for each in (value, value.abs())
             )
             # A score is summed in float32, and Qwen2.5's are so large that this moves the weights.
             largest_score = query[rows].float().norm(dim=2).max() * key.norm(dim=2).max() * (scale or 1)
