@@ -4,6 +4,18 @@ Left out are token ids, training settings, image encoders and Devstral's FP8 qua
 """
 
 LOCAL, GLOBAL = ["sliding_attention"], ["full_attention"]
+PHI_4_MINI_FACTORS = [
+    *(1, 1.118320672, 1.250641126, 1.398617824, 1.564103225, 1.74916897, 1.956131817, 2.187582649),
+    *(2.446418898, 2.735880826, 3.059592084, 3.421605075, 3.826451687, 4.279200023, 4.785517845, 5.351743533),
+    *(5.984965424, 6.693110555, 7.485043894, 8.370679318, 9.36110372, 10.4687158, 11.70738129, 13.09260651),
+    *(14.64173252, 16.37415215, 18.31155283, 20.47818807, 22.90118105, 25.61086418, 28.64115884),
+    *(32.03, 32.1, 32.13, 32.23, 32.6, 32.61, 32.64, 32.66, 32.7),
+    *(32.71, 32.93, 32.97, 33.28, 33.49, 33.5, 44.16, 47.77),
+]
+GEMMA_4_ROPE = {
+    "full_attention": {"partial_rotary_factor": 0.25, "rope_theta": 1e6, "rope_type": "proportional"},
+    "sliding_attention": {"rope_theta": 10000.0, "rope_type": "default"},
+}
 
 
 def _shape(layers, width, mlp, heads, kv_heads, vocabulary, context, eps):
@@ -54,6 +66,16 @@ PUBLISHED = {
     | {"model_type": "phi3", "architectures": ["Phi3ForCausalLM"], "hidden_act": "silu"}
     | {"attention_bias": False, "sliding_window": None, "tie_word_embeddings": False}
     | {"original_max_position_embeddings": 16384, "rope_scaling": None, "rope_theta": 250000.0},
+    "Phi-4-mini-instruct": _shape(32, 3072, 8192, 24, 8, 200064, 131072, 1e-5)
+    | {"model_type": "phi3", "architectures": ["Phi3ForCausalLM"], "hidden_act": "silu"}
+    | {"attention_bias": False, "mlp_bias": False, "lm_head_bias": False, "tie_word_embeddings": True}
+    | {"full_attn_mod": 1, "interpolate_factor": 1, "sliding_window": 262144, "rope_theta": 10000.0}
+    | {"original_max_position_embeddings": 4096, "partial_rotary_factor": 0.75}
+    | {"rope_scaling": {"type": "longrope", "short_factor": [1.0] * 48, "long_factor": PHI_4_MINI_FACTORS}},
+    "granite-4.1-3b": _shape(40, 2560, 8192, 40, 8, 100352, 131072, 1e-5)
+    | {"model_type": "granite", "architectures": ["GraniteForCausalLM"], "tie_word_embeddings": True}
+    | {"attention_multiplier": 0.015625, "embedding_multiplier": 12.0, "residual_multiplier": 0.22}
+    | {"logits_scaling": 10.0, "rope_theta": 1e7},
     "Olmo-3.1-32B-Instruct": _shape(64, 5120, 27648, 40, 8, 100278, 65536, 1e-6)
     | {"model_type": "olmo3", "architectures": ["Olmo3ForCausalLM"], "hidden_act": "silu"}
     | {"attention_bias": False, "tie_word_embeddings": False, "rope_theta": 500000}
@@ -87,15 +109,17 @@ PUBLISHED = {
             "use_double_wide_mlp": False,
         }
         | {"final_logit_softcapping": 30.0, "use_bidirectional_attention": "vision"}
-        | {
-            "rope_parameters": {
-                "full_attention": {
-                    "partial_rotary_factor": 0.25,
-                    "rope_theta": 1e6,
-                    "rope_type": "proportional",
-                },
-                "sliding_attention": {"rope_theta": 10000.0, "rope_type": "default"},
-            }
-        },
+        | {"rope_parameters": GEMMA_4_ROPE},
+    },
+    "gemma-4-12B": {
+        "model_type": "gemma4_unified",
+        "architectures": ["Gemma4UnifiedForConditionalGeneration"],
+        "tie_word_embeddings": True,
+        "text_config": _shape(48, 3840, 15360, 16, 8, 262144, 131072, 1e-6)
+        | {"model_type": "gemma4_unified_text", "head_dim": 256, "tie_word_embeddings": True}
+        | {"global_head_dim": 512, "num_global_key_value_heads": 1, "attention_k_eq_v": True}
+        | {"layer_types": (LOCAL * 5 + GLOBAL) * 8, "sliding_window": 1024, "attention_bias": False}
+        | {"hidden_size_per_layer_input": 0, "vocab_size_per_layer_input": 262144, "num_kv_shared_layers": 0}
+        | {"use_double_wide_mlp": False, "final_logit_softcapping": 30.0, "rope_parameters": GEMMA_4_ROPE},
     },
 }

@@ -34,7 +34,7 @@ def test_a_published_config_has_the_tensors_and_the_layers_that_transformers_bui
     for index, (ours, layer) in enumerate(zip(config.layers, model.model.layers, strict=True)):
         theirs = layer.self_attn
         assert ours.mixer.scale == theirs.scaling
-        assert ours.mixer.window == getattr(theirs, "sliding_window", None)
+        assert ours.mixer.window == getattr(theirs, "sliding_window", getattr(text, "sliding_window", None))
         assert bool(ours.mixer.rope) == bool(getattr(theirs, "use_rope", True))
         if rope := ours.mixer.rope:
             prefix = "" if hasattr(rotary, "inv_freq") else f"{text.layer_types[index]}_"
