@@ -12,6 +12,7 @@ import triton.language as tl
 from numpy.typing import NDArray
 from torch import Tensor
 
+from marc_kernels import interpreter  # noqa: F401
 from marc_kernels.scores import layout
 from marc_kernels.scores.layout import Sum
 
