@@ -42,7 +42,11 @@ def randomized(auto_class, config):
     model = auto_class.from_config(config)
     gains = [(name, each) for name, each in model.named_buffers() if name.endswith("layer_scalar")]
     for name, parameter in [*model.named_parameters(), *gains]:
-        if parameter.ndim == 2:
+        if parameter.ndim == 3 and name.endswith("gate_up_proj"):  # large enough for gpt-oss to clamp some
+            parameter.data.normal_(0, 3 * config.get_text_config().hidden_size ** -0.5)
+        elif parameter.ndim == 3 and name.endswith("down_proj"):
+            parameter.data.normal_(0, 0.04)
+        elif parameter.ndim == 2:
             parameter.data.normal_(0, 1.5 * parameter.shape[1] ** -0.5)
         else:
             parameter.data.normal_(0 if name.endswith("bias") else 1, 0.2)

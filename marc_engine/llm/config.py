@@ -11,9 +11,11 @@ from transformers import AutoConfig, PreTrainedConfig
 from marc_engine.errors import ModelError, UnsupportedModelError, first_line
 from marc_engine.llm.checkpoints.schemes import Scheme, read_scheme
 from marc_engine.llm.families import FAMILIES, MULTIMODAL
+from marc_engine.llm.families.experts import ExpertsSpec, MlpAndExpertsSpec
 from marc_engine.llm.families.spec import AttentionSpec, Family, LayerSpec, ModelScaling
 from marc_engine.llm.families.values import ConfigValues
 from marc_engine.llm.source import Source
+from marc_kernels.mixture import Mixture
 from marc_kernels.ops import HEAD_SIZES
 from marc_kernels.quantized import Coding
 
@@ -54,6 +56,16 @@ class ModelConfig:
         mixers = enumerate(layer.mixer for layer in self.layers)
         return {index: mixer for index, mixer in mixers if isinstance(mixer, AttentionSpec)}
 
+    @property
+    def expert_layers(self) -> dict[int, ExpertsSpec]:
+        parts = (layer.feed_forward for layer in self.layers)
+        routed = enumerate(part.routed if isinstance(part, MlpAndExpertsSpec) else part for part in parts)
+        return {index: part for index, part in routed if isinstance(part, ExpertsSpec)}
+
+    @property
+    def mixtures(self) -> set[Mixture]:
+        return {spec.mixture for spec in self.expert_layers.values()}
+
     def buffers(self) -> dict[str, int]:
         """The most activations that any part needs for a row, in each buffer."""
         widest: dict[str, int] = {}
@@ -73,7 +85,8 @@ class ModelConfig:
         """A row's 16-bit activations on a GPU, with four partial results for each kind of attention."""
         kinds = {(each.heads, each.window) for each in self.attention_layers.values()}
         partial = sum(4 * heads.query * heads.size for heads, _ in kinds)
-        return 2 * (4 * self.width + sum(self.buffers().values()) + partial)
+        routes = sum(mixture.row_bytes(self.width) for mixture in self.mixtures)
+        return 2 * (4 * self.width + sum(self.buffers().values()) + partial) + routes
 
 
 def read_config(source: Source) -> ModelConfig:
@@ -114,7 +127,10 @@ def _describe(family: Family, whole: ConfigValues, text: ConfigValues) -> ModelC
     text.refuse_unread(family.ignored)
     _check_sizes(config, text)
     if scheme := read_scheme(whole) or read_scheme(text):
-        matrices = (name for name, shape in config.shapes().items() if len(shape) == 2 and ".layers." in name)
+        if scheme.widest == "mxfp4" and not config.expert_layers:
+            whole.refuse("quant_method", "mxfp4", "quantized weights")
+        place = ".experts." if scheme.widest == "mxfp4" else ".layers."
+        matrices = (name for name, shape in config.shapes().items() if len(shape) == 2 and place in name)
         return replace(config, scheme=scheme, codings=dict.fromkeys(matrices, scheme.widest))
     return config
 

@@ -8,6 +8,7 @@ import torch
 
 from marc_engine.errors import ModelError
 from marc_engine.llm.adapter import Adapter
+from marc_engine.llm.checkpoints.fused_experts import take_fused_experts
 from marc_engine.llm.checkpoints.packed import UNUSED, PackedMatrix
 from marc_engine.llm.checkpoints.safetensor_files import FLOATS, SavedTensor, saved_tensors
 from marc_engine.llm.checkpoints.saved import SavedWeight, in_eight_bits
@@ -65,7 +66,8 @@ def _merged(adapter: Adapter, name: str, saved: SavedWeight) -> SavedWeight:
 def _from_safetensors(source: Source, config: ModelConfig, shapes: Shapes) -> dict[str, SavedWeight]:
     """Every tensor. Those that hold one of `shapes` quantized also come together under its name."""
     tensors = saved_tensors(source)
-    saved = {name: SavedWeight(each.shape, None, each.read) for name, each in tensors.items()}
+    saved = take_fused_experts(_misfit(source), tensors, config)
+    saved |= {name: SavedWeight(each.shape, None, each.read) for name, each in tensors.items()}
     modules: defaultdict[str, dict[str, SavedTensor]] = defaultdict(dict)
     for name, tensor in tensors.items():
         module, _, part = name.rpartition(".")

@@ -107,4 +107,5 @@ METHODS: dict[str, Callable[[Settings, Require], Scheme]] = {
     "gptq": _gptq,
     "fp8": _fp8,
     "compressed-tensors": _compressed_tensors,
+    "mxfp4": lambda *_: Scheme("scaled", frozenset(["mxfp4"]), frozenset()),  # of fused experts alone
 }

@@ -1,11 +1,12 @@
 """The model families that run natively. Each is a description, which `llm/model.py` follows."""
 
-from marc_engine.llm.families import gemma, granite, llama, mistral, olmo, phi, qwen
+from marc_engine.llm.families import gemma, gpt_oss, granite, llama, mistral, olmo, phi, qwen
 
 FAMILIES = {
     "gemma3_text": gemma.GEMMA3,
     "gemma4_text": gemma.GEMMA4,
     "gemma4_unified_text": gemma.GEMMA4_UNIFIED,
+    "gpt_oss": gpt_oss.GPT_OSS,
     "granite": granite.GRANITE,
     "llama": llama.LLAMA,
     "ministral3": mistral.MINISTRAL3,
@@ -14,6 +15,7 @@ FAMILIES = {
     "phi3": phi.PHI3,
     "qwen2": qwen.QWEN2,
     "qwen3": qwen.QWEN3,
+    "qwen3_moe": qwen.QWEN3_MOE,
     "smollm3": llama.SMOLLM3,
 }
 """By `model_type`."""

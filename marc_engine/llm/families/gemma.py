@@ -1,9 +1,10 @@
-"""Gemma 3 (and so MedGemma) and dense Gemma 4. Each branch has a norm before it and another after it."""
+"""Gemma 3 (and so MedGemma) and Gemma 4. Each branch has a norm before it and another after it."""
 
 from dataclasses import replace
 from typing import Any
 
 from marc_engine.llm.families import parts
+from marc_engine.llm.families.experts import ExpertsSpec, MlpAndExpertsSpec, mixture
 from marc_engine.llm.families.spec import Family, LayerSpec, ModelScaling
 from marc_engine.llm.families.values import ConfigValues
 
@@ -31,7 +32,22 @@ def _gemma4(config: ConfigValues) -> LayerSpec:
     changes: dict[str, Any] = {"scale": 1.0, "value_norm": True}
     if config.attention_k_eq_v and not parts.window(config):
         changes["qkv"] = ("self_attn.q_proj", "self_attn.k_proj", "self_attn.k_proj")
-    return replace(_layer(config, **changes), output_gain="layer_scalar")
+    layer = replace(_layer(config, **changes), output_gain="layer_scalar")
+    return replace(layer, feed_forward=_sparse(config)) if config.get("enable_moe_block") else layer
+
+
+def _sparse(config: ConfigValues) -> MlpAndExpertsSpec:
+    before, after = "pre_feedforward_layernorm", "post_feedforward_layernorm"
+    mlp = parts.mlp(config, "hidden_activation", norm_after=f"{after}_1")
+    experts = ExpertsSpec(
+        mixture(config, config.moe_intermediate_size, mlp.activation, "top_k_experts"),
+        norm_before=f"{before}_2",
+        norm_after=f"{after}_2",
+        router="router.proj",
+        experts="experts",
+        gains="router.per_expert_scale",
+    )
+    return MlpAndExpertsSpec(mlp, experts, "router.scale", before, after)
 
 
 def _scaling(config: ConfigValues) -> ModelScaling:

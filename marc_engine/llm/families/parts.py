@@ -32,11 +32,15 @@ def biases(config: ConfigValues) -> dict[str, bool]:
     return {"qkv_bias": config.attention_bias, "output_bias": config.attention_bias}
 
 
+def activation(config: ConfigValues, key: str = "hidden_act") -> Activation:
+    if (name := config.get(key)) not in ACTIVATIONS:
+        config.refuse(key, name, f"the activation {name}")
+    return ACTIVATIONS[name]
+
+
 def mlp(config: ConfigValues, activation_key: str = "hidden_act", **changes: Any) -> MlpSpec:
     """Llama's gated MLP, with `changes` to the fields of `MlpSpec`."""
-    if (name := config.get(activation_key)) not in ACTIVATIONS:
-        config.refuse(activation_key, name, f"the activation {name}")
-    return MlpSpec(config.intermediate_size, ACTIVATIONS[name], **changes)
+    return MlpSpec(config.intermediate_size, activation(config, activation_key), **changes)
 
 
 def window(config: ConfigValues) -> int | None:

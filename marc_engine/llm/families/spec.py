@@ -69,6 +69,8 @@ class AttentionSpec(PartSpec):
     """Three matrices, or one that stacks them."""
     output: str = "self_attn.o_proj"
     qk_norms: tuple[str, str] = ("self_attn.q_norm", "self_attn.k_norm")
+    sinks: str | None = None
+    """The full name of a tensor with a score for each query head, which takes a share of its attention."""
 
     def shapes(self, width: int) -> Shapes:
         heads = self.heads
@@ -83,6 +85,8 @@ class AttentionSpec(PartSpec):
             shapes |= {f"{name}.bias": (size,) for name, size in qkv.items()}
         if self.output_bias:
             shapes[f"{self.output}.bias"] = (width,)
+        if self.sinks:
+            shapes[self.sinks] = (heads.query,)
         return shapes
 
     def matrices(self, width: int) -> dict[str, tuple[int, int]]:

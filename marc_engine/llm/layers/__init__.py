@@ -5,8 +5,10 @@ from typing import Any, Protocol
 
 from torch import Tensor
 
+from marc_engine.llm.families.experts import ExpertsSpec, MlpAndExpertsSpec
 from marc_engine.llm.families.spec import AttentionSpec, MlpSpec, PartSpec
 from marc_engine.llm.layers.attention import SelfAttention
+from marc_engine.llm.layers.experts import MlpAndExperts, RoutedExperts
 from marc_engine.llm.layers.mlp import GatedMlp
 from marc_engine.llm.layers.tensors import LayerTensors
 from marc_engine.llm.layers.workspace import StepWorkspace
@@ -23,5 +25,7 @@ class LayerPart(Protocol):
 PARTS: dict[type[PartSpec], Callable[[Any, LayerTensors], LayerPart]] = {
     AttentionSpec: SelfAttention,
     MlpSpec: GatedMlp,
+    ExpertsSpec: RoutedExperts,
+    MlpAndExpertsSpec: MlpAndExperts,
 }
 """By the type of its description."""

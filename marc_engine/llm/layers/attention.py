@@ -14,6 +14,11 @@ class SelfAttention:
         self.spec, self.index = spec, tensors.index
         self.qkv = tensors.matrix(*spec.qkv, bias=spec.qkv_bias)
         self.output = tensors.matrix(spec.output, bias=spec.output_bias)
+        self.sinks = (
+            tensors.floats(spec.sinks).to(tensors.kernels.device, torch.float32, copy=True)
+            if spec.sinks
+            else None
+        )
         self.head_norm = None
         if spec.qk_norm:
             query, key = map(tensors.norm, spec.qk_norms)
@@ -28,5 +33,5 @@ class SelfAttention:
         query = query.unflatten(1, (spec.heads.query, spec.heads.size))
         k.linear(x, self.qkv, qkv, rows.count)
         k.rope_store(qkv, space.rotary[spec.rope], self.head_norm, rows, query, pages)
-        k.attention(query, pages, space.plan(spec), attended, spec.scale)
+        k.attention(query, pages, space.plan(spec), attended, spec.scale, self.sinks)
         k.linear(attended, self.output, out, rows.count)

@@ -10,6 +10,7 @@ from marc_engine.llm.config import ModelConfig
 from marc_engine.llm.families.spec import AttentionSpec
 from marc_engine.llm.memory import Capacity
 from marc_engine.llm.replay import Indices
+from marc_kernels.mixture import Routes
 from marc_kernels.ops import PAGE, Heads, Kernels, Rows
 
 
@@ -33,13 +34,22 @@ class StepWorkspace:
 
         self.residual = self.zeros(capacity.rows, config.width, dtype=torch.float32)
         self._buffers = {name: self.zeros(capacity.rows * width) for name, width in config.buffers().items()}
+        sizes = config.width, capacity.rows, kernels.device, kernels.activation_dtype
+        self.routes = {mixture: Routes(mixture, *sizes) for mixture in config.mixtures}
 
     def zeros(self, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
         return torch.zeros(shape, dtype=dtype or self.kernels.activation_dtype, device=self.kernels.device)
 
-    def buffer(self, name: str, rows: Rows, width: int) -> Tensor:
-        """Activations [rows, width] in one of the description's `buffers`. The next part overwrites them."""
-        return self._buffers[name][: len(rows.slot) * width].view(-1, width)
+    def buffer(self, name: str, rows: Rows, width: int, dtype: torch.dtype | None = None) -> Tensor:
+        """Activations [rows, width] in one of the description's `buffers`. The next part overwrites them.
+
+        A float32 value needs the room of two activations.
+        """
+        return (
+            self._buffers[name]
+            .view(dtype or self.kernels.activation_dtype)[: len(rows.slot) * width]
+            .view(-1, width)
+        )
 
     def _plan_key(self, spec: AttentionSpec) -> tuple[Heads, int | None]:
         return spec.heads, spec.window if spec.window and spec.window < self._context else None

@@ -23,7 +23,10 @@ KINDS = {
     "bloom": ("PagedPasses", {}),
     "gemma2": ("PagedPasses", {"head_dim": 16, "sliding_window": 8, "attn_logit_softcapping": 2.0}),
     "mixtral": ("PagedPasses", EXPERTS),
-    "gpt_oss": ("PagedPasses", EXPERTS | {"head_dim": 16, "sliding_window": 8}),
+    "gpt_oss": (
+        "PagedPasses",
+        EXPERTS | {"head_dim": 24, "sliding_window": 8},
+    ),  # too odd a head for the kernels
     "qwen3_5_text": ("RecurrentPasses", DELTA_RULE),
     "mamba": ("RecurrentPasses", {}),
     "rwkv": ("Passes", {}),

@@ -30,6 +30,10 @@ GEMMA4 = MIXED | {
     "use_bidirectional_attention": "vision",
 }
 DENSE_GEMMA4 = GEMMA4 | {"hidden_size_per_layer_input": 0}
+EXPERTS = {"num_experts": 5, "moe_intermediate_size": 32}
+SPARSE_GEMMA4 = DENSE_GEMMA4 | EXPERTS | {"enable_moe_block": True, "top_k_experts": 2}
+QWEN3_MOE = EXPERTS | {"num_experts_per_tok": 3, "norm_topk_prob": True, "head_dim": 32}
+GPT_OSS = MIXED | {"num_local_experts": 4, "num_experts_per_tok": 2, "intermediate_size": 64, "head_dim": 16}
 GRANITE = {
     "embedding_multiplier": 3,
     "attention_multiplier": 0.1,
@@ -52,6 +56,12 @@ SMALL = {
         {"use_sliding_window": True, "sliding_window": WINDOW, "max_window_layers": 1},
     ),
     "qwen3": ("qwen3", {"head_dim": 32}),
+    "qwen3_moe": ("qwen3_moe", QWEN3_MOE),
+    "qwen3_moe with a dense layer": (
+        "qwen3_moe",
+        QWEN3_MOE | {"norm_topk_prob": False, "mlp_only_layers": [1]},
+    ),
+    "gpt_oss": ("gpt_oss", GPT_OSS),
     "smollm3": ("smollm3", {"no_rope_layer_interval": 2}),
     "granite": ("granite", GRANITE),
     "mistral": ("mistral", {"sliding_window": WINDOW}),
@@ -64,6 +74,7 @@ SMALL = {
     "olmo3": ("olmo3", MIXED | {"rope_parameters": {LOCAL: PLAIN_ROPE, GLOBAL: YARN_ROPE}}),
     "gemma3_text": ("gemma3_text", GEMMA3 | {"final_logit_softcapping": 5.0}),
     "gemma4_text": ("gemma4_text", DENSE_GEMMA4),
+    "sparse gemma4_text": ("gemma4_text", SPARSE_GEMMA4),
     "gemma4_unified_text": ("gemma4_unified_text", GEMMA4 | {"attention_k_eq_v": False}),
 }
 """By name: the model type, and its settings beyond `tiny_models.SHAPE`."""

@@ -81,7 +81,6 @@ DYNAMIC = {"rope_type": "dynamic", "factor": 2.0}
         ("gemma-3-12b-it", {"attn_logit_softcapping": 50.0}, "attn_logit_softcapping = 50.0"),
         ("gemma-3-12b-it", {"use_bidirectional_attention": True}, "use_bidirectional_attention = True"),
         ("gemma-3-12b-it", {"hidden_activation": "relu"}, "hidden_activation = 'relu'"),
-        ("gemma-4-31B-it", {"enable_moe_block": True}, "enable_moe_block = True"),
         ("gemma-4-31B-it", {"num_kv_shared_layers": 6}, "num_kv_shared_layers = 6"),
         ("gemma-4-31B-it", {"hidden_size_per_layer_input": 256}, "hidden_size_per_layer_input = 256"),
         ("gemma-4-31B-it", {"per_layer_config": {"5": {"rms_norm_eps": 0.1}}}, "rms_norm_eps"),

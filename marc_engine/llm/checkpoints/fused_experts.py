@@ -1,0 +1,91 @@
+"""Checkpoints that hold all of a layer's experts in one tensor, read as a matrix for each expert."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from marc_engine.errors import ModelError
+from marc_engine.llm.checkpoints.packed import nibbles
+from marc_engine.llm.checkpoints.safetensor_files import FLOATS, SavedTensor
+from marc_engine.llm.checkpoints.saved import SavedWeight
+from marc_engine.llm.config import ModelConfig
+from marc_engine.llm.families.experts import ExpertsSpec
+from marc_kernels.quantized import GROUP, HostMatrix, Quantized
+
+SUFFIXES = ("", "_blocks", "_scales", "_bias")
+
+
+def take_fused_experts(
+    misfit: str, tensors: dict[str, SavedTensor], config: ModelConfig
+) -> dict[str, SavedWeight]:
+    """Takes them out of `tensors`, and names them as `ModelConfig.shapes` does. `misfit` starts an error."""
+    saved = {}
+    for index, spec in config.expert_layers.items():
+        prefix, inner = f"model.layers.{index}.{spec.experts}", spec.mixture.width
+        halves = (
+            [slice(0, None, 2), slice(1, None, 2)] if spec.interleaved else [slice(inner), slice(inner, None)]
+        )
+        gate_up = _Fused(misfit, tensors, f"{prefix}.gate_up_proj", spec, 2 * inner, config.width)
+        down = _Fused(misfit, tensors, f"{prefix}.down_proj", spec, config.width, inner)
+        for fused, name, rows in (
+            (gate_up, "gate", halves[0]),
+            (gate_up, "up", halves[1]),
+            (down, "down", slice(None)),
+        ):
+            saved |= {f"{prefix}.{n}.{name}_proj.{part}": weight for n, part, weight in fused.views(rows)}
+    return saved
+
+
+class _Fused:
+    """[experts, outputs, inputs] in floats, or MXFP4's `_blocks` and `_scales`; and perhaps a `_bias`."""
+
+    def __init__(
+        self,
+        misfit: str,
+        tensors: dict[str, SavedTensor],
+        name: str,
+        spec: ExpertsSpec,
+        outputs: int,
+        inputs: int,
+    ) -> None:
+        self._spec, self._outputs, self._inputs, count = spec, outputs, inputs, spec.mixture.experts
+        self._parts = {key: tensors.pop(name + key) for key in SUFFIXES if name + key in tensors}
+        wanted: dict[str, tuple[tuple[int, ...], tuple[str, ...]]] = {}
+        if "_blocks" in self._parts:
+            if inputs % GROUP:
+                raise ModelError(f"{misfit}: {name} cannot hold {inputs} inputs in blocks of {GROUP}")
+            groups = count, outputs, inputs // GROUP
+            wanted = {"_blocks": ((*groups, GROUP // 2), ("U8",)), "_scales": (groups, ("U8",))}
+        elif self._parts:
+            wanted = {
+                "": ((count, inputs, outputs) if spec.interleaved else (count, outputs, inputs), FLOATS)
+            }
+        if wanted and spec.bias:
+            wanted["_bias"] = (count, outputs), FLOATS
+        for key, (shape, types) in wanted.items():
+            found = self._parts.get(key)
+            if not found or found.shape != shape or found.dtype not in types:
+                shown = f"{found.dtype} {found.shape}" if found else "missing"
+                raise ModelError(f"{misfit}: {name}{key} is {shown}, not {types[0]} {shape}")
+
+    def views(self, rows: slice) -> Iterator[tuple[int, str, SavedWeight]]:
+        """These outputs of each expert's weight and bias."""
+        outputs = len(range(self._outputs)[rows])
+        for n in range(self._spec.mixture.experts if self._parts else 0):
+            read = partial(self._matrix, n, rows)
+            yield (
+                n,
+                "weight",
+                SavedWeight((outputs, self._inputs), "mxfp4" if "_blocks" in self._parts else None, read),
+            )
+            if self._spec.bias:
+                yield n, "bias", SavedWeight((outputs,), None, partial(self._bias, n, rows))
+
+    def _bias(self, n: int, rows: slice) -> HostMatrix:
+        return self._parts["_bias"].read()[n, rows].contiguous()
+
+    def _matrix(self, n: int, rows: slice) -> HostMatrix:
+        if "_blocks" not in self._parts:
+            matrix = self._parts[""].read()[n]
+            return (matrix.T if self._spec.interleaved else matrix)[rows].contiguous()
+        blocks, exponents = (self._parts[key].read()[n, rows] for key in ("_blocks", "_scales"))
+        return Quantized("mxfp4", nibbles(blocks).flatten(1), (exponents.float() - 127).exp2())
