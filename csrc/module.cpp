@@ -302,6 +302,45 @@ Op attention(Array query, Array pages, py::object plan, float divisor, Array out
   return op;
 }
 
+Op delta_rule(Array x, Array gates, Array convolution, Array rate, Array time_bias, Array norm, float eps,
+              int key_heads, RowArrays rows, Array states, Array out) {
+  Op op{"delta_rule"};
+  const LiveRows live(op, rows);
+  const int capacity = live.count.capacity, value_heads = dim(rate, 0), size = dim(norm, 0), slots = dim(states, 0);
+  require(size > 0 && size % 32 == 0 && size <= kMaxDeltaSize, "the head size must be a multiple of 32, up to 128");
+  require(key_heads > 0 && key_heads <= value_heads && value_heads <= kMostHeads && value_heads % key_heads == 0,
+          "the head count is wrong");
+  require(dim(convolution, 0) <= 64, "the convolution is too long");
+  const int channels = (2 * key_heads + value_heads) * size;
+  DeltaRule args{op.use(x, {capacity, channels + value_heads * size}, "x"),
+                 op.use(gates, {capacity, 2 * value_heads}, "gates"),
+                 op.use(convolution, {kAny, channels}, "convolution"), op.use(rate, {value_heads}, "rate"),
+                 op.use(time_bias, {value_heads}, "time bias"), op.use(norm, {size}, "norm"), eps,
+                 key_heads, value_heads, size, dim(convolution, 0), {}, op.use(states, {kAny, kAny}, "states"),
+                 dim(states, 1), op.use(out, {capacity, value_heads * size}, "out")};
+  require(key_heads * args.share() <= args.state_size, "a state is too small for these heads");
+  op.run = [=](Pool& pool, const Loops& loops) mutable {
+    args.rows = live();
+    for (int i = 0; i < args.rows.count; ++i) {
+      check_index(args.rows.slot[i], slots, "a slot");
+      check_index(args.rows.position[i], 1 << 30, "a position");
+    }
+    loops.delta_rule(pool, args);
+  };
+  return op;
+}
+
+Op sigmoid_gate(Array x, Array gate, Array count) {
+  Op op{"sigmoid_gate"};
+  const Count live(op, count, dim(x, 0));
+  SigmoidGate args{op.use(x, {kAny, kAny}, "x"), op.use(gate, {dim(x, 0), dim(x, 1)}, "gate"), dim(x, 1), 0};
+  op.run = [=](Pool& pool, const Loops& loops) mutable {
+    args.rows = live();
+    loops.sigmoid_gate(pool, args);
+  };
+  return op;
+}
+
 Op gather(Array x, Array index, Array out, Array count) {
   Op op{"gather"};
   const int rows = dim(x, 0), width = dim(x, 1);
@@ -471,4 +510,5 @@ PYBIND11_MODULE(_cpu, m) {
   m.def("embed", embed).def("add_norm", add_norm).def("linear", linear).def("rope_store", rope_store);
   m.def("attention", attention).def("gather", gather).def("patches", patches).def("sample", sample);
   m.def("soft_cap", soft_cap).def("experts", experts);
+  m.def("delta_rule", delta_rule).def("sigmoid_gate", sigmoid_gate);
 }

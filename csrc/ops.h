@@ -155,6 +155,30 @@ struct Attention {
 // Lists attention's pages for the matmuls before it to fetch.
 void announce(Pool&, const Attention&);
 
+constexpr int kMaxDeltaSize = 128;
+
+struct DeltaRule {
+  const float *x, *gates, *convolution, *rate, *time_bias, *norm;
+  float eps;
+  int key_heads, value_heads, size, taps;
+  Rows rows;
+  float* states;
+  int64_t state_size;
+  float* out;
+  int convolved_heads() const { return 2 * key_heads + value_heads; }
+  // The floats of a state that belong to one key head, in whole cache lines.
+  int64_t share() const {
+    const int64_t group = value_heads / key_heads;
+    return (group * size + taps * (2 + group) + 1 + group) * size + (group + 16) / 16 * 16;
+  }
+};
+
+struct SigmoidGate {
+  float* x;
+  const float* gate;
+  int width, rows;
+};
+
 struct Settings {
   float temperature, top_p, top_k, penalty, mask, normalize, uniform;
 };
@@ -183,6 +207,8 @@ struct Loops {
   void (*patches)(Pool&, const Patches&);
   void (*rope_store)(Pool&, const RopeStore&);
   void (*attention)(Pool&, const Attention&);
+  void (*delta_rule)(Pool&, const DeltaRule&);
+  void (*sigmoid_gate)(Pool&, const SigmoidGate&);
   void (*sample)(Pool&, const Sample&);
   // Rewrites bfloat16 panels, and returns whether every block could be. Null where the set has no compact matmul.
   bool (*compact)(Pool&, const bf16* weights, int panels, int blocks, CompactBlock* out);

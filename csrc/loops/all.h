@@ -21,12 +21,13 @@ namespace {
 #include "experts.h"
 #include "patches.h"
 #include "attention.h"
+#include "delta_rule.h"
 #include "sample.h"
 #include "limits.h"
 }  // namespace
 
-const Loops loops = {embed, add_norm, linear, experts, soft_cap, patches, rope_store, attention, sample,
-                     compact, spin_matmuls, stream};
+const Loops loops = {embed, add_norm, linear, experts, soft_cap, patches, rope_store, attention,
+                     delta_rule, sigmoid_gate, sample, compact, spin_matmuls, stream};
 }  // namespace marc::MARC_ISA
 
 #if defined(MARC_TARGET) && defined(__clang__)

@@ -20,6 +20,7 @@ from marc_kernels.ops import (
     PAGE,
     PLAIN_SUM,
     Activation,
+    DeltaWeights,
     HeadNorm,
     Heads,
     Join,
@@ -250,6 +251,23 @@ class CpuKernels(Kernels[Packed, CpuPlan]):
         divisor = 1 / (scale or query.shape[2] ** -0.5)
         rest = _array(out), self._readahead, _array(sinks)
         self._do(_cpu.attention(*_arrays(query, cache), plan.native, divisor, *rest))
+
+    def sigmoid_gate(self, x: Tensor, gate: Tensor, count: Tensor) -> None:
+        self._do(_cpu.sigmoid_gate(*_arrays(x, gate, count)))
+
+    def delta_rule(
+        self,
+        x: Tensor,
+        gates: Tensor,
+        weights: DeltaWeights,
+        rows: Rows,
+        states: Tensor,
+        scratch: Tensor,
+        out: Tensor,
+    ) -> None:
+        inputs = _arrays(x, gates, weights.convolution, weights.rate, weights.time_bias, weights.norm)
+        sizes = weights.eps, weights.heads.key
+        self._do(_cpu.delta_rule(*inputs, *sizes, _row_arrays(rows), *_arrays(states, out)))
 
     def gather(self, x: Tensor, index: Tensor, out: Tensor, count: Tensor) -> None:
         self._do(_cpu.gather(*_arrays(x, index, out, count)))

@@ -27,6 +27,10 @@ PAGE = 32
 """Tokens in a KV page."""
 
 HEAD_SIZES = range(16, 513, 16)
+DELTA_HEAD_SIZES = (32, 64, 128)
+
+DELTA_LAG = 8
+"""The most tokens whose updates a recurrent state keeps beside its matrices, not yet applied."""
 
 Activation = Literal["silu", "gelu"]
 """GELU is the tanh form."""
@@ -89,6 +93,40 @@ class Rotary:
 
     table: Tensor  # [positions, rotated], float32: cosines, then sines
     query_gain: Tensor | None = None  # [positions], float32: a factor on the whole query
+
+
+@dataclass(frozen=True)
+class DeltaHeads:
+    """Of the gated delta rule. Each key head has a query, and serves adjacent value heads."""
+
+    key: int
+    value: int
+    size: int
+    taps: int
+    """The tokens that the convolution spans."""
+
+    @property
+    def channels(self) -> int:
+        """What is convolved: queries, keys and values."""
+        return (2 * self.key + self.value) * self.size
+
+    @property
+    def state_size(self) -> int:
+        """The floats of a sequence's state in one layer: matrices, recent inputs and recent updates."""
+        update = (self.key + self.value) * self.size + self.value
+        return -(-(self.value * self.size**2 + self.taps * self.channels + DELTA_LAG * update + 1) // 64) * 64
+
+
+@dataclass(frozen=True)
+class DeltaWeights:
+    """All float32."""
+
+    heads: DeltaHeads
+    convolution: Tensor  # [taps, channels], the oldest token first
+    rate: Tensor  # [value heads]
+    time_bias: Tensor  # [value heads]
+    norm: Tensor  # [head size]
+    eps: float
 
 
 @dataclass(frozen=True)
@@ -287,6 +325,37 @@ class Kernels[Weight, Plan](ABC):
         """
 
     @abstractmethod
+    def sigmoid_gate(self, x: Tensor, gate: Tensor, count: Tensor) -> None:
+        """x *= sigmoid(gate), in place."""
+
+    @abstractmethod
+    def delta_rule(
+        self,
+        x: Tensor,
+        gates: Tensor,
+        weights: DeltaWeights,
+        rows: Rows,
+        states: Tensor,
+        scratch: Tensor,
+        out: Tensor,
+    ) -> None:
+        """The gated delta rule, with the short convolution before it and the gated norm after it.
+
+        q, k and v are SiLU of a causal convolution of their channels. k is scaled to length 1, and q to
+        1 / sqrt(head size). Each value head has a matrix S, and for each token:
+
+            S *= exp(-rate * softplus(a + time_bias))
+            S += outer(k, sigmoid(b) * (v - k @ S))
+            out = RMSNorm(q @ S) * norm * SiLU(z)
+
+        A sequence's state is states[slot], which position 0 starts afresh. Later rows must go on where the
+        state's last step ended, or one token before that: the last token can be taken back.
+
+        x: [rows, channels + value heads * size], as q, k, v, z. gates: [rows, 2 * value heads], as b, a.
+        states: [states, state_size], float32, in the back end's own order. scratch: [rows, channels].
+        """
+
+    @abstractmethod
     def gather(self, x: Tensor, index: Tensor, out: Tensor, count: Tensor) -> None:
         """out[r] = x[index[r]]."""
 
@@ -321,5 +390,5 @@ class Kernels[Weight, Plan](ABC):
     def record(self, step: Callable[[], None]) -> Callable[[], None]:
         """Returns a quick replay of the operations that `step` calls, and `step` calls nothing else.
 
-        Recording may run `step`, so it must be safe to run twice.
+        Each call runs the operations once, and recording runs none, since they may advance a state.
         """

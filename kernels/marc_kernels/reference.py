@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from marc_kernels.mixture import SWIGLU_LIMIT, SWIGLU_SLOPE, HostExpert, Mixture
-from marc_kernels.ops import Activation, HeadNorm, Heads, Rotary
+from marc_kernels.ops import Activation, DeltaWeights, HeadNorm, Heads, Rotary
 from marc_kernels.quantized import as_floats, stack
 
 
@@ -104,6 +104,29 @@ def attention(
     if sinks is not None:
         total = total.logaddexp(sinks.double()[:, None, None])
     return torch.einsum("hqk,khd->qhd", (scores - total).exp(), value).flatten(1)
+
+
+def delta_rule(x: Tensor, gates: Tensor, weights: DeltaWeights) -> Tensor:
+    """The gated delta rule over one whole sequence."""
+    heads, functional = weights.heads, torch.nn.functional
+    x, gate = x.double().split([heads.channels, heads.value * heads.size], dim=1)
+    windows = functional.pad(x, (0, 0, heads.taps - 1, 0)).unfold(0, heads.taps, 1)
+    convolved = functional.silu((windows * weights.convolution.T).sum(-1)).unflatten(1, (-1, heads.size))
+    query, key, value = convolved.split([heads.key, heads.key, heads.value], dim=1)
+    query, key = (
+        (each * (each.square().sum(-1, keepdim=True) + 1e-6).rsqrt()).repeat_interleave(
+            heads.value // heads.key, 1
+        )
+        for each in (query, key)
+    )
+    strength, time = gates.double().chunk(2, dim=1)
+    decay = (-weights.rate * functional.softplus(time + weights.time_bias)).exp()
+    matrix, reads = x.new_zeros(heads.value, heads.size, heads.size), []
+    for q, k, v, beta, alpha in zip(query, key, value, strength.sigmoid(), decay, strict=True):
+        matrix *= alpha[:, None, None]
+        matrix += k[:, :, None] * beta[:, None, None] * (v[:, None] - k[:, None] @ matrix)
+        reads.append((q[:, None] @ matrix)[:, 0] * heads.size**-0.5)
+    return rms_norm(torch.stack(reads), weights.norm, weights.eps).flatten(1) * functional.silu(gate)
 
 
 def probabilities(

@@ -11,13 +11,25 @@ from torch import Tensor
 
 from marc_kernels.gpu import rowwise
 from marc_kernels.gpu.attention import PagedAttention, wide_lanes
+from marc_kernels.gpu.delta_rule import delta_rule
 from marc_kernels.gpu.experts import run_experts, stack_experts
 from marc_kernels.gpu.flash import FLASH_HEAD_SIZES, FlashPrefill, load_flash_attn
 from marc_kernels.gpu.graphs import Recorder
 from marc_kernels.gpu.planner import Integers, Planner, ceil_div
 from marc_kernels.gpu.sampling import Sampler
 from marc_kernels.mixture import HostExpert, Mixture, PackedExperts, Routes
-from marc_kernels.ops import PLAIN_SUM, Activation, HeadNorm, Heads, Join, Kernels, Rotary, Rows, SampledRows
+from marc_kernels.ops import (
+    PLAIN_SUM,
+    Activation,
+    DeltaWeights,
+    HeadNorm,
+    Heads,
+    Join,
+    Kernels,
+    Rotary,
+    Rows,
+    SampledRows,
+)
 from marc_kernels.quantized import Coding, HostMatrix, as_floats
 
 BUCKETS = ((8, 8), (32, 16), (256, 32), (512, 64), (3072, 128), (2**31, 512))
@@ -77,6 +89,7 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
         self.processors = torch.cuda.get_device_properties(device).multi_processor_count if on_gpu else 2
         self._gate_up: dict[int, Tensor] = {}
         self._samplers: dict[int, Sampler] = {}
+        self._sequences: dict[int, Tensor] = {}
 
     def pack(self, weight: HostMatrix, bias: Tensor | None = None) -> Matrix:
         return Matrix(self._copy(as_floats(weight)), None if bias is None else self._copy(bias))
@@ -216,6 +229,23 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
         plan.paged.attend(query, cache, out, scale)
         if plan.flash:
             plan.flash.attend(query, cache, out, scale)
+
+    def sigmoid_gate(self, x: Tensor, gate: Tensor, count: Tensor) -> None:
+        rowwise.sigmoid_gate(x, gate, count)
+
+    def delta_rule(
+        self,
+        x: Tensor,
+        gates: Tensor,
+        weights: DeltaWeights,
+        rows: Rows,
+        states: Tensor,
+        scratch: Tensor,
+        out: Tensor,
+    ) -> None:
+        if len(states) not in self._sequences:
+            self._sequences[len(states)] = states.new_zeros(6, len(states), dtype=torch.int32)
+        delta_rule(x, gates, weights, rows, states, scratch, out, self._sequences[len(states)])
 
     def gather(self, x: Tensor, index: Tensor, out: Tensor, count: Tensor) -> None:
         rowwise.gather(x, index, count, out)

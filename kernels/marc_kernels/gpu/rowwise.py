@@ -32,6 +32,10 @@ def soft_cap(x: Tensor, cap: float, count: Tensor) -> None:
     _soft_cap[_grid(x)](x, count, CAP=cap, WIDTH=x.shape[1], BLOCK=BLOCK)
 
 
+def sigmoid_gate(x: Tensor, gate: Tensor, count: Tensor) -> None:
+    _sigmoid_gate[_grid(x)](x, gate, count, WIDTH=x.shape[1], BLOCK=BLOCK)
+
+
 def add_norm(
     delta: Tensor | None,
     residual: Tensor,
@@ -125,6 +129,18 @@ def _soft_cap(
         column = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
         twice = tl.load(x + row * WIDTH + column, column < WIDTH, 0.0) * (2 / CAP)
         tl.store(x + row * WIDTH + column, 2 * CAP / _one_plus_decay(twice) - CAP, column < WIDTH)
+
+
+@triton.jit
+def _sigmoid_gate(
+    x: tl.tensor, gate: tl.tensor, count: tl.tensor, WIDTH: tl.constexpr, BLOCK: tl.constexpr
+) -> None:
+    row = tl.program_id(0).to(tl.int64)
+    if row < tl.load(count):
+        column = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+        at, inside = row * WIDTH + column, column < WIDTH
+        divisor = _one_plus_decay(tl.load(gate + at, inside, 0.0).to(tl.float32))
+        tl.store(x + at, (tl.load(x + at, inside, 0.0) / divisor).to(x.dtype.element_ty), inside)
 
 
 @triton.jit

@@ -1,11 +1,23 @@
 """Every kernel compiles for each supported card, and fits it. No GPU is needed."""
 
 import re
+from functools import partial
 
 import pytest
 import torch
 
-from marc_kernels.ops import PAGE, HeadNorm, Heads, Join, Rotary, Rows, SampledRows, Setting
+from marc_kernels.ops import (
+    PAGE,
+    DeltaHeads,
+    DeltaWeights,
+    HeadNorm,
+    Heads,
+    Join,
+    Rotary,
+    Rows,
+    SampledRows,
+    Setting,
+)
 from tests.kernels.gpu.compiling import SHARED_MEMORY, compile_launches
 
 pytestmark = pytest.mark.triton
@@ -22,6 +34,10 @@ KERNELS = {
     "_gather",
     "_sample",
     "_append",
+    "_convolve",
+    "_recur",
+    "_norm_and_note",
+    "_sigmoid_gate",
 }
 ROWS = 16
 OTHER_HEADS = {
@@ -91,8 +107,20 @@ def launch_step(dtype):
     kernels.sample(logits, rows, sampled, masks, tokens, index, tensor(torch.float32, ROWS))
 
 
+def launch_delta_rule(dtype):
+    """On Qwen3.5-4B's shapes."""
+    kernels, heads = backend(dtype), DeltaHeads(16, 32, 128, 4)
+    floats, activations = partial(tensor, torch.float32), partial(tensor, dtype, ROWS)
+    weights = DeltaWeights(heads, floats(4, 8192), floats(32), floats(32), floats(128), 1e-6)
+    rows = Rows(tensor(torch.int32, 1), *[tensor(torch.int32, ROWS)] * 3)
+    states, out = floats(ROWS, heads.state_size), activations(4096)
+    kernels.delta_rule(activations(12288), activations(64), weights, rows, states, activations(8192), out)
+    kernels.sigmoid_gate(out, out, rows.count)
+
+
 def launch_everything(arch):
     launch_step(torch.bfloat16)
+    launch_delta_rule(torch.bfloat16)
     for heads, window in OTHER_HEADS.items():
         launch_attention(backend(torch.bfloat16), heads, window)
     if arch == 120:  # no card has less shared memory
@@ -127,3 +155,8 @@ def test_attention_in_bfloat16_compiles_to_fast_code(compiled):
             assert "cp.async.cg" in kernel.ptx, "keys and values must be fetched 16 bytes at a time"
         assert "st.global.b16" not in kernel.ptx, "results must be stored as vectors"
         assert kernel.stack <= 128, "the accumulators must stay in registers"
+
+
+def test_the_delta_rule_runs_on_tensor_cores_with_its_matrix_in_registers(compiled):
+    (kernel,) = (kernel for kernel in compiled if kernel.name == "_recur")
+    assert "mma" in kernel.ptx and kernel.stack <= 128
