@@ -1,21 +1,27 @@
-"""Compares the engines on one row. Our repetitions and the fastest peer's alternate, and each is saved."""
+"""Compares the engines on rows of one model and precision, with one engine in memory at a time."""
 
+import json
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from statistics import mean
+from zlib import crc32
 
 from bench.conditions import Conditions
-from bench.engine_process import EngineProcess, Timed
+from bench.engine_process import EngineProcess
 from bench.peers import ALL_PEERS, CannotRunError, Ours
-from bench.results import Entry, RowResult
-from bench.rows import Real, SpeedRow
-from bench.tune import Tuning
+from bench.results import Entry, RowResult, write_json
+from bench.rows import Real, SpeedRow, slice_of
+from bench.tune import HOPELESS, Tuning
 from marc_engine.bench.cost import Limit, Work
 from marc_engine.bench.machine import Rates
-from marc_engine.bench.workload import Size, TraceCall
+from marc_engine.bench.workload import TraceCall
+
+CLOSE = 1.15
+"""A peer runs the whole row if its time on the slice is within this factor of the best so far."""
+NOT_YET = "the comparison stopped before its turn"
 
 
 @dataclass(frozen=True)
@@ -24,124 +30,138 @@ class CompareOptions:
 
     tuning: Tuning
     out: Path
-    questions_file: Path
-    dtype: str = "auto"
-    shorten: int | None = None
+    data: Mapping[str, Path]
+    """The file of each data set."""
+    repetitions: int = 1
     peers: Sequence[str] = ()
-    """Where none is named, the fastest in `tuning` that runs, and a row's own."""
+    """Where none is named, all that `tuning` ranks."""
+    resume: bool = False
 
 
 class RowComparison:
-    def __init__(self, name: str, row: SpeedRow, options: CompareOptions) -> None:
-        self._name, self._row, self._options = name, row, options
-        self._conditions = Conditions.of(row.model, options.dtype, row.quantized)
-        _, self._shorten = Size(shorten=options.shorten).on("cpu", self._conditions.dtype)
-        # Each repetition has its own tokens, so it finds nothing of an earlier one in any engine's cache.
-        work = row.work
-        self._traces = (
-            [] if isinstance(work, Real) else [work.calls(self._shorten, n) for n in range(row.repetitions)]
-        )
-        self._terms = self._conditions.terms(self._traces[0] if self._traces else [])
-        self._ours: list[Timed] = []
-        self._peers: dict[str, Entry] = {}
-        self._absent: dict[str, str] = {}
+    """One row. It is saved after each engine's part, with the calls that the peers are to make."""
 
-    def run(self) -> RowResult:
-        settings = {"speculation": isinstance(self._row.work, Real)}
-        with closing(EngineProcess(Ours(), self._conditions.folder, self._terms, settings)) as self._us:
-            work = self._first_repetition()
-            self._peak_memory = self._us.peak_memory()  # before the rates are measured, on a large array
-            (prices, self._weight_bytes), _ = self._us.ask("facts")
-            self._limit = Limit(work, prices, self._us.ask("rates")[0])
-            for name, count in self._chosen_peers():
-                try:
-                    self._time_peer(name, count)
-                except CannotRunError as error:
-                    self._absent[name] = str(error)
-                    print(f"{self._name}: {name} cannot run: {error}", file=sys.stderr)
-            return self._save()
+    def __init__(self, name: str, row: SpeedRow, conditions: Conditions, options: CompareOptions) -> None:
+        self._name, self._row, self._conditions, self._options = name, row, conditions, options
+        self._file, self._calls_file = options.out / f"{name}.json", options.out / f"{name}.calls"
+        self._peers = [row.against] if row.against else [*(options.peers or options.tuning.ranking())]
+        if not (options.resume and self._load()):
+            self._time_ours()
 
-    def _chosen_peers(self) -> Iterator[tuple[str, int]]:
-        """Each peer and its number of repetitions. If the fastest cannot run, the next takes its place."""
-        count = len(self._traces)
-        if named := [self._row.against] if self._row.against else self._options.peers:
-            yield from ((name, count) for name in dict.fromkeys(named))
-            return
-        for name in self._options.tuning.ranking():
-            if not self._peers:
-                yield name, count
-        others = (name for name in self._row.also if name in self._options.tuning.trials)
-        yield from ((name, 1) for name in others if name not in self._peers | self._absent)
+    def _load(self) -> bool:
+        if not (self._file.exists() and self._calls_file.exists()):
+            return False
+        self.result, saved = RowResult.load(self._file), json.loads(self._calls_file.read_bytes())
+        self.traces = [[TraceCall(**call) for call in calls] for calls in saved["traces"]]
+        self._outputs = saved["outputs"]
+        wanted = self._row.title, self._row.model, self._conditions.machine, self._target
+        return (self.result.title, self.result.model, self.result.machine, self.result.target) == wanted
 
+    @property
     def _target(self) -> float | None:
-        """A target is set against the fastest peer, so a comparison that leaves it out has none."""
-        named, fastest = self._options.peers, next(iter(self._options.tuning.ranking()), None)
-        return None if named and fastest not in named and not self._row.against else self._row.target
+        """It is set against the fastest peer, so a comparison that leaves one out has none."""
+        is_whole = self._row.against or self._options.tuning.ranking().keys() <= set(self._peers)
+        return self._row.target if is_whole else None
 
-    def _first_repetition(self) -> Work:
-        work = self._row.work
-        if not isinstance(work, Real):
-            self._ours.append(self._time(self._us, 0))
-            return Work.of(self._traces[0])
-        drawn, seconds = self._us.ask("sweep", str(self._options.questions_file.resolve()), work.questions)
-        calls, _ = self._us.ask("swept_calls")
-        self._ours, self._traces, self._terms = [Timed(seconds, [])], [calls], self._conditions.terms(calls)
-        # Labels and drafts need no step of their own, so only the arithmetic is a limit.
-        return replace(Work.of(calls), sampled_rows=drawn, steps=0, kv_reads=0)
-
-    def _time_peer(self, name: str, count: int) -> None:
-        system = ALL_PEERS[name]
-        settings = self._options.tuning.settings(system)
-        with closing(EngineProcess(system, self._conditions.folder, self._terms, settings)) as peer:
-            timings: list[Timed] = []
-            for number in range(count):
-                if number == len(self._ours):
-                    self._ours.append(self._time(self._us, number))
-                timings.append(self._time(peer, number))
-                same = same_first_token(self._traces[0], self._ours[0], timings[0])
-                self._peers[name] = _entry(peer, timings, peer.peak_memory(), same)
-                self._save()
-
-    def _time(self, process: EngineProcess, number: int) -> Timed:
-        timed = process.run(self._traces[number])
-        print(
-            f"{self._name}: {process.name}, repetition {number + 1}: {timed.seconds:.2f} s", file=sys.stderr
-        )
-        return timed
-
-    def _save(self) -> RowResult:
-        # A shared machine's rates come and go, and a slow reading would flatter our share of the limit.
-        now, before = self._us.ask("rates")[0], self._limit.rates
-        rates = Rates(max(now.flops, before.flops), max(now.bytes, before.bytes))
-        self._limit, row = replace(self._limit, rates=rates), self._row
-        against = "int8 against Q8_0" if row.quantized else row.against and f"against {row.against}"
-        result = RowResult(
+    def _time_ours(self) -> None:
+        work, conditions = self._row.work, self._conditions
+        self._file.unlink(missing_ok=True)
+        # Each row and repetition has its own tokens, so it finds nothing of another in a peer's cache.
+        seeds = (crc32(f"{work} {number}".encode()) for number in range(self._options.repetitions))
+        self.traces = [] if isinstance(work, Real) else list(map(work.calls, seeds))
+        terms, settings = conditions.terms(*self.traces), {"speculation": isinstance(work, Real)}
+        with closing(EngineProcess(Ours(), conditions.folder, terms, settings)) as us:
+            if isinstance(work, Real):
+                file = str(self._options.data[work.data].resolve())
+                drawn, seconds = us.ask("sweep", file, work.mode, work.questions, work.seed)
+                (calls, self._outputs), _ = us.ask("recorded")
+                self.traces, laps = [calls], [seconds]
+                # Labels and drafts need no step of their own, so only the arithmetic is a limit.
+                least = replace(Work.of(calls), sampled_rows=drawn, steps=0, kv_reads=0)
+            else:
+                timings = list(map(us.run, self.traces))
+                self._outputs, laps = timings[0].outputs, [timed.seconds for timed in timings]
+                least = Work.of(self.traces[0])
+            ours = self._entry(us, laps, None)  # before the rates are measured, on a large array
+            (prices, weight_bytes), _ = us.ask("facts")
+            # A shared machine's rates come and go, and a slow reading would flatter our share of the limit.
+            rates = [us.ask("rates")[0] for _ in range(3)]
+        limit = Limit(least, prices, Rates(max(r.flops for r in rates), max(r.bytes for r in rates)))
+        self.result = RowResult(
             row=self._name,
-            title=", ".join(filter(None, [row.work.title(self._shorten), against])),
-            model=row.model,
-            machine=self._conditions.machine,
-            target=self._target(),
-            output_tokens=sum(call.max_tokens for call in self._traces[0]),
-            weight_bytes=self._weight_bytes,
-            kv_bytes=self._terms.kv_bytes,
-            limit_seconds=self._limit.seconds,
-            limit_arithmetic=str(self._limit),
-            ours=_entry(self._us, self._ours, self._peak_memory, None),
-            peers=list(self._peers.values()),
-            absent=self._absent,
+            title=self._row.title,
+            model=self._row.model,
+            machine=conditions.machine,
+            target=self._target,
+            output_tokens=sum(call.max_tokens for call in self.traces[0]),
+            weight_bytes=weight_bytes,
+            kv_bytes=terms.kv_bytes,
+            limit_seconds=limit.seconds,
+            limit_arithmetic=str(limit),
+            ours=ours,
+            peers=[],
+            absent=dict.fromkeys(self._peers, NOT_YET),
         )
+        traces = [list(map(asdict, calls)) for calls in self.traces]
+        write_json(self._calls_file, {"traces": traces, "outputs": self._outputs})
+        self.result.save(self._options.out)
+
+    def time_peer(self, peer: EngineProcess) -> None:
+        """On the row's slice, and then on the row itself unless an earlier peer was clearly faster."""
+        result, calls = self.result, self.traces[0]
+        best = min(filter(None, result.slices.values()), default=None)
+        seconds = None
+        if len(self._peers) > 1:
+            try:
+                seconds = peer.run(slice_of(calls), best and HOPELESS * best).seconds
+            except TimeoutError:
+                peer.close()
+            print(f"{self._name}: {peer.name}, the slice: {seconds or 'too slow'}", file=sys.stderr)
+        if best is None or (seconds and seconds <= CLOSE * best):
+            timings = list(map(peer.run, self.traces))
+            same = same_first_token(calls, self._outputs, timings[0].outputs)
+            result.peers.append(self._entry(peer, [timed.seconds for timed in timings], same))
+        if len(self._peers) > 1:
+            result.slices[peer.name] = seconds
+        del result.absent[peer.name]
         result.save(self._options.out)
-        return result
+
+    def pass_over(self, peer: str, error: CannotRunError) -> None:
+        print(f"{self._name}: {peer} cannot run: {error}", file=sys.stderr)
+        self.result.absent[peer] = str(error).replace(str(Path.home()), "~")
+        self.result.save(self._options.out)
+
+    def _entry(self, process: EngineProcess, laps: list[float], same: float | None) -> Entry:
+        print(f"{self._name}: {process.name}: {', '.join(f'{s:.2f} s' for s in laps)}", file=sys.stderr)
+        start_up, memory = process.start_up_seconds, process.peak_memory()
+        return Entry(process.name, process.version, process.settings, laps, start_up, memory, same)
 
 
-def same_first_token(calls: Sequence[TraceCall], ours: Timed, theirs: Timed) -> float | None:
-    if not ours.outputs:
-        return None
-    trios = zip(calls, ours.outputs, theirs.outputs, strict=True)
-    return mean(float(a[0] == b[0]) for call, a, b in trios if not call.temperature)
+def time_peers(rows: Sequence[RowComparison], conditions: Conditions, tuning: Tuning) -> None:
+    """A peer takes minutes to start, so one process runs all the rows that it has yet to."""
+    terms = conditions.terms(*(row.traces[0] for row in rows))
+    for name in dict.fromkeys(name for row in rows for name in list(row.result.absent)):
+        system, left = ALL_PEERS[name], [row for row in rows if name in row.result.absent]
+        while left:
+            try:
+                process = EngineProcess(system, conditions.folder, terms, tuning.settings(system))
+            except CannotRunError as error:
+                for row in left:
+                    row.pass_over(name, error)
+                break
+            with closing(process):
+                while left and not process.closed:
+                    row = left.pop(0)
+                    try:
+                        row.time_peer(process)
+                    except CannotRunError as error:
+                        row.pass_over(name, error)
+                        process.close()
 
 
-def _entry(process: EngineProcess, timings: Sequence[Timed], peak_memory: int, same: float | None) -> Entry:
-    seconds = [timed.seconds for timed in timings]
-    start_up = process.start_up_seconds
-    return Entry(process.name, process.version, process.settings, seconds, start_up, peak_memory, same)
+def same_first_token(
+    calls: Sequence[TraceCall], ours: Sequence[list[int]], theirs: Sequence[list[int]]
+) -> float:
+    return mean(
+        float(a[0] == b[0]) for call, a, b in zip(calls, ours, theirs, strict=True) if not call.temperature
+    )

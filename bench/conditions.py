@@ -21,12 +21,12 @@ SLACK = 128  # tokens a call, for the largest page that a peer leaves partly emp
 class Conditions:
     folder: Path
     dtype: str
-    quantized: bool
+    bits: int | None
     kv_bytes_per_token: int
     cores: list[int]
 
     @classmethod
-    def of(cls, model: str, dtype: str, quantized: bool = False) -> Conditions:
+    def of(cls, model: str, dtype: str, bits: int | None = None) -> Conditions:
         import torch
 
         from marc_engine.llm.config import read_config
@@ -36,19 +36,19 @@ class Conditions:
         source, (_, dtype) = locate(model), resolve("cpu", dtype)
         token_bytes = read_config(source).kv_bytes_per_token(getattr(torch, dtype))
         source.download()
-        return cls(source.folder.absolute(), dtype, quantized, token_bytes, sorted(os.sched_getaffinity(0)))
+        return cls(source.folder.absolute(), dtype, bits, token_bytes, sorted(os.sched_getaffinity(0)))
 
     @property
     def machine(self) -> dict[str, Any]:
         return {"cpu": cpu_name(), "cores": len(self.cores), "dtype": self.dtype}
 
-    def terms(self, calls: Sequence[TraceCall]) -> Terms:
+    def terms(self, *traces: Sequence[TraceCall]) -> Terms:
         """The KV pool holds every question at once, so that no engine loses by its way of preempting."""
-        tokens = max(widest_stage(calls), LEAST_KV_BYTES // self.kv_bytes_per_token)
+        tokens = max([*map(widest_stage, traces), LEAST_KV_BYTES // self.kv_bytes_per_token])
         tokens = -(-tokens // KV_GRAIN) * KV_GRAIN
-        context = max((len(call.prompt) + call.max_tokens for call in calls), default=0)
-        pool = tokens * self.kv_bytes_per_token
-        return Terms(self.dtype, self.cores, tokens, pool, self.quantized, len(calls), context)
+        context = max((len(call.prompt) + call.max_tokens for calls in traces for call in calls), default=0)
+        pool, count = tokens * self.kv_bytes_per_token, max(map(len, traces), default=0)
+        return Terms(self.dtype, self.cores, tokens, pool, self.bits, count, context)
 
 
 def widest_stage(calls: Sequence[TraceCall]) -> int:

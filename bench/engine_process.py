@@ -1,4 +1,4 @@
-"""An engine in a process of its own, which is stopped whenever it is not being timed."""
+"""An engine in a process of its own."""
 
 import os
 import re
@@ -19,6 +19,8 @@ from bench.peers import PRIVATE, CannotRunError, System
 from marc_engine.bench.workload import TraceCall, plain_trace, warm_up_trace
 
 ROOT = Path(__file__).resolve().parent.parent
+PATIENCE = 3 * 3600
+"""Seconds after which an engine is taken to hang."""
 
 
 @dataclass(frozen=True)
@@ -76,24 +78,25 @@ class EngineProcess:
         return 1024 * sum(map(int, re.findall(r"VmHWM:\s*(\d+)", status)))
 
     def _exchange(self, message: object, timeout: float | None = None) -> tuple[Any, float]:
-        self._signal(signal.SIGCONT)
         try:
             self._connection.send(message)
-            if not self._connection.poll(timeout):
-                raise CannotRunError(f"not done after {timeout:.0f} s")
+            if not self._connection.poll(timeout or PATIENCE):
+                raise (TimeoutError if timeout else CannotRunError)(
+                    f"not done after {timeout or PATIENCE:.0f} s"
+                )
             return self._connection.recv()
         except EOFError, ConnectionError:
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(10)  # for its last words
             raise CannotRunError.from_log("it stopped", self._log) from None
-        finally:
-            self._signal(signal.SIGSTOP)
 
-    def _signal(self, number: int) -> None:
-        with suppress(ProcessLookupError):
-            os.killpg(self._process.pid, number)
+    @property
+    def closed(self) -> bool:
+        return self._connection.closed
 
     def close(self) -> None:
-        self._signal(signal.SIGKILL)
-        self._process.wait()
-        self._connection.close()
+        if not self.closed:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+            self._connection.close()

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bench.peers import PEERS
+from bench.quality import QuantizationLoss
 from bench.results import Entry, RowResult
 from bench.tune import Tuning
 from marc_engine.markdown import markdown
@@ -12,11 +13,12 @@ from marc_engine.markdown import markdown
 MISSING = "n/a"
 
 
-def render(results: Sequence[RowResult], tuning: Tuning) -> str:
+def render(results: Sequence[RowResult], losses: Sequence[QuantizationLoss], tuning: Tuning) -> str:
     machines = dict.fromkeys("{cpu}, {cores} cores, {dtype}.".format(**result.machine) for result in results)
     absent = [f"- {_name(r)}: {peer} did not run: {why}" for r in results for peer, why in r.absent.items()]
     parts = [" ".join(machines), ratios(results), "\n".join(absent), limits(results), entries(results)]
-    return "\n\n".join(part for part in [*parts, search(tuning)] if part)
+    parts = [*parts, slices(results), search(tuning)] if results else []
+    return "\n\n".join(filter(None, [*parts, quality(losses)]))
 
 
 def _name(result: RowResult) -> str:
@@ -60,6 +62,25 @@ def entries(results: Sequence[RowResult]) -> str:
     return markdown(
         ["Work", "Engine", "Repetitions, s", "Start-up, s", "Peak memory, GB", "First token as ours"], rows
     )
+
+
+def slices(results: Sequence[RowResult]) -> str:
+    names = list(dict.fromkeys(name for result in results for name in result.slices))
+
+    def cell(result: RowResult, name: str) -> str:
+        if name not in result.slices:
+            return MISSING
+        return "stopped" if (seconds := result.slices[name]) is None else f"{seconds:.1f} s"
+
+    rows = ([_name(r), *(cell(r, name) for name in names)] for r in results if r.slices)
+    return markdown(["The slice of", *names], rows) if names else ""
+
+
+def quality(losses: Sequence[QuantizationLoss]) -> str:
+    rows = (
+        [each.engine, str(each.questions), f"{each.changed:.1%}", f"{each.divergence:.4f}"] for each in losses
+    )
+    return markdown(["Weights", "Questions", "Answers changed", "KL divergence"], rows) if losses else ""
 
 
 def search(tuning: Tuning) -> str:

@@ -1,7 +1,7 @@
 """A row's result, and its file."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -11,6 +11,13 @@ from marc_engine.errors import InputError
 
 VERSION = 1
 NEAR_THE_LIMIT = 0.85
+
+
+def write_json(path: Path, data: object) -> None:
+    """Whole or not at all, since a comparison may be stopped at any time."""
+    partial = path.with_suffix(".partial")
+    partial.write_text(json.dumps(data) + "\n")
+    partial.replace(path)
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,8 @@ class RowResult:
     peers: list[Entry]
     absent: dict[str, str]
     """Why each peer that should have run did not."""
+    slices: dict[str, float | None] = field(default_factory=dict)
+    """Each peer's seconds on the row's slice. None: it was stopped, far behind the best."""
 
     @property
     def fastest(self) -> Entry | None:
@@ -71,9 +80,7 @@ class RowResult:
         return {"ratio": self.ratio, "share_of_limit": self.share_of_limit, "met": self.met} | asdict(self)
 
     def save(self, folder: Path) -> None:
-        partial = folder / f"{self.row}.partial"
-        partial.write_text(json.dumps({"version": VERSION} | self.to_json(), indent=1) + "\n")
-        partial.replace(folder / f"{self.row}.json")
+        write_json(folder / f"{self.row}.json", {"version": VERSION} | self.to_json())
 
     @classmethod
     def load(cls, path: Path) -> RowResult:
@@ -82,6 +89,6 @@ class RowResult:
             if data["version"] != VERSION:
                 raise ValueError
             data |= {"ours": Entry(**data["ours"]), "peers": [Entry(**peer) for peer in data["peers"]]}
-            return cls(**{name: data[name] for name in cls.__dataclass_fields__})
+            return cls(**{name: data[name] for name in cls.__dataclass_fields__ if name in data})
         except ValueError, KeyError, TypeError:
             raise InputError(f"{path} is not a result of this release") from None

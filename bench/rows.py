@@ -1,75 +1,108 @@
 """The rows of the speed table: what each times, and the ratio that it aims at."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import ceil
 
-from marc_engine.bench.subject import LARGE, MEDIUM, SMALL
+from marc_engine.bench.subject import SMALL
 from marc_engine.bench.workload import TraceCall, panel_trace, plain_trace
+
+SMOLLM3 = "HuggingFaceTB/SmolLM3-3B"
+SLICE = 8
+"""A row's slice is this many times smaller."""
 
 
 @dataclass(frozen=True)
 class Workload:
     questions: int
+    shorten: int = 4
 
-    def calls(self, shorten: int, seed: int) -> list[TraceCall]:
-        return panel_trace(self.questions, shorten=shorten, seed=seed)
+    def calls(self, seed: int) -> list[TraceCall]:
+        return panel_trace(self.questions, shorten=self.shorten, seed=seed)
 
-    def title(self, shorten: int) -> str:
+    @property
+    def title(self) -> str:
         size = "One question alone" if self.questions == 1 else f"The workload, {self.questions} questions"
-        return size if shorten == 1 else f"{size}, output lengths ÷ {shorten}"
+        return size if self.shorten == 1 else f"{size}, output lengths ÷ {self.shorten}"
 
 
 @dataclass(frozen=True)
 class Plain:
-    batch: int
+    """One greedy call."""
+
     prompt_tokens: int
     output_tokens: int
+    shorten: int = 1
 
-    def calls(self, shorten: int, seed: int) -> list[TraceCall]:
-        return plain_trace(self.batch, self.prompt_tokens, self._outputs(shorten), seed=seed)
+    def calls(self, seed: int) -> list[TraceCall]:
+        return plain_trace(1, self.prompt_tokens, self._outputs, seed=seed)
 
-    def title(self, shorten: int) -> str:
-        lengths = f"{self.prompt_tokens:,} tokens in, {self._outputs(shorten)} out"
-        return f"`generate`, batch {self.batch}, {lengths}"
+    @property
+    def title(self) -> str:
+        return f"`generate`, batch 1, {self.prompt_tokens:,} tokens in, {self._outputs} out"
 
-    def _outputs(self, shorten: int) -> int:
-        return max(1, self.output_tokens // shorten)
+    @property
+    def _outputs(self) -> int:
+        return max(1, self.output_tokens // self.shorten)
 
 
 @dataclass(frozen=True)
 class Real:
-    """Its calls are known only once our engine has answered the questions."""
+    """A random sample of a data set. Its calls are known only once our engine has answered it."""
 
+    data: str
+    mode: str
     questions: int
+    seed: int = 0
 
-    def title(self, shorten: int) -> str:
-        return f"`marc run`, {self.questions} real questions, formats on"
+    @property
+    def title(self) -> str:
+        return f"`marc run --mode {self.mode}`, {self.questions} of {self.data}'s questions"
 
 
 @dataclass(frozen=True)
 class SpeedRow:
     work: Workload | Plain | Real
-    target: float | None
-    model: str = SMALL
-    repetitions: int = 1
-    also: tuple[str, ...] = ()
-    """Peers that may lead on such work. Each that the search tried runs once beside the fastest."""
+    bits: int | None = None
+    """Of quantized weights."""
+    model: str = SMOLLM3
+    """A name, a folder, or one of `shapes.SHAPES`."""
+    target: float = 2.0
     against: str | None = None
     """The one peer that this row is about."""
-    quantized: bool = False
+
+    @property
+    def title(self) -> str:
+        return f"{self.work.title}, {self.bits} bits" if self.bits else self.work.title
 
 
-LEADERS = ("vllm", "openvino")
 ROWS = {
-    "workload": SpeedRow(Workload(16), 2.0, repetitions=3, also=LEADERS),
-    "vllm": SpeedRow(Workload(16), 1.0, against="vllm"),
-    "workload-48": SpeedRow(Workload(48), 2.0),
-    "360m": SpeedRow(Workload(8), 2.0, MEDIUM),
-    "1.7b": SpeedRow(Workload(2), 1.5, LARGE),
-    "alone": SpeedRow(Workload(1), 2.0, also=(*LEADERS, "llamacpp")),
-    "medmcqa": SpeedRow(Real(16), 2.0, also=LEADERS),
-    "batch-1": SpeedRow(Plain(1, 128, 256), 1.2, repetitions=3, also=(*LEADERS, "llamacpp")),
-    "batch-64": SpeedRow(Plain(64, 128, 256), 1.2, also=LEADERS),
-    "long-prompt": SpeedRow(Plain(1, 4000, 32), 1.2, repetitions=3, also=(*LEADERS, "llamacpp")),
-    "int8-alone": SpeedRow(Workload(1), None, against="llamacpp", quantized=True),
-    "int8-batch-1": SpeedRow(Plain(1, 128, 256), None, repetitions=3, against="llamacpp", quantized=True),
+    "workload": SpeedRow(Workload(4)),
+    "alone": SpeedRow(Workload(1)),
+    "full": SpeedRow(Real("MedQA", "full", 2, seed=1)),
+    "medqa": SpeedRow(Real("MedQA", "fast", 16)),
+    "medmcqa": SpeedRow(Real("MedMCQA", "fast", 24)),
+    "workload-int8": SpeedRow(Workload(4), 8),
+    "medqa-int8": SpeedRow(Real("MedQA", "fast", 16), 8),
+    "workload-int4": SpeedRow(Workload(4), 4),
+    "medqa-int4": SpeedRow(Real("MedQA", "fast", 16), 4),
+    "batch-1": SpeedRow(Plain(128, 256), 4, target=1.2, against="llamacpp"),
+    "qwen2.5": SpeedRow(Workload(3), model="Qwen2.5-7B"),
+    "qwen2.5-int4": SpeedRow(Workload(3), 4, "Qwen2.5-7B"),
+    "qwen3-moe-int4": SpeedRow(Workload(4), 4, "Qwen3-30B-A3B"),
+    "qwen3.5": SpeedRow(Workload(4), model="Qwen3.5-4B"),
+    "135m": SpeedRow(Workload(16, shorten=1), model=SMALL),
 }
+
+
+def slice_of(calls: Sequence[TraceCall]) -> list[TraceCall]:
+    """A short trace of the same kind, which leaves nothing in a cache for the whole one.
+
+    Where calls write replies, every length shrinks, so that the batch and the prompts' tree keep their shape.
+    Calls of one token are all prompt, so the first of them are taken whole.
+    """
+    if all(call.max_tokens == 1 and call.parent is None for call in calls):
+        calls = calls[: ceil(len(calls) / SLICE)]
+    else:
+        calls = [replace(c, prompt=c.prompt[::SLICE], max_tokens=ceil(c.max_tokens / SLICE)) for c in calls]
+    return [replace(call, prompt=[call.prompt[0] ^ 1, *call.prompt[1:]]) for call in calls]

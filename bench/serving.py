@@ -12,7 +12,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 from bench.comparison import same_first_token
 from bench.conditions import Conditions
 from bench.drivers import Settings, Terms
-from bench.engine_process import EngineProcess, Timed
+from bench.engine_process import EngineProcess
 from bench.peers import Ours, System, Vllm
 from bench.server_process import MODEL
 from bench.tune import Tuning
@@ -85,7 +85,7 @@ def compare(model: str, dtype: str, size: Size, *, vllm: bool, stream: bool) -> 
     conditions = Conditions.of(model, dtype)
     questions, shorten = size.on("cpu", conditions.dtype)
     calls = panel_trace(questions, shorten=shorten)
-    terms, timings = conditions.terms(calls), {}
+    terms, sampled = conditions.terms(calls), {}
     result: dict[str, Any] = {"machine": conditions.machine, "model": model, "questions": questions}
     result |= {"shorten": shorten, "stream": stream, "output_tokens": sum(call.max_tokens for call in calls)}
     systems: list[tuple[System, Settings]] = (
@@ -95,16 +95,16 @@ def compare(model: str, dtype: str, size: Size, *, vllm: bool, stream: bool) -> 
     for system, settings in systems:
         with closing(EngineProcess(system, conditions.folder, terms, settings)) as process:
             outputs, seconds = process.ask("run", calls, *[stream] * isinstance(system, Served))
-            timings[system.name] = Timed(seconds, outputs)
+            sampled[system.name] = outputs
             entry = {"seconds": seconds, "start_up_seconds": process.start_up_seconds}
             if system.name == "marc-serve":  # The workload is to owe nothing to speculation.
                 entry["guessed_tokens"], _ = process.ask("metric", "marc_accepted_tokens_total")
         result[system.name] = entry
         print(system.name, json.dumps(entry), file=sys.stderr)
-    for name in timings.keys() - {"ours"}:
-        result[name]["same_first_token"] = same_first_token(calls, timings["ours"], timings[name])
-    result["share_kept"] = timings["ours"].seconds / timings["marc-serve"].seconds
-    result["ratio"] = timings["vllm-serve"].seconds / timings["marc-serve"].seconds if vllm else None
+    for name in sampled.keys() - {"ours"}:
+        result[name]["same_first_token"] = same_first_token(calls, sampled["ours"], sampled[name])
+    result["share_kept"] = result["ours"]["seconds"] / result["marc-serve"]["seconds"]
+    result["ratio"] = result["vllm-serve"]["seconds"] / result["marc-serve"]["seconds"] if vllm else None
     return result
 
 

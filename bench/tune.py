@@ -90,7 +90,7 @@ def tune(tuning: Tuning, conditions: Conditions, names: Sequence[str], most: int
             with closing(EngineProcess(peer, conditions.folder, terms, settings)) as process:
                 timed = process.run(calls, timeout)
                 trial |= {"version": process.version, "seconds": round(timed.seconds, 2)}
-        except CannotRunError as error:
+        except (CannotRunError, TimeoutError) as error:
             trial["reason"] = str(error).replace(str(Path.home()), "~")
         tuning.add(peer, trial)
         print(peer.name, json.dumps(trial), file=sys.stderr)

@@ -20,11 +20,12 @@ class Terms:
     cores: list[int]
     kv_tokens: int
     kv_bytes: int
-    quantized: bool
+    bits: int | None
+    """Of quantized weights."""
     calls: int
-    """In the trace that is to be timed."""
+    """In the longest trace that is to be timed."""
     context: int
-    """Tokens in its longest call."""
+    """Tokens in the longest call."""
 
 
 class Driver(Protocol):

@@ -83,6 +83,19 @@ class LlamaCppDriver:
                 self._decode([(s, s.output[-1], len(s.prompt) + len(s.output) - 1, True) for s in live])
         return frontier.outputs
 
+    def read_letters(self, calls: Sequence[TraceCall], spellings: list[list[list[int]]]) -> list[list[float]]:
+        """The shares of each call's letters, given the tokens that spell each."""
+        llama.llama_memory_clear(self.memory, False)
+        self.slots, found = [CacheSlot(0)], []
+        for index, tokens in enumerate(spellings):
+            self._admit(calls, deque([index]))
+            self._release(self.slots[0])
+            row = llama.llama_get_logits_ith(self.context, -1)
+            logits = np.array([[row[token] for token in letter] for letter in tokens])
+            mass = np.exp(logits - logits.max()).sum(axis=1)
+            found.append((mass / mass.sum()).tolist())
+        return found
+
     def _admit(self, calls: Sequence[TraceCall], waiting: deque[int]) -> None:
         """Each prompt is a batch of its own: attention then reads only that sequence's cells."""
         while waiting and (idle := [slot for slot in self.slots if slot.call is None]):

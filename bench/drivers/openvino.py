@@ -26,7 +26,7 @@ class OpenVinoDriver:
         properties = {
             "INFERENCE_PRECISION_HINT": PRECISIONS[terms.dtype],
             "KV_CACHE_PRECISION": PRECISIONS[terms.dtype],
-            "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
+            **({} if terms.bits else {"DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}),
             "INFERENCE_NUM_THREADS": len(terms.cores),
             "ENABLE_CPU_PINNING": settings["pin"],
             "sampler_num_threads": len(terms.cores) if settings["parallel_sampler"] else 1,

@@ -8,6 +8,8 @@ from vllm.sampling_params import RequestOutputKind
 from bench.drivers import Settings, Terms
 from marc_engine.bench.workload import Frontier, TraceCall
 
+WARM_UP_CONTEXT = 512
+
 
 class VllmDriver:
     def __init__(self, weights: str, terms: Terms, settings: Settings) -> None:
@@ -19,6 +21,7 @@ class VllmDriver:
             generation_config="vllm",
             enable_prefix_caching=True,
             kv_cache_memory_bytes=terms.kv_bytes,
+            max_model_len=max(terms.context, WARM_UP_CONTEXT),
             max_num_seqs=256,
             block_size=settings["block"],
             max_num_batched_tokens=settings["step_tokens"],

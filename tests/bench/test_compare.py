@@ -1,13 +1,19 @@
 import json
+import math
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import ClassVar
 
 import pytest
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
 
-from bench import compare, conditions, peers, tune
+from bench import compare, comparison, conditions, peers, quality, shapes, tune
 from bench.comparison import same_first_token
-from bench.engine_process import Timed
 from bench.results import Entry, RowResult
+from bench.rows import slice_of
+from marc_engine.bench.cost import Prices, prompt_nodes
+from marc_engine.bench.machine import Rates
 from marc_engine.bench.workload import TraceCall, panel_trace
 
 
@@ -47,7 +53,7 @@ def test_saved_rows_become_the_table(tmp_path, capsys):
 
 def test_only_greedy_calls_count_toward_agreement():
     calls = [TraceCall([1], 1, temperature, "", 0) for temperature in (0, 0, 0.3)]
-    assert same_first_token(calls, Timed(1, [[1], [2], [3]]), Timed(1, [[1], [9], [3]])) == 0.5
+    assert same_first_token(calls, [[1], [2], [3]], [[1], [9], [3]]) == 0.5
 
 
 def test_the_pool_holds_the_widest_stage_with_shared_tokens_counted_once():
@@ -97,58 +103,162 @@ def arguments(tiny_model, tmp_path):
     ]
 
 
-def test_a_comparison_alternates_and_passes_over_a_peer_that_cannot_run(
+def test_a_comparison_passes_over_a_peer_that_cannot_run_and_resumes(
     arguments, tmp_path, monkeypatch, capsys
 ):
     monkeypatch.setitem(peers.ALL_PEERS, "broken", Broken())
     tuning = tune.Tuning(tmp_path / "tuned.json")
-    for seconds, name in enumerate(["broken", "transformers", "loop"]):
+    for seconds, name in enumerate(["broken", "transformers"]):
         tuning.add(peers.ALL_PEERS[name], {"settings": {"batch": 64}, "seconds": seconds})
-    compare.main(
-        [*arguments, "--tuned", str(tmp_path / "tuned.json"), "--shorten", "100", "--repetitions", "2"]
-    )
-    printed = capsys.readouterr()
-    (row,) = json.loads(printed.out)["rows"]
+    arguments += ["--tuned", str(tmp_path / "tuned.json"), "--shorten", "100", "--laps", "2", "--resume"]
+    compare.main(arguments)
+    printed = json.loads(capsys.readouterr().out)
+    (row,) = printed["rows"]
     (peer,) = row["peers"]
-    order = [line.split(": ")[1] for line in printed.err.splitlines() if ", repetition" in line]
-    assert order == [
-        "ours, repetition 1",
-        "transformers, repetition 1",
-        "ours, repetition 2",
-        "transformers, repetition 2",
-    ]
-    assert json.loads(printed.out)["ratio"] == pytest.approx(sum(peer["laps"]) / sum(row["ours"]["laps"]))
+    assert printed["ratio"] == pytest.approx(sum(peer["laps"]) / sum(row["ours"]["laps"]))
     assert "No module named 'bench.drivers.broken'" in row["absent"]["broken"]
-    assert peer["same_first_token"] == 1
-    assert peer["peak_memory"] > 10**8
+    assert peer["same_first_token"] == 1 and len(peer["laps"]) == 2 and row["target"] == 2
+    assert peer["peak_memory"] > 10**8 and row["slices"]["transformers"] > 0
     assert RowResult.load(tmp_path / "workload.json").to_json() == row
+    compare.main(arguments)
+    assert json.loads(capsys.readouterr().out) == printed
 
 
-def test_a_comparison_without_the_fastest_peer_meets_no_target(arguments, capsys):
-    compare.main([*arguments, "--rows", "batch-1", "--peer", "loop", "--shorten", "100", "--laps", "1"])
-    (row,) = json.loads(capsys.readouterr().out)["rows"]
-    assert row["ratio"] > 0 and row["target"] is None and row["met"] is None
+class Simulated:
+    """An engine's process, which takes a set time for each token of each kind of work."""
+
+    PACE: ClassVar = {"ours": (1, 1), "openvino": (4, 9), "vllm": (3, 5), "llamacpp": (20, 2)}
+    version, settings, start_up_seconds, closed = "1", None, 1.0, False
+
+    def __init__(self, system, *_):
+        self.name = system.name
+
+    def run(self, calls, timeout=None):
+        seconds = sum(call.max_tokens for call in calls) * self.PACE[self.name][len(calls) == 16]
+        if timeout and seconds > timeout:
+            raise TimeoutError
+        return SimpleNamespace(seconds=seconds, outputs=[[0]] * len(calls))
+
+    def ask(self, method):
+        return {"facts": (Prices(1, 1, 1, 1, 1), 1), "rates": Rates(1e9, 1e9)}[method], 0
+
+    def peak_memory(self):
+        return 1
+
+    def close(self):
+        self.closed = True
 
 
-def test_real_questions_become_a_trace_of_the_same_prompts_and_lengths(tiny_model, questions_file):
+@pytest.fixture
+def simulated(tiny_model, tmp_path, monkeypatch, capsys):
+    def rows(*more):
+        compare.main(
+            ["--model", str(tiny_model), "--dtype", "float32", "--out", str(tmp_path), "--json", *more]
+        )
+        return json.loads(capsys.readouterr().out)["rows"]
+
+    monkeypatch.setattr(comparison, "EngineProcess", Simulated)
+    return rows
+
+
+def test_each_row_is_raced_against_the_peer_that_leads_on_its_own_slice(simulated):
+    bulk, alone = simulated("--rows", "workload", "alone")
+    assert (bulk["ratio"], alone["ratio"]) == (3, 2)
+    assert [[peer["name"] for peer in row["peers"]] for row in (bulk, alone)] == [
+        ["vllm"],
+        ["vllm", "llamacpp"],
+    ]
+    assert bulk["slices"]["llamacpp"] is None and not bulk["absent"]
+
+
+def test_a_stopped_comparison_goes_on_from_the_last_engine_that_ended(simulated, monkeypatch):
+    monkeypatch.setattr(Simulated, "PACE", {"ours": (1, 1), "vllm": (5, 5)})
+    with pytest.raises(KeyError):
+        simulated("--rows", "alone")
+    monkeypatch.setattr(Simulated, "PACE", {"openvino": (4, 4), "llamacpp": (9, 9)})
+    assert simulated("--rows", "alone", "--resume")[0]["ratio"] == 4
+    with pytest.raises(KeyError, match="ours"):  # a row of another size starts anew
+        simulated("--rows", "alone", "--resume", "--shorten", "8")
+
+
+def test_a_comparison_that_leaves_a_peer_out_meets_no_target(simulated):
+    (row,) = simulated("--peer", "openvino")
+    assert (row["ratio"], row["target"], row["met"]) == (4, None, None)
+
+
+def test_a_slice_keeps_the_tree_and_shares_no_token_with_its_row():
+    calls = panel_trace(3)
+    short = slice_of(calls)
+    assert [under for *_, under in prompt_nodes(short)] == [under for *_, under in prompt_nodes(calls)]
+    assert sum(call.max_tokens for call in short) == pytest.approx(3 * 5600 / 8, rel=0.02)
+    readings = [replace(call, max_tokens=1, parent=None) for call in calls]
+    assert [call.prompt[1:] for call in slice_of(readings)] == [call.prompt[1:] for call in calls[:6]]
+    assert calls[0].prompt[0] not in {call.prompt[0] for call in short + slice_of(readings)}
+
+
+@pytest.fixture
+def driver(tiny_model):
     from bench.drivers.ours import OurDriver
 
-    terms = replace(conditions.Conditions.of(str(tiny_model), "float32"), cores=[0]).terms([])
-    driver = OurDriver(str(tiny_model), terms, {"speculation": True})
-    drawn = driver.sweep(questions_file, 1)
-    calls = driver.swept_calls()
-    assert sum(len(call.prompt) for call in calls) == driver.engine.stats.prompt_tokens
+    terms = replace(conditions.Conditions.of(str(tiny_model), "float32"), cores=[0]).terms()
+    return OurDriver(str(tiny_model), terms, {"speculation": True})
+
+
+def test_real_questions_become_a_trace_of_the_same_prompts_and_lengths(driver, questions_file):
+    drawn = driver.sweep(questions_file, "full", 1, 0)
+    calls, outputs = driver.recorded()
+    assert [call.max_tokens for call in calls] == list(map(len, outputs))
     assert sum(call.max_tokens for call in calls) > drawn > 0  # the labels are not drawn
     assert sum(call.parent is None for call in calls) == 8  # each specialist's letters and diagnosis
     children = [call.parent for call in calls if call.parent is not None]
     assert sorted(map(children.count, set(children))) == [1] * 4 + [2] * 4
 
 
+def test_a_peer_is_asked_for_the_rows_and_letters_that_we_compute(driver, questions_file):
+    (found,), (prompt,), (spellings,) = driver.read_letters(questions_file, 1)
+    assert len(prompt) == driver.engine.stats.rows
+    ends = [[*prompt, token] for letter in spellings for token in letter]
+    scored = driver.engine.generate(ends, max_tokens=0, logprobs=0, prompt_logprobs=True)
+    mass = [math.exp(each.prompt_logprobs[-1].logprob) for each in scored]
+    assert found == pytest.approx(
+        [(a + b) / sum(mass) for a, b in zip(mass[::2], mass[1::2], strict=True)], rel=1e-3
+    )
+
+
+def test_a_loss_counts_changed_letters_and_the_divergence_from_the_exact_ones():
+    loss = quality.QuantizationLoss.of("", [[0.4, 0.6], [0.9, 0.1]], [[0.8, 0.2], [0.9, 0.1]])
+    assert (loss.changed, loss.divergence) == (
+        0.5,
+        pytest.approx((0.4 * math.log(0.5) + 0.6 * math.log(3)) / 2),
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "layers", "vocabulary", "billions"),
+    [("Qwen2.5-7B", 28, 152064, 7.6), ("Qwen3-30B-A3B", 48, 151936, 30.5), ("Qwen3.5-4B", 32, 248320, 4.2)],
+)
+def test_the_shapes_at_full_depth_have_the_published_sizes(name, layers, vocabulary, billions):
+    values = shapes.SHAPES[name][1] | {"num_hidden_layers": layers, "vocab_size": vocabulary}
+    with torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**values))
+    assert round(model.num_parameters() / 1e9, 1) == billions
+
+
+def test_a_full_disk_costs_other_models_their_conversions():
+    (folder := peers.HOME / "peer" / "models").mkdir(parents=True)
+    for name in ("this-bf16", "other-bf16"):
+        (folder / name).touch()
+    peers.make_room(1, keep="this")
+    assert len(list(folder.iterdir())) == 2
+    peers.make_room(2**62, keep="this")
+    assert [path.name for path in folder.iterdir()] == ["this-bf16"]
+
+
 @pytest.mark.parametrize(
     ("more", "cause"),
     [
         (["--rows", "medmcqa", "--medmcqa", "absent.json"], "there is no absent.json"),
-        (["--tuned", "absent.json"], "names no fastest peer"),
+        (["--tuned", "absent.json"], "ranks no peer"),
         (["--tuned", __file__], "not a record"),
         (["--table"], "holds no results"),
         (["--out", __file__], "is a file"),
