@@ -77,7 +77,7 @@ def panel_trace(questions: int, *, shorten: int = 1, seed: int = 0) -> list[Trac
     instructions = rng.choices(TOKEN_IDS, k=INSTRUCTIONS)
     roles = [rng.choices(TOKEN_IDS, k=ROLE) for _ in range(SPECIALISTS)]
     request = rng.choices(TOKEN_IDS, k=REQUEST)
-    lengths = zip(_spread(QUESTION, questions, rng), _spread(OPTIONS, questions, rng), strict=True)
+    lengths = zip(spread(QUESTION, questions, rng), spread(OPTIONS, questions, rng), strict=True)
     calls: list[TraceCall] = []
 
     def add(stage: str, prompt: list[int], question: int, parent: int | None) -> int:
@@ -97,7 +97,7 @@ def panel_trace(questions: int, *, shorten: int = 1, seed: int = 0) -> list[Trac
     return calls
 
 
-def _spread(log_length: NormalDist, count: int, rng: random.Random) -> list[int]:
+def spread(log_length: NormalDist, count: int, rng: random.Random) -> list[int]:
     """Evenly spaced quantiles in random order, so that even a few questions are typical."""
     lengths = [round(math.exp(log_length.inv_cdf((rank + 0.5) / count))) for rank in range(count)]
     rng.shuffle(lengths)
