@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -102,9 +103,9 @@ class CpuKernels(Kernels[Packed, CpuPlan]):
     def empty_cache(self, layers: int, pages: int, heads: Heads) -> Tensor:
         return packing.huge_zeros((layers, pages, heads.kv, 2, PAGE * heads.size), self.dtype)
 
-    def copy_page(self, cache: Tensor, source: int, target: int) -> None:
+    def copy_pages(self, cache: Tensor, pairs: Tensor) -> None:
         # Through NumPy, since torch's threads would go on spinning beside ours.
-        for layer in cache.view(torch.uint8).numpy():
+        for layer, (source, target) in product(cache.view(torch.uint8).numpy(), pairs.tolist()):
             layer[target] = layer[source]
 
     def weight_bits(self, coding: Coding) -> float:

@@ -11,6 +11,7 @@ int32, and tensors are contiguous.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Literal
@@ -164,13 +165,16 @@ class Kernels[Weight, Plan](ABC):
         shape = (layers, pages, heads.kv, 2, PAGE * heads.size)
         return torch.zeros(shape, dtype=self.dtype, device=self.device)
 
-    def copy_page(self, cache: Tensor, source: int, target: int) -> None:
-        """Copies a page in every layer of a whole cache. This is never recorded."""
-        cache[:, target] = cache[:, source]
+    @abstractmethod
+    def copy_pages(self, cache: Tensor, pairs: Tensor) -> None:
+        """Copies pages in every layer of a whole cache. This is never recorded.
 
-    def weight_bits(self, coding: Coding) -> float:
-        """What a packed weight of this coding takes, with its share of the scales."""
-        return torch.finfo(self.dtype).bits
+        pairs: [copies, 2], each a source and a target. They take effect in order.
+        """
+
+    def one_upload(self) -> AbstractContextManager[None]:
+        """The `upload`s within it may reach the device together at its end. They must not overlap."""
+        return nullcontext()
 
     @abstractmethod
     def pack(self, weight: HostMatrix, bias: Tensor | None = None) -> Weight:

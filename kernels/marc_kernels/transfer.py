@@ -1,7 +1,9 @@
 """Copies between the host and the device that never wait for it."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,18 +11,61 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 
-def upload(values: NDArray[np.signedinteger], buffer: Tensor) -> None:
-    """Queues a copy of `values` to the start of `buffer`, behind the steps that still read the old ones.
+class Piece(NamedTuple):
+    """An upload that waits to go with others."""
 
-    Each call stages in a new pinned tensor. torch recycles that memory only once the copy has run, so the
+    words: NDArray[np.int32]
+    buffer: Tensor
+    start: int
+
+
+_gathered: ContextVar[list[Piece] | None] = ContextVar("gathered", default=None)
+_WORDS = {torch.int32: np.int32, torch.float32: np.float32}
+
+
+def upload(values: NDArray[Any], buffer: Tensor, start: int = 0) -> None:
+    """Queues a copy of `values`, behind the steps that still read the old ones.
+
+    `buffer` is contiguous, and int32 or float32. The values replace its elements from number `start` on.
+    """
+    if start + values.size > buffer.numel() or not buffer.is_contiguous():
+        raise ValueError(f"{values.size} values from {start} do not fit a buffer of {list(buffer.shape)}")
+    if (pieces := _gathered.get()) is not None:
+        pieces.append(Piece(values.astype(_WORDS[buffer.dtype]).ravel().view(np.int32), buffer, start))
+    else:
+        _send(values.ravel(), buffer.view(-1)[start : start + values.size])
+
+
+def to_device(pairs: Sequence[tuple[int, int]], device: torch.device) -> Tensor:
+    """Uploads into a new int32 tensor."""
+    buffer = torch.empty(len(pairs), 2, dtype=torch.int32, device=device)
+    upload(np.array(pairs), buffer)
+    return buffer
+
+
+def _send(values: NDArray[Any], target: Tensor) -> None:
+    """Each call stages in a new pinned tensor. torch recycles that memory only once the copy has run, so the
     host may be any number of steps ahead. NumPy does the copying here, since torch would wake its threads.
     """
-    if not buffer.is_cuda:
-        buffer.numpy()[: len(values)] = values
+    if not target.is_cuda:
+        target.numpy()[:] = values
         return
-    staged = torch.empty(values.shape, dtype=buffer.dtype, pin_memory=True)
-    staged.numpy()[...] = values
-    buffer[: len(values)].copy_(staged, non_blocking=True)
+    staged = torch.empty(len(values), dtype=target.dtype, pin_memory=True)
+    staged.numpy()[:] = values
+    target.copy_(staged, non_blocking=True)
+
+
+@contextmanager
+def gathering(send: Callable[[list[Piece]], None]) -> Iterator[None]:
+    """Holds back this thread's uploads, and hands them all to `send` at the end."""
+    pieces: list[Piece] = []
+    token = _gathered.set(pieces)
+    try:
+        yield
+    finally:
+        _gathered.reset(token)
+    if pieces:
+        send(pieces)
 
 
 def download(tensors: dict[str, Tensor], device: torch.device) -> Callable[[], dict[str, list[Any]]]:

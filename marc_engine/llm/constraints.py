@@ -8,7 +8,6 @@ from functools import cached_property, lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from marc_engine.llm.formats import Choice
 from marc_engine.llm.thoughts import Marks
 from marc_engine.llm.tokenizer import Tokenizer
 
@@ -82,11 +81,11 @@ class Constraints:
             )
         return node.constraint
 
-    def _spellings(self, part: Choice) -> tuple[Spelling, int]:
+    def _spellings(self, options: tuple[str, ...]) -> tuple[Spelling, int]:
         """The trie, and its depth."""
         root, depth = Spelling(), 0
         for lead in (" ", ""):
-            for value in part.options:
+            for value in options:
                 node, tokens = root, self.tokenizer.encode_continuation(lead + value)
                 for token in tokens:
                     node = node.following.setdefault(token, Spelling())

@@ -6,6 +6,8 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
+import torch
+
 from marc_engine.defaults import CASE_MODELS_GB
 from marc_engine.errors import InputError, ModelError, UnsupportedModelError
 from marc_engine.llm import DEFAULT_MODEL, memory
@@ -180,11 +182,14 @@ class Engine(Frontend):
         capacity = self._capacity(source, config, asked, weight_bytes, token_bytes)
         self.config = config
         model = Transformer(self.kernels, config, weights, capacity)
-        if self.kernels.device.type == "cuda":
+        runner = Runner(model, capacity)
+        if runner.on_gpu:
             from marc_engine.llm.self_check import check_once
 
             check_once(model, capacity, sorted(without))
-        return _Loaded(Runner(model, capacity), weight_bytes - self.kernels.spared_bytes, token_bytes)
+            with torch.cuda.device(self.kernels.device):
+                runner.capture_small_steps()
+        return _Loaded(runner, weight_bytes - self.kernels.spared_bytes, token_bytes)
 
     def _load_module(self, source: Source, asked: _Asked, random_weights: bool) -> _Loaded:
         """What a token and a sequence take is known only once the module has run."""

@@ -9,9 +9,10 @@ import torch
 
 from marc_engine.errors import InputError, ModelError, first_line
 from marc_engine.llm.generator import Completion
+from marc_engine.llm.readout import Results
 from marc_engine.llm.request import Request
-from marc_engine.llm.runner import Launch, Results, Runner
-from marc_engine.llm.scheduler import Scheduler, Span
+from marc_engine.llm.runner import Launch, Runner
+from marc_engine.llm.scheduler import Scheduler
 from marc_engine.llm.stats import StepRecord
 
 
@@ -83,7 +84,7 @@ class Loop:
     def _step(self, unread: tuple[float, Launch] | None) -> tuple[float, Launch] | None:
         started, latest = time.perf_counter(), None
         step = self.scheduler.schedule()
-        if step.spans:
+        if step.rows:
             if self.runner.on_gpu:
                 torch.cuda.set_device(self.runner.model.logits.device)  # Triton uses the thread's device
             latest = started, self.runner.launch(step, self.scheduler.page_table)
@@ -102,55 +103,62 @@ class Loop:
         stats.rows += step.rows
         stats.sampled_rows += step.sampled_rows
         stats.attended_tokens += launch.attended_tokens
-        for span in step.spans:
-            if span.sampled_rows and span.version == span.request.version:
-                self._take(span, results, at)
-            at += span.sampled_rows
+        columns = zip(step.requests, step.versions, step.starts, step.sampled_counts, strict=True)
+        for index, (request, version, start, count) in enumerate(columns):
+            if not count or version != request.version:
+                pass
+            elif start < request.scored_rows:
+                scores = [results.logprobs[at + offset] for offset in range(count)]
+                request.prompt_logprobs[start + 1 : start + 1 + count] = scores
+            elif count == 1:
+                self._take(request, results, at)
+            else:
+                self._take_draft(request, step.drafts[index], results, at)
+            at += count
         if self.records is not None:
             times = started, launch.time, finished, time.perf_counter()
             self.records.append(
-                StepRecord(*times, step.rows, step.sampled_rows, len(step.spans), launch.attended_tokens)
+                StepRecord(*times, step.rows, step.sampled_rows, len(step.requests), launch.attended_tokens)
             )
 
-    def _take(self, span: Span, results: Results, first: int) -> None:
-        """Gives a request its drawn token, and the next ones for as long as its draft was right."""
-        request, reply, tokens = span.request, span.request.reply, span.request.tokens
-        if span.scores_prompt:
-            scores = [results.logprobs[first + offset] for offset in range(span.sampled_rows)]
-            request.prompt_logprobs[span.start + 1 : span.start + 1 + span.sampled_rows] = scores
-            return
+    def _take(self, request: Request, results: Results, at: int) -> None:
+        """Gives a request the token that sampled row `at` drew."""
+        reply, tokens, token = request.reply, request.tokens, results.drawn[at]
         if reply.finish_reason:  # it asked for no token
             return self._end(request, request.completion(self._has_text))
-        self.stats.drafted_tokens += len(span.draft)
-        for offset in range(span.sampled_rows):
-            at, position = first + offset, len(tokens)
-            constraint, shown = reply.constraint, len(reply.text)
-            token = results.drawn[at]
+        position, constraint = len(tokens), reply.constraint
+        shown = len(reply.text) if request.on_token else 0
+        try:
+            reply.accept(token, results.watched.get(at, ()))
+        except InputError as error:
+            return self._end(request, error)
+        self.stats.output_tokens += 1
+        if at in results.logprobs:
+            request.logprobs.append(results.logprobs[at])
+        kept = len(tokens) == position + 1 and tokens[position] == token
+        if not kept or reply.constraint is not constraint or reply.finish_reason:
+            request.rewind(position)
+        if request.on_token:
             try:
-                reply.accept(token, results.watched.get(at, ()))
-            except InputError as error:
+                request.on_token(token, reply.text[shown:], results.logprobs.get(at))
+            except Exception as error:
                 return self._end(request, error)
-            self.stats.output_tokens += 1
-            self.stats.accepted_tokens += offset > 0
-            if at in results.logprobs:
-                request.logprobs.append(results.logprobs[at])
-            wrong_guess = offset < len(span.draft) and span.draft[offset] != token
-            if (
-                wrong_guess
-                or tokens[position:] != [token]
-                or reply.constraint is not constraint
-                or reply.finish_reason
-            ):
-                request.rewind(position)
-            if request.on_token:
-                try:
-                    request.on_token(token, reply.text[shown:], results.logprobs.get(at))
-                except Exception as error:
-                    return self._end(request, error)
-            if reply.finish_reason:
-                return self._end(request, request.completion(self._has_text))
-            if request.version != span.version:
+        if reply.finish_reason:
+            self._end(request, request.completion(self._has_text))
+
+    def _take_draft(self, request: Request, draft: tuple[int, ...], results: Results, first: int) -> None:
+        """Gives a request its drawn token, and the next ones for as long as its draft was right."""
+        self.stats.drafted_tokens += len(draft)
+        version = request.version
+        for at, guess in enumerate(draft, first):
+            position = len(request.tokens)
+            self._take(request, results, at)
+            if request.version != version:
                 return
+            if guess != results.drawn[at]:
+                return request.rewind(position)
+            self.stats.accepted_tokens += 1
+        self._take(request, results, first + len(draft))
 
     def _end(self, request: Request, outcome: Completion | Exception) -> None:
         self.scheduler.remove(request)

@@ -52,19 +52,18 @@ class Transformer:
         self.gathered = space.zeros(capacity.slots, config.width)
         self.logits = space.zeros(capacity.slots, config.vocabulary, dtype=torch.float32)
 
-    def copy_page(self, source: int, target: int) -> None:
-        self.space.copy_page(source, target)
+    def copy_pages(self, pairs: Tensor) -> None:
+        self.space.copy_pages(pairs)
 
     def plan_attention(self, page_table: Indices, slot: Indices, position: Indices) -> None:
         self.space.plan_attention(page_table, slot, position)
 
-    def forward(self, tokens: Tensor, rows: Rows, sampled: SampledRows) -> Tensor:
-        """Writes every row's keys and values to the cache, and returns the logits of the sampled rows."""
+    def forward(self, tokens: Tensor, rows: Rows) -> None:
+        """Takes every row through the layers, which write its keys and values to the cache."""
         k, eps, scaling, count = self.kernels, self.config.norm_eps, self.config.scaling, rows.count
         residual, normed, delta = (
             each[: len(rows.slot)] for each in (self.space.residual, self.normed, self.delta)
         )
-        gathered, logits = self.gathered[: len(sampled.row)], self.logits[: len(sampled.row)]
 
         k.embed(tokens, rows, self.embedding, residual)
         # A branch's result joins the residual stream in the call that norms the next branch's input.
@@ -74,7 +73,12 @@ class Transformer:
             branch.part.run(self.space, rows, normed, delta)
             result, join = delta, branch.join
         k.add_norm(result, residual, self.norm, eps, normed, count, join)
-        k.gather(normed, sampled.row, gathered, sampled.count)
+
+    def compute_logits(self, sampled: SampledRows) -> Tensor:
+        """Of some rows of the last `forward`."""
+        k, scaling = self.kernels, self.config.scaling
+        gathered, logits = self.gathered[: len(sampled.row)], self.logits[: len(sampled.row)]
+        k.gather(self.normed, sampled.row, gathered, sampled.count)
         k.linear(gathered, self.head, logits, sampled.count)
         if scaling.logit_cap:
             k.soft_cap(logits, scaling.logit_cap, sampled.count)

@@ -61,8 +61,12 @@ class Reply:
 
 def find_stop(text: str, stops: Sequence[str], new_from: int) -> int | None:
     """Where the earliest stop string starts, of those that reach into text[new_from:]."""
-    starts = [at for stop in stops if (at := text.find(stop, max(new_from - len(stop) + 1, 0))) >= 0]
-    return min(starts) if starts else None
+    earliest = None
+    for stop in stops:  # a plain loop, since this runs for every token
+        at = text.find(stop, new_from - len(stop) + 1 if new_from >= len(stop) else 0)
+        if at >= 0 and (earliest is None or at < earliest):
+            earliest = at
+    return earliest
 
 
 def partial_stop(text: str, stops: Sequence[str]) -> int:
@@ -119,7 +123,7 @@ class FormattedReply(Reply):
 
     def _most_tokens(self, part: Text | Choice | Number) -> int:
         if isinstance(part, Choice):
-            return self._constraints.spellings(part)[1]
+            return self._constraints.spellings(part.options)[1]
         return (part.max_tokens if isinstance(part, Text) else NUMBER_TOKENS) + SEAM
 
     def _read(self, labels: Sequence[str], fields: Sequence[Text | Choice | Number]) -> Reading:
@@ -188,7 +192,7 @@ class FormattedReply(Reply):
         self.tokens += seam if 0 < len(seam) <= len(plain) + SEAM else plain
 
     def _read_choice(self, part: Choice, label: str) -> Reading:
-        root = node = self._constraints.spellings(part)[0]
+        root = node = self._constraints.spellings(part.options)[0]
         probabilities = None
         while node.following:
             watch = node is root and all(len(first.leads_to) == 1 for first in root.following.values())

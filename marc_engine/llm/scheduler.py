@@ -32,13 +32,36 @@ class Span(NamedTuple):
 
 @dataclass
 class Step:
-    spans: list[Span] = field(default_factory=list)
+    """Its spans are kept as columns, since thousands of new tuples a step keep the garbage collector busy."""
+
+    requests: list[Request] = field(default_factory=list)
+    versions: list[int] = field(default_factory=list)
+    starts: list[int] = field(default_factory=list)
+    row_counts: list[int] = field(default_factory=list)
+    sampled_counts: list[int] = field(default_factory=list)
+    drafts: dict[int, tuple[int, ...]] = field(default_factory=dict)
+    """By index in those lists."""
     rows: int = 0
     sampled_rows: int = 0
     copies: list[tuple[int, int]] = field(default_factory=list)
     """(source, target) pages, to copy in this order before the step."""
     unfinished: dict[Page, int] = field(default_factory=dict)
     """Published pages that this step writes to, and how many tokens each holds before it."""
+
+    def add(self, request: Request, rows: int, sampled_rows: int) -> None:
+        self.requests.append(request)
+        self.versions.append(request.version)
+        self.starts.append(request.scheduled)
+        self.row_counts.append(rows)
+        self.sampled_counts.append(sampled_rows)
+        self.rows += rows
+        self.sampled_rows += sampled_rows
+        request.scheduled += rows
+
+    @property
+    def spans(self) -> list[Span]:
+        columns = self.requests, self.versions, self.starts, self.row_counts, self.sampled_counts
+        return [Span(*each, self.drafts.get(at, ())) for at, each in enumerate(zip(*columns, strict=True))]
 
 
 class Scheduler:
@@ -94,14 +117,14 @@ class Scheduler:
     def _extend(self, step: Step, request: Request) -> None:
         """Adds a request's next rows to the step, if it has any and there is room for them."""
         start = request.scheduled
+        decodes = start == len(request.tokens) and request.reply.room > 1
+        if decodes and start % PAGE and not self._is_full(step):
+            return step.add(request, 1, 1)  # most rows on a GPU: its next token is unread, and has a page
         rows, sampled_rows = self._next_rows(step, request)
         end = start + rows
         if not rows or (end > len(request.pages) * PAGE and not self._make_room(request, end)):
             return
-        step.spans.append(Span(request, request.version, start, rows, sampled_rows))
-        step.rows += rows
-        step.sampled_rows += sampled_rows
-        request.scheduled = end
+        step.add(request, rows, sampled_rows)
         if start < request.prompt_length and self._share_prefixes:
             self.tree.publish(request.pages, request.tokens, end, request.root)
             for index in range(start // PAGE, _pages(end)):
@@ -199,9 +222,9 @@ class Scheduler:
                 draft = tuple(request.drafter.guess(request.tokens, most))
                 request.scheduled += len(draft)
                 self._make_room(request, request.scheduled)
-                step.spans[index] = span._replace(
-                    rows=span.rows + len(draft), sampled_rows=1 + len(draft), draft=draft
-                )
+                step.drafts[index] = draft
+                step.row_counts[index] += len(draft)
+                step.sampled_counts[index] += len(draft)
                 step.rows += len(draft)
                 step.sampled_rows += len(draft)
 

@@ -73,7 +73,7 @@ class ImageEncoder:
         self._pixels = space.buffer("pixels", views, capacity, SIDE, SIDE, 1, dtype=torch.float32)
         self._sides = np.array([1, *(GRID << shift for shift in range(4))])
         self._counts = torch.zeros(len(self._sides), 4, dtype=torch.int32, device=device)
-        self._replayer = Replayer(space.kernels, self._convolve, capacity)
+        self._replayer = Replayer(space.kernels, capacity)
         if space.shape.encoder != "paper":
             network.image_encoders.to(device)
 
@@ -86,10 +86,9 @@ class ImageEncoder:
             return
         for view, pixels in zip(np.stack(inputs, axis=1), self._pixels, strict=True):
             upload(view[..., None] / np.float32(255), pixels)
-        upload(len(inputs) * self._sides[:, None] ** 2, self._counts)
-        self._replayer.load(
-            _numbers(len(inputs), 1), *_spread([1] * len(inputs))
-        )()  # A row is an examination.
+        upload((len(inputs) * self._sides**2).repeat(4), self._counts)
+        self._replayer.load(_numbers(len(inputs), 1), *_spread([1] * len(inputs)))  # A row is an examination.
+        self._replayer.run(self._convolve)
 
     def _convolve(self, images: Rows, _: SampledRows) -> None:
         counts, length = dict(zip(self._sides.tolist(), self._counts[:, :1], strict=True)), len(images.slot)
@@ -122,16 +121,15 @@ class Encoder:
         self._table = _numbers(segments, _pages(self._length))
         self._tokens = torch.arange(self._length, dtype=torch.int32, device=k.device).repeat(segments, 1)
         self._own = _attended(space, 1, segments, self._length, self._capacity, rotates=not visual)
-        self._encoding, self._storing = (
-            Replayer(k, work, self._capacity) for work in (self._encode, self._store)
-        )
+        self._replayer = Replayer(k, self._capacity)
         if network.session is not None:
             network.session.to(k.device)
 
     def run(self, inputs: Sequence[Input], lengths: Indices, page_table: Indices) -> None:
         for chunk in self._chunks(lengths):
             self._read(inputs[chunk], lengths[chunk])
-            self._storing.load(page_table[chunk], *_spread(lengths[chunk]))()
+            self._replayer.load(page_table[chunk], *_spread(lengths[chunk]))
+            self._replayer.run(self._store)
 
     def _chunks(self, lengths: Indices) -> Iterator[slice]:
         start = 0
@@ -151,7 +149,8 @@ class Encoder:
             table[slot, position] = np.concatenate(inputs)
             upload(table, self._tokens)
         self.space.kernels.plan_attention(self._own.plan, self._table, slot, segments[slot] - 1)
-        self._encoding.load(self._table, slot, position)()
+        self._replayer.load(self._table, slot, position)
+        self._replayer.run(self._encode)
         if self.network.session is not None:
             encoded = self.space.normed(self._capacity)[: len(slot)]
             _run_session(self.network.session, encoded.split(lengths.tolist()))
@@ -177,7 +176,7 @@ class Fused:
         self._cross = _attended(self._space, shape.layers, slots, self._longest, slots, rotates=False)
         self._encoder = Encoder(network, self._space, self._cross, slots)
         self._table = _numbers(slots, _pages(shape.max_length))
-        self._step = Replayer(kernels, self._decode, slots, slots)
+        self._step = Replayer(kernels, slots, slots)
         words = network.decoder.table.num_embeddings
         self._draws = Draws(kernels, slots, shape.max_length, words)
         self._draws.tokens.fill_(START)
@@ -204,7 +203,8 @@ class Fused:
                 k.plan_attention(self._cross.plan, cross_table, slot, lengths[slot] - 1)
             position = np.full_like(slot, len(tokens[live[0]]))
             k.plan_attention(self._own.plan, self._table, slot, position)
-            self._step.load(self._table, slot, position, range(len(live)), self._greedy[: len(live)])()
+            self._step.load(self._table, slot, position, range(len(live)), self._greedy[: len(live)])
+            self._step.run(self._decode)
             for row, token, score in zip(live, *self._results(len(live)), strict=True):
                 tokens[row].append(token)
                 scores[row].append(score)

@@ -8,6 +8,7 @@ import torch
 
 from marc_kernels import reference
 from marc_kernels.ops import PAGE, HeadNorm, Heads, Join
+from marc_kernels.transfer import upload
 from tests.kernels.steps import Forest, ints, make_rows, make_sampled, padded, poisoned, rounded
 
 TOLERANCE = {torch.float32: 5e-6, torch.float16: 2e-3, torch.bfloat16: 1.2e-2}
@@ -94,6 +95,32 @@ def test_gather(kernels):
     x, out = rounded(kernels, 9, 50), poisoned(kernels, 3, 50)
     kernels.gather(padded(kernels, x), ints(kernels, [8, 0, 3, 0, 0, 0]), out, ints(kernels, [3]))
     assert torch.equal(out[:3].cpu().float(), x[[8, 0, 3]])
+
+
+def test_page_copies_take_effect_in_order_in_every_layer(kernels):
+    cache, rng = kernels.empty_cache(3, 9, Heads(3, 3, 16)).normal_(), random.Random(0)
+    count = 400 if kernels.device.type == "cuda" else 3
+    pairs = [(0, 1), (1, 2), (3, 1), (4, 4), (5, 0), *(rng.sample(range(3, 8), 2) for _ in range(count))]
+    expected = cache.clone()
+    for source, target in pairs:
+        expected[:, target] = expected[:, source]
+    kernels.copy_pages(cache, ints(kernels, pairs))
+    assert torch.equal(cache, expected)
+
+
+def test_uploads_that_go_together_each_reach_their_own_place(kernels):
+    numbers, floats = ints(kernels, [[-1] * 5000] * 2), torch.zeros(4, device=kernels.device)
+    values = np.arange(4500)
+    with kernels.one_upload():
+        upload(values, numbers, 3)
+        values += 1
+        upload(values[:6].reshape(2, 3), numbers[1], 4994)
+        upload(values[:0], numbers[1])
+        upload(np.array([0.5, -2]), floats, 1)
+        with pytest.raises(ValueError, match="do not fit"):
+            upload(values[:2], floats, 3)
+    assert numbers.tolist() == [[-1] * 3 + [*range(4500)] + [-1] * 497, [-1] * 4994 + [*range(1, 7)]]
+    assert floats.tolist() == [0, 0.5, -2, 0]
 
 
 NESTED = [(0, 0, 3 * PAGE + 5), (0, 1, 2 * PAGE), (0, 3, 4 * PAGE + 1), (2, 4, 5 * PAGE - 1), (0, 0, 2)]

@@ -113,8 +113,8 @@ def test_so_is_attention_that_loses_a_shared_page(model, monkeypatch):
 
 
 def test_so_is_a_page_that_is_not_copied(model, monkeypatch):
-    monkeypatch.setattr(TritonKernels, "copy_page", lambda *_: None)
-    with pytest.raises(ModelError, match="copy_page gave"):
+    monkeypatch.setattr(TritonKernels, "copy_pages", lambda *_: None)
+    with pytest.raises(ModelError, match="copy_pages gave"):
         self_check.check(model, SHORT)
 
 

@@ -1,6 +1,7 @@
 """`Kernels` for NVIDIA GPUs: torch's matmuls, and Triton for everything else."""
 
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,7 @@ import triton
 from numpy.typing import NDArray
 from torch import Tensor
 
-from marc_kernels.gpu import rowwise
+from marc_kernels.gpu import copies, rowwise
 from marc_kernels.gpu.attention import PagedAttention, wide_lanes
 from marc_kernels.gpu.delta_rule import delta_rule
 from marc_kernels.gpu.experts import run_experts, stack_experts
@@ -31,6 +32,7 @@ from marc_kernels.ops import (
     SampledRows,
 )
 from marc_kernels.quantized import Coding, HostMatrix, as_floats
+from marc_kernels.transfer import gathering
 
 BUCKETS = ((8, 8), (32, 16), (256, 32), (512, 64), (3072, 128), (2**31, 512))
 """Up to each count, the multiple that it is padded to."""
@@ -90,6 +92,12 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
         self._gate_up: dict[int, Tensor] = {}
         self._samplers: dict[int, Sampler] = {}
         self._sequences: dict[int, Tensor] = {}
+
+    def copy_pages(self, cache: Tensor, pairs: Tensor) -> None:
+        copies.copy_pages(cache, pairs)
+
+    def one_upload(self) -> AbstractContextManager[None]:
+        return gathering(lambda pieces: copies.upload_pieces(pieces, self.device))
 
     def pack(self, weight: HostMatrix, bias: Tensor | None = None) -> Matrix:
         return Matrix(self._copy(as_floats(weight)), None if bias is None else self._copy(bias))

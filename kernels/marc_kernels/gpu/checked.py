@@ -43,10 +43,13 @@ class CheckedKernels:
     def record[Step](self, step: Step) -> Step:
         return step
 
-    def copy_page(self, cache: Tensor, source: int, target: int) -> None:
-        expected = cache[:, source].float()
-        self._kernels.copy_page(cache, source, target)
-        _compare("copy_page", cache[:, target], expected)
+    def copy_pages(self, cache: Tensor, pairs: Tensor) -> None:
+        expected = {page: cache[:, page].to(torch.float32, copy=True) for page in pairs.unique().tolist()}
+        for source, target in pairs.tolist():
+            expected[target] = expected[source]
+        self._kernels.copy_pages(cache, pairs)
+        for page, values in expected.items():
+            _compare("copy_pages", cache[:, page], values)
 
     def embed(self, tokens: Tensor, rows: Rows, weight: Matrix, out: Tensor) -> None:
         self._kernels.embed(tokens, rows, weight, out)

@@ -49,17 +49,20 @@ class ModuleModel:
             at += span.sampled_rows
 
     @torch.inference_mode()
-    def copy_page(self, source: int, target: int) -> None:
-        self.passes.pool.copy_page(source, target)
+    def copy_pages(self, pairs: Tensor) -> None:
+        for source, target in pairs.tolist():
+            self.passes.pool.copy_page(source, target)
 
     def plan_attention(self, page_table: Indices, slot: Indices, position: Indices) -> None:
         self._page_table = page_table
 
     @torch.inference_mode()
-    def forward(self, tokens: Tensor, rows: Rows, sampled: SampledRows) -> Tensor:
+    def forward(self, tokens: Tensor, rows: Rows) -> None:
         if self._threads and self._threads != torch.get_num_threads():
             torch.set_num_threads(self._threads)
         self.passes.run(self._segments, self._page_table)
+
+    def compute_logits(self, sampled: SampledRows) -> Tensor:
         return self.logits[: len(sampled.row)]
 
 

@@ -61,6 +61,6 @@ class StepWorkspace:
         for plan in self._plans.values():
             self.kernels.plan_attention(plan, page_table, slot, position)
 
-    def copy_page(self, source: int, target: int) -> None:
+    def copy_pages(self, pairs: Tensor) -> None:
         for cache in self.caches:
-            self.kernels.copy_page(cache, source, target)
+            self.kernels.copy_pages(cache, pairs)

@@ -3,6 +3,7 @@
 import re
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 
@@ -18,6 +19,7 @@ from marc_kernels.ops import (
     SampledRows,
     Setting,
 )
+from marc_kernels.transfer import upload
 from tests.kernels.gpu.compiling import SHARED_MEMORY, compile_launches
 
 pytestmark = pytest.mark.triton
@@ -38,6 +40,8 @@ KERNELS = {
     "_recur",
     "_norm_and_note",
     "_sigmoid_gate",
+    "_unpack",
+    "_copy_pages",
 }
 ROWS = 16
 OTHER_HEADS = {
@@ -104,6 +108,9 @@ def launch_step(dtype):
     kernels.gather(x, index, x, count)
     logits, masks = tensor(torch.float32, ROWS, vocabulary), tensor(torch.int32, ROWS, vocabulary // 32)
     kernels.soft_cap(logits, 30.0, count)
+    with kernels.one_upload():
+        upload(np.zeros(ROWS), index)
+    kernels.copy_pages(kernels.empty_cache(2, 2, QWEN_7B), index.view(-1, 2))
     kernels.sample(logits, rows, sampled, masks, tokens, index, tensor(torch.float32, ROWS))
 
 
