@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from marc_kernels.mixture import HostExpert, Mixture, PackedExperts, Routes
-from marc_kernels.quantized import Coding, HostMatrix
+from marc_kernels.quantized import FP8, Coding, HostMatrix
 
 PAGE = 32
 """Tokens in a KV page."""
@@ -151,6 +151,7 @@ class Kernels[Weight, Plan](ABC):
     activation_dtype: torch.dtype
     replays: bool
     """Whether `record` gives a real replay, or just the step."""
+    fp8_cache: bool = False
     quantize: Coding | None = None
     """The coding that packing gives to a float matrix. A `Quantized` one keeps its own."""
     spared_bytes: int = 0
@@ -163,7 +164,7 @@ class Kernels[Weight, Plan](ABC):
         finite values.
         """
         shape = (layers, pages, heads.kv, 2, PAGE * heads.size)
-        return torch.zeros(shape, dtype=self.dtype, device=self.device)
+        return torch.zeros(shape, dtype=self.cache_dtype, device=self.device)
 
     @abstractmethod
     def copy_pages(self, cache: Tensor, pairs: Tensor) -> None:
@@ -176,14 +177,18 @@ class Kernels[Weight, Plan](ABC):
         """The `upload`s within it may reach the device together at its end. They must not overlap."""
         return nullcontext()
 
+    @property
+    def cache_dtype(self) -> torch.dtype:
+        return FP8 if self.fp8_cache else self.dtype
+
     @abstractmethod
     def pack(self, weight: HostMatrix, bias: Tensor | None = None) -> Weight:
         """Copies a host matrix [outputs, inputs], quantized or of any float type, for `linear`."""
 
     @property
     def vocabulary_coding(self) -> Coding | None:
-        """`quantize` for the embedding and the head, where 4 bits would cost the most."""
-        return "int8" if self.quantize == "int4" else self.quantize
+        """`quantize` for the embedding and the head, where 4 bits, or FP8's 3, would cost the most."""
+        return "int8" if self.quantize in ("int4", "int8") else None
 
     def pack_vocabulary(self, weight: HostMatrix) -> Weight:
         """`pack` for the embedding and the head, for `embed` and `linear`."""
@@ -202,6 +207,14 @@ class Kernels[Weight, Plan](ABC):
         self, mixture: Mixture, experts: Iterable[HostExpert], gains: Tensor | None = None
     ) -> PackedExperts:
         """Copies a layer's experts for `experts`. `gains` has a factor for each one's results."""
+
+    def operand(self, buffer: Tensor, weight: Weight) -> Tensor:
+        """A view of activations in the form that `weight` multiplies fastest, for `add_norm` to write to."""
+        return buffer
+
+    def to_operand(self, x: Tensor, weight: Weight, count: Tensor) -> Tensor:
+        """Brings `x` into that form, in place. Only a matmul with `weight` may read it afterwards."""
+        return x
 
     @abstractmethod
     def embed(self, tokens: Tensor, rows: Rows, weight: Weight, out: Tensor) -> None:

@@ -10,6 +10,8 @@ from torch import Tensor
 
 Coding = Literal["int4", "int8", "fp8", "mxfp4"]
 
+FP8 = torch.float8_e4m3fn
+
 GROUP = 32
 """Weights that share a scale come in multiples of this, along the inputs."""
 

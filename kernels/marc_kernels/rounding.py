@@ -1,11 +1,9 @@
 """Quantizes a float matrix at load, on whichever device holds it."""
 
-from typing import Literal
-
 import torch
 from torch import Tensor
 
-from marc_kernels.quantized import GROUP, Quantized
+from marc_kernels.quantized import FP8, GROUP, Coding, Quantized
 
 CHUNK = 1 << 22
 """Weights that are worked on at once. They take about 100 MB."""
@@ -14,8 +12,11 @@ CHUNK = 1 << 22
 _ENDS = [(low, high) for low in (-0.6, -0.3, 0.0, 0.3) for high in (14.7, 15.0, 15.3, 15.6)]
 
 
-def quantize(weight: Tensor, coding: Literal["int4", "int8"]) -> Quantized:
-    """With a scale for every `GROUP` weights, and for `int4` an offset too."""
+def quantize(weight: Tensor, coding: Coding) -> Quantized:
+    """With a scale for every `GROUP` weights, and for `int4` an offset too. `fp8` has one scale a row."""
+    if coding == "fp8":
+        scales = weight.abs().amax(1, keepdim=True).float().clamp(min=1e-30) / torch.finfo(FP8).max
+        return Quantized(coding, (weight / scales).to(FP8), scales)
     if weight.shape[1] % GROUP:
         raise ValueError(f"{coding} needs a multiple of {GROUP} inputs, and a matrix has {weight.shape[1]}")
     fit = _fit_int4 if coding == "int4" else _fit_int8

@@ -171,7 +171,7 @@ class Engine(Frontend):
     ) -> _Loaded:
         if source.adapter:  # merged weights are float32
             config = replace(config, saved_dtype=None)
-        token_bytes = config.kv_bytes_per_token(self.kernels.dtype)
+        token_bytes = config.kv_bytes_per_token(self.kernels.cache_dtype)
         if random_weights:
             weights = seeded_weights(config)
         else:

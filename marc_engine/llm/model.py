@@ -69,8 +69,9 @@ class Transformer:
         # A branch's result joins the residual stream in the call that norms the next branch's input.
         result, join = None, Join(residual_gain=scaling.embedding_gain)
         for branch in self.branches:
-            k.add_norm(result, residual, branch.norm, eps, normed, count, join)
-            branch.part.run(self.space, rows, normed, delta)
+            x = k.operand(normed, branch.part.entry) if branch.part.entry else normed
+            k.add_norm(result, residual, branch.norm, eps, x, count, join)
+            branch.part.run(self.space, rows, x, delta)
             result, join = delta, branch.join
         k.add_norm(result, residual, self.norm, eps, normed, count, join)
 

@@ -48,7 +48,8 @@ class Forest:
         width = (heads.query + 2 * heads.kv) * heads.size
         longest = max(length for _, _, length in sequences)
         free = np.random.default_rng(0).permutation(sum(n // PAGE + 1 for _, _, n in sequences)).tolist()
-        self.cache = kernels.empty_cache(1, len(free), heads)[0].normal_()  # stale values
+        self.cache = kernels.empty_cache(1, len(free), heads)[0]
+        self.cache.copy_(torch.randn(self.cache.shape))  # stale values
         self.table = np.zeros((len(sequences), longest // PAGE + 2), np.int32)
         angles = torch.arange(longest)[:, None] * torch.rand((rotated or heads.size) // 2)
         self.rotary = torch.cat([angles.cos(), angles.sin()], dim=1)

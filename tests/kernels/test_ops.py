@@ -177,8 +177,8 @@ def assert_nested_steps_match(forest):
 
 
 @pytest.mark.parametrize("window", [None, 40])
-def test_a_sink_takes_its_share_of_each_heads_attention(cpu_kernels, window):
-    forest = Forest(cpu_kernels, Heads(6, 2, 16), NESTED, window=window, scale=0.4)
+def test_a_sink_takes_its_share_of_each_heads_attention(kernels, window):
+    forest = Forest(kernels, Heads(6, 2, 16), NESTED, window=window, scale=0.4)
     forest.sinks = torch.tensor([0, 3, -2, 6, -200, 1.5])
     assert_nested_steps_match(forest)
 

@@ -4,6 +4,7 @@ The last axis of the cache is [PAGE, head size], for keys and values both.
 """
 
 import math
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,16 +13,18 @@ import triton.language as tl
 from torch import Tensor
 
 from marc_kernels.gpu.planner import NARROW, WIDE, Integers, Planner, ceil_div
+from marc_kernels.gpu.tiles import Tile, Tiles
 from marc_kernels.ops import PAGE, Heads
 from marc_kernels.transfer import upload
 
 MERGED_VALUES = 32 * 128
 """The most elements of heads that one program merges."""
 KEY_TILE_BYTES = 16 << 10
-"""A page whose keys take more is multiplied half at a time, for the sake of shared memory."""
-STAGES = {2: 5, 4: 1}
-"""Pipeline depth by bytes a value. Looking up a page takes half the stages, so under 5 no page is fetched
-while another is multiplied. Float32 has no room for two pages in a small card's shared memory."""
+"""Fewer tokens are multiplied at a time where their keys would take more, for the sake of shared memory."""
+NARROW_TILES = [(32, 4, 5), (32, 2, 5), (32, 1, 5), (64, 4, 5), (32, 4, 1)]
+WIDE_TILES = [(32, 4, 5), (64, 4, 5), (64, 4, 3), (32, 4, 1)]
+"""Tokens at a time, warps and pipeline stages. Looking up a page takes half of the stages, so under 5 no page
+is fetched while another is multiplied."""
 
 
 def wide_lanes(size: int) -> int:
@@ -60,22 +63,33 @@ class PagedAttention:
         upload(work.rows, self._rows)
         upload(work.pages, self._pages)
 
-    def attend(self, query: Tensor, cache: Tensor, out: Tensor, scale: float) -> None:
-        heads, group, wide = self.heads, self.planner.group, self.planner.wide
+    def attend(
+        self, tiles: Tiles, query: Tensor, cache: Tensor, out: Tensor, scale: float, sinks: Tensor | None
+    ) -> None:
+        heads, group, window = self.heads, self.planner.group, self.planner.window or 0
         padded = triton.next_power_of_2(heads.size)
-        tokens = PAGE if PAGE * padded * cache.itemsize <= KEY_TILE_BYTES else PAGE // 2
-        # Where the two tiles are one size, the planner makes every item narrow.
-        for lanes, bounds in {wide: self._bounds[:2], NARROW: self._bounds[1:]}.items():
+
+        def launch(bounds: Tensor, tile: Tile) -> None:
             # A recording fixes the grid. This is about a usual step's items; programs loop over any more.
-            programs = 2 * ceil_div(len(query) * group, lanes) + self.planner.enough_items
+            programs = 2 * ceil_div(len(query) * group, tile.rows) + self.planner.enough_items
             _attend[(programs * heads.kv,)](
-                query, cache, out, self._means, self._log_weights,
+                query, cache, sinks, out, self._means, self._log_weights,
                 bounds, self._items, self._rows, self._pages,
-                SCALE=math.log2(math.e) * scale, WINDOW=self.planner.window or 0,
+                SCALE=math.log2(math.e) * scale, WINDOW=window,
                 KV_HEADS=heads.kv, GROUP=group, SIZE=heads.size, PADDED=padded,
-                PAGE=PAGE, TOKENS=tokens, LANES=lanes,
-                num_warps=4 if padded <= 256 else 8, num_stages=STAGES[cache.itemsize],
+                PAGE=PAGE, TOKENS=tile.columns, LANES=tile.rows, num_warps=tile.warps, num_stages=tile.stages,
             )  # fmt: skip
+
+        most_tokens = max(KEY_TILE_BYTES // (padded * query.itemsize), PAGE // 2)
+        least_warps = padded // 64 if padded > 128 else 1
+        # Where the two tiles are one size, the planner makes every item narrow.
+        for lanes, bounds in {self.planner.wide: self._bounds[:2], NARROW: self._bounds[1:]}.items():
+            offered = [
+                Tile(lanes, min(tokens, most_tokens), padded, max(warps, least_warps), stages)
+                for tokens, warps, stages in (NARROW_TILES if lanes == NARROW else WIDE_TILES)
+            ]
+            kind = f"attention in {lanes} lanes, {heads}, window {window}, {cache.dtype}"
+            tiles.launch(kind, len(query), offered, partial(launch, bounds))
         block = min(triton.next_power_of_2(heads.query), MERGED_VALUES // max(padded, 128))
         _merge[(len(query), ceil_div(heads.query, block))](
             self._means, self._log_weights, out, self._rows, self._count,
@@ -85,8 +99,9 @@ class PagedAttention:
 
 @triton.jit
 def _attend(
-    query: tl.tensor, cache: tl.tensor, out: tl.tensor, means: tl.tensor, log_weights: tl.tensor,
-    bounds: tl.tensor, items: tl.tensor, rows: tl.tensor, pages: tl.tensor,
+    query: tl.tensor, cache: tl.tensor, sinks: tl.tensor | None, out: tl.tensor,
+    means: tl.tensor, log_weights: tl.tensor, bounds: tl.tensor,
+    items: tl.tensor, rows: tl.tensor, pages: tl.tensor,
     SCALE: tl.constexpr, WINDOW: tl.constexpr, KV_HEADS: tl.constexpr, GROUP: tl.constexpr,
     SIZE: tl.constexpr, PADDED: tl.constexpr, PAGE: tl.constexpr, TOKENS: tl.constexpr, LANES: tl.constexpr,
 ) -> None:  # fmt: skip
@@ -107,20 +122,29 @@ def _attend(
         position = tl.load(entry + 1, live, 0)
         last = tl.minimum(position, end - 1)
         q = tl.load(query + vector[:, None] * SIZE + element, _within(live[:, None], SIZE, PADDED), 0.0)
+        if cache.dtype.element_ty == tl.float8e4nv:
+            q = q.to(tl.float16)  # the one type that a card widens FP8 to in one step
 
         # A finite start keeps a lane that sees none of these tokens free of inf - inf.
         peak = tl.full([LANES], -1e30, tl.float32)
         weight = tl.full([LANES], 0, tl.float32)
+        if sinks is not None:  # A sink is a score with no value, which a row's first piece counts.
+            first = tl.where(live, tl.load(item + 5), 1) == 0
+            peak, weight = tl.load(sinks + head, first, -1e30) * 1.4426950409, first.to(tl.float32)
         total = tl.full([LANES, PADDED], 0, tl.float32)
         for start in range(tl.load(item + 3), end, TOKENS):
             token = start + offset
             page = tl.load(own_pages + start // PAGE).to(tl.int64)
-            key = cache + (page * KV_HEADS + kv_head) * (2 * PAGE * SIZE) + (offset[:, None] * SIZE + element)
+            if TOKENS > PAGE:
+                following = tl.load(own_pages + start // PAGE + 1, start + PAGE < end, 0)
+                page = tl.where(offset < PAGE, page, following)[:, None]
+            within = offset[:, None] % PAGE * SIZE + element
+            key = cache + (page * KV_HEADS + kv_head) * (2 * PAGE * SIZE) + within
             if TOKENS < PAGE:
                 key += start % PAGE * SIZE
             stored = _within(token[:, None] < end, SIZE, PADDED)
-            k = tl.load(key, stored, 0.0)
-            v = tl.load(key + PAGE * SIZE, stored, 0.0)
+            k = tl.load(key, stored, 0.0).to(q.dtype)
+            v = tl.load(key + PAGE * SIZE, stored, 0.0).to(q.dtype)
 
             visible = token[None, :] <= last[:, None]
             if WINDOW:

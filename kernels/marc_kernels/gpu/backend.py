@@ -1,4 +1,4 @@
-"""`Kernels` for NVIDIA GPUs: torch's matmuls, and Triton for everything else."""
+"""`Kernels` for NVIDIA GPUs: torch's plain matmuls, and Triton for everything else."""
 
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
@@ -10,14 +10,17 @@ import triton
 from numpy.typing import NDArray
 from torch import Tensor
 
-from marc_kernels.gpu import copies, rowwise
+from marc_kernels.gpu import copies, fp8, rowwise
 from marc_kernels.gpu.attention import PagedAttention, wide_lanes
 from marc_kernels.gpu.delta_rule import delta_rule
 from marc_kernels.gpu.experts import run_experts, stack_experts
 from marc_kernels.gpu.flash import FLASH_HEAD_SIZES, FlashPrefill, load_flash_attn
 from marc_kernels.gpu.graphs import Recorder
+from marc_kernels.gpu.matmul import matmul
+from marc_kernels.gpu.matrix import BITS, Matrix, pack
 from marc_kernels.gpu.planner import Integers, Planner, ceil_div
 from marc_kernels.gpu.sampling import Sampler
+from marc_kernels.gpu.tiles import Tiles
 from marc_kernels.mixture import HostExpert, Mixture, PackedExperts, Routes
 from marc_kernels.ops import (
     PLAIN_SUM,
@@ -31,22 +34,11 @@ from marc_kernels.ops import (
     Rows,
     SampledRows,
 )
-from marc_kernels.quantized import Coding, HostMatrix, as_floats
+from marc_kernels.quantized import Coding, HostMatrix
 from marc_kernels.transfer import gathering
 
 BUCKETS = ((8, 8), (32, 16), (256, 32), (512, 64), (3072, 128), (2**31, 512))
 """Up to each count, the multiple that it is padded to."""
-GATED_ROWS = 2048
-"""The most rows whose gate and up projections are held at once."""
-
-
-@dataclass(frozen=True)
-class Matrix:
-    weight: Tensor  # [outputs, inputs]
-    bias: Tensor | None = None
-
-    def dequantized(self, start: int, stop: int) -> Tensor:
-        return self.weight[start:stop].float()
 
 
 @dataclass(frozen=True)
@@ -67,6 +59,7 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
         dtype: torch.dtype,
         *,
         quantize: Coding | None = None,
+        fp8_cache: bool = False,
         graphs: bool = True,
         shared_attention: bool = True,
         flash_attn: bool = False,
@@ -78,18 +71,20 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
             raise ValueError("Triton kernels run on a CPU only with TRITON_INTERPRET=1 set")
         if flash_attn and dtype == torch.float32:
             raise ValueError("flash-attn needs bfloat16 or float16, not float32")
-        if quantize:
-            raise ValueError(f"they do not quantize to {quantize}")
+        self._has_fp8 = not on_gpu or torch.cuda.get_device_capability(device) >= (8, 9)
+        if fp8_cache and (flash_attn or not self._has_fp8):
+            raise ValueError("an FP8 KV cache needs compute capability 8.9 or more, and no flash-attn")
         triton.knobs.language.default_fp_fusion = True  # Triton warns where this is left to its default.
         self.name = "flash_attn" if flash_attn else "triton"
         self.device = device
         self.dtype = self.activation_dtype = dtype
+        self.quantize, self.fp8_cache = quantize, fp8_cache
         self.replays = graphs and on_gpu
         self._recorder = Recorder(device) if self.replays else None
         self._shared_attention = shared_attention
         self._flash_attn = load_flash_attn() if flash_attn else None
         self.processors = torch.cuda.get_device_properties(device).multi_processor_count if on_gpu else 2
-        self._gate_up: dict[int, Tensor] = {}
+        self.tiles = Tiles(device)
         self._samplers: dict[int, Sampler] = {}
         self._sequences: dict[int, Tensor] = {}
 
@@ -99,14 +94,20 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
     def one_upload(self) -> AbstractContextManager[None]:
         return gathering(lambda pieces: copies.upload_pieces(pieces, self.device))
 
+    def weight_bits(self, coding: Coding) -> float:
+        return BITS[coding]
+
     def pack(self, weight: HostMatrix, bias: Tensor | None = None) -> Matrix:
-        return Matrix(self._copy(as_floats(weight)), None if bias is None else self._copy(bias))
+        return pack([weight], bias, self.device, self.dtype, self.quantize)
+
+    def pack_vocabulary(self, weight: HostMatrix) -> Matrix:
+        return pack([weight], None, self.device, self.dtype, self.vocabulary_coding)
+
+    def pack_router(self, weight: Tensor, bias: Tensor | None = None) -> Matrix:
+        return pack([weight], bias, self.device, self.dtype, None)
 
     def pack_gated(self, gate: HostMatrix, up: HostMatrix) -> Matrix:
-        width = len(gate) + len(up)
-        if width not in self._gate_up:
-            self._gate_up[width] = torch.empty(GATED_ROWS, width, dtype=self.dtype, device=self.device)
-        return Matrix(self._copy(as_floats(gate), as_floats(up)))
+        return pack([gate, up], None, self.device, self.dtype, self.quantize)
 
     def pack_experts(
         self, mixture: Mixture, experts: Iterable[HostExpert], gains: Tensor | None = None
@@ -115,16 +116,17 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
         gains = None if gains is None else gains.to(self.device, torch.float32)
         return PackedExperts(mixture, *(self.pack(*part) for part in whole), gains)
 
-    def _copy(self, *parts: Tensor) -> Tensor:
-        """Stacks host tensors on the device, with no second copy on either side."""
-        lengths = [len(part) for part in parts]
-        whole = torch.empty(sum(lengths), *parts[0].shape[1:], dtype=self.dtype, device=self.device)
-        for target, part in zip(whole.split(lengths), parts, strict=True):
-            target.copy_(part.detach())
-        return whole
+    def operand(self, buffer: Tensor, weight: Matrix) -> Tensor:
+        takes_fp8 = self._has_fp8 and weight.takes_fp8 and buffer.itemsize == 2
+        return fp8.codes_in(buffer) if takes_fp8 else buffer
+
+    def to_operand(self, x: Tensor, weight: Matrix, count: Tensor) -> Tensor:
+        if (operand := self.operand(x, weight)) is not x:
+            fp8.quantize_rows(x, operand, count)
+        return operand
 
     def embed(self, tokens: Tensor, rows: Rows, weight: Matrix, out: Tensor) -> None:
-        rowwise.embed(tokens, rows, weight.weight, out)
+        rowwise.embed(tokens, rows, weight, out)
 
     def add_norm(
         self,
@@ -139,6 +141,8 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
         rowwise.add_norm(delta, residual, scale, eps, out, count, join)
 
     def linear(self, x: Tensor, weight: Matrix, out: Tensor, count: Tensor) -> None:
+        if weight.coding:
+            return matmul(self.tiles, self.processors, x, weight, out, count, None)
         matrix = weight.weight.T
         if out.dtype == x.dtype and weight.bias is not None:
             torch.addmm(weight.bias, x, matrix, out=out)
@@ -155,13 +159,7 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
     def gated_linear(
         self, x: Tensor, weight: Matrix, out: Tensor, count: Tensor, activation: Activation = "silu"
     ) -> None:
-        gate_up = self._gate_up[len(weight.weight)]
-        # Nearly equal parts, since a short last one would read all the weights for a few rows.
-        part = self.padded(ceil_div(len(x), ceil_div(len(x), GATED_ROWS)), GATED_ROWS)
-        for start in range(0, len(x), part):
-            some = x[start : start + part]
-            self.linear(some, weight, gate_up[: len(some)], count)
-            rowwise.gate(gate_up, out[start : start + part], count, start, activation)
+        matmul(self.tiles, self.processors, x, weight, out, count, activation)
 
     def experts(
         self,
@@ -231,10 +229,10 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
         scale: float | None = None,
         sinks: Tensor | None = None,
     ) -> None:
-        if sinks is not None:
-            raise NotImplementedError("the Triton kernels have no attention sinks")
+        if sinks is not None and plan.flash:
+            raise ValueError("flash-attn has no attention sinks")
         scale = scale or query.shape[2] ** -0.5
-        plan.paged.attend(query, cache, out, scale)
+        plan.paged.attend(self.tiles, query, cache, out, scale, sinks)
         if plan.flash:
             plan.flash.attend(query, cache, out, scale)
 

@@ -13,11 +13,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from marc_kernels import reference
+from marc_kernels.gpu import fp8
 from marc_kernels.gpu.attention import stored_kv
 from marc_kernels.gpu.backend import AttentionPlan, Matrix
 from marc_kernels.gpu.experts import unstack_expert
 from marc_kernels.mixture import PackedExperts, Routes
 from marc_kernels.ops import PAGE, PLAIN_SUM, Activation, HeadNorm, Heads, Join, Rotary, Rows, SampledRows
+from marc_kernels.quantized import FP8
 
 TOLERANCE = 2**-5
 """The share of its size by which a value may be off: eight times the worst rounding to bfloat16."""
@@ -74,7 +76,13 @@ class CheckedKernels:
             total += added.double() * join.delta_gain
         self._kernels.add_norm(delta, residual, scale, eps, out, count, join)
         _compare("add_norm", residual, total)
-        _compare("add_norm", out, total if scale is None else reference.rms_norm(total, scale, eps))
+        _compare_operand("add_norm", out, total if scale is None else reference.rms_norm(total, scale, eps))
+
+    def to_operand(self, x: Tensor, weight: Matrix, count: Tensor) -> Tensor:
+        expected = x[: int(count)].clone()
+        operand = self._kernels.to_operand(x, weight, count)
+        _compare_operand("to_operand", operand, expected)
+        return operand
 
     def linear(self, x: Tensor, weight: Matrix, out: Tensor, count: Tensor) -> None:
         self._kernels.linear(x, weight, out, count)
@@ -88,7 +96,7 @@ class CheckedKernels:
         (gate, up), (gate_size, up_size) = sums.chunk(2, dim=1), (sums.abs() + terms).chunk(2, dim=1)
         # Gate and up are rounded before they are multiplied, and either may overflow.
         product = reference.activate(gate, activation) * up
-        product[torch.maximum(gate_size, up_size) > torch.finfo(x.dtype).max] = torch.nan
+        product[torch.maximum(gate_size, up_size) > torch.finfo(out.dtype).max] = torch.nan
         _compare("gated_linear", out, product, gate_size * up_size)
 
     def experts(
@@ -203,7 +211,7 @@ class CheckedKernels:
 
 def _matmul(x: Tensor, weight: Matrix, outputs: int) -> tuple[Tensor, Tensor]:
     """The sums, and the root of their squared terms. In float32, since most cards are slow in float64."""
-    x, step = x.float(), max(SLICE // x.shape[1], 1)
+    x, step = fp8.values(x), max(SLICE // x.shape[1], 1)
     sums, squares = x.new_empty(2, len(x), outputs)
     for start in range(0, outputs, step):
         part = weight.dequantized(start, min(start + step, outputs))
@@ -213,6 +221,12 @@ def _matmul(x: Tensor, weight: Matrix, outputs: int) -> tuple[Tensor, Tensor]:
         sums += weight.bias
         squares += weight.bias.float().square()
     return sums, squares.sqrt_()
+
+
+def _compare_operand(operation: str, got: Tensor, expected: Tensor) -> None:
+    if got.dtype == FP8:  # It keeps 3 bits of a value, where the tolerance stands for 5.
+        return _compare(operation, fp8.values(got), expected, 2 * expected.abs())
+    _compare(operation, got, expected)
 
 
 def _compare(operation: str, got: Tensor, expected: Tensor, terms: Tensor | float = 0.0) -> None:

@@ -4,28 +4,23 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from marc_kernels.ops import PAGE, Activation, HeadNorm, Join, Rotary, Rows
+from marc_kernels.gpu.fp8 import narrowed, store_row
+from marc_kernels.gpu.matrix import Matrix, load_weights
+from marc_kernels.ops import PAGE, HeadNorm, Join, Rotary, Rows
 
 BLOCK = 2048
 """Columns to a program, where columns are independent."""
 
 
-def embed(tokens: Tensor, rows: Rows, table: Tensor, out: Tensor) -> None:
+def embed(tokens: Tensor, rows: Rows, table: Matrix, out: Tensor) -> None:
     _embed[_grid(out)](
-        tokens, rows.slot, rows.position, rows.count, table, out, tokens.stride(0),
+        tokens, rows.slot, rows.position, rows.count, table.source, out, tokens.stride(0),
         WIDTH=out.shape[1], BLOCK=BLOCK,
     )  # fmt: skip
 
 
 def gather(x: Tensor, index: Tensor, count: Tensor, out: Tensor) -> None:
     _gather[_grid(out)](x, index, count, out, WIDTH=out.shape[1], BLOCK=BLOCK)
-
-
-def gate(gate_up: Tensor, out: Tensor, count: Tensor, first_row: int, activation: Activation) -> None:
-    """out = activation(left half of gate_up) * right half. Both start at the step's row `first_row`."""
-    _gate[_grid(out)](
-        gate_up, out, count, first_row, GELU=activation == "gelu", WIDTH=out.shape[1], BLOCK=BLOCK
-    )
 
 
 def soft_cap(x: Tensor, cap: float, count: Tensor) -> None:
@@ -49,7 +44,7 @@ def add_norm(
     block = triton.next_power_of_2(width)
     _add_norm[(rows,)](
         delta, join.norm, residual, scale, out, count, eps, float(join.residual_gain), float(join.delta_gain),
-        WIDTH=width, BLOCK=block, num_warps=min(max(block // 512, 1), 16),
+        OUT_STRIDE=out.stride(0), WIDTH=width, BLOCK=block, num_warps=min(max(block // 512, 1), 16),
     )  # fmt: skip
 
 
@@ -75,14 +70,14 @@ def _grid(out: Tensor) -> tuple[int, int]:
 
 @triton.jit
 def _embed(
-    tokens: tl.tensor, slot: tl.tensor, position: tl.tensor, count: tl.tensor, table: tl.tensor,
+    tokens: tl.tensor, slot: tl.tensor, position: tl.tensor, count: tl.tensor, table: tl.tuple,
     out: tl.tensor, slot_stride: tl.tensor, WIDTH: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     row = tl.program_id(0).to(tl.int64)
     if row < tl.load(count):
         token = tl.load(tokens + tl.load(slot + row).to(tl.int64) * slot_stride + tl.load(position + row))
-        column = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
-        values = tl.load(table + token.to(tl.int64) * WIDTH + column, column < WIDTH)
+        column = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)[None, :]
+        values = load_weights(table, token + tl.arange(0, 1), tl.program_id(1) * BLOCK, BLOCK)
         tl.store(out + row * WIDTH + column, values.to(tl.float32), column < WIDTH)
 
 
@@ -95,23 +90,6 @@ def _gather(
         column = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
         values = tl.load(x + tl.load(index + row).to(tl.int64) * WIDTH + column, column < WIDTH)
         tl.store(out + row * WIDTH + column, values, column < WIDTH)
-
-
-@triton.jit
-def _gate(
-    gate_up: tl.tensor, out: tl.tensor, count: tl.tensor, first_row: tl.tensor,
-    GELU: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr,
-) -> None:  # fmt: skip
-    row = tl.program_id(0).to(tl.int64)
-    if first_row + row < tl.load(count):
-        column = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
-        left = gate_up + row * (2 * WIDTH) + column
-        gate = tl.load(left, column < WIDTH, 0.0).to(tl.float32)
-        up = tl.load(left + WIDTH, column < WIDTH, 0.0).to(tl.float32)
-        # In GELU's tanh form, (1 + tanh(u)) / 2 is the logistic function of 2u.
-        logit = 1.5957691216 * (gate + 0.044715 * gate * gate * gate) if GELU else gate
-        result = gate / _one_plus_decay(logit) * up
-        tl.store(out + row * WIDTH + column, result.to(out.dtype.element_ty), column < WIDTH)
 
 
 @triton.jit
@@ -147,7 +125,7 @@ def _sigmoid_gate(
 def _add_norm(
     delta: tl.tensor | None, delta_scale: tl.tensor | None, residual: tl.tensor, scale: tl.tensor | None,
     out: tl.tensor, count: tl.tensor, eps: tl.tensor, residual_gain: tl.tensor, delta_gain: tl.tensor,
-    WIDTH: tl.constexpr, BLOCK: tl.constexpr,
+    OUT_STRIDE: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     row = tl.program_id(0).to(tl.int64)
     if row < tl.load(count):
@@ -165,7 +143,7 @@ def _add_norm(
         tl.store(residual + at, x, inside)
         if scale is not None:
             x = x * tl.rsqrt(tl.sum(x * x) / WIDTH + eps) * tl.load(scale + column, inside, 0.0)
-        tl.store(out + at, x.to(out.dtype.element_ty), inside)
+        store_row(out + row * OUT_STRIDE, x, WIDTH, BLOCK)
 
 
 @triton.jit
@@ -227,5 +205,5 @@ def _move_heads(
         x, y = x * cos - y * sin, y * cos + x * sin
     if gain is not None:
         x, y = x * tl.load(gain + position), y * tl.load(gain + position)
-    tl.store(target + head * STRIDE + low, x.to(target.dtype.element_ty), inside)
-    tl.store(target + head * STRIDE + high, y.to(target.dtype.element_ty), inside)
+    tl.store(target + head * STRIDE + low, narrowed(x, target), inside)
+    tl.store(target + head * STRIDE + high, narrowed(y, target), inside)

@@ -18,6 +18,9 @@ from marc_kernels.ops import Rows
 class LayerPart(Protocol):
     """A mixer, or a feed-forward part. The norms around it, and the residual stream, are the model's."""
 
+    entry: Any
+    """The one matrix that reads `x`, which then comes as its `operand`; or None."""
+
     def run(self, space: StepWorkspace, rows: Rows, x: Tensor, out: Tensor) -> None:
         """`x` and `out` are activations, [rows, the model's width]."""
 

@@ -12,7 +12,7 @@ from marc_kernels.ops import HeadNorm, Rows
 class SelfAttention:
     def __init__(self, spec: AttentionSpec, tensors: LayerTensors) -> None:
         self.spec, self.index = spec, tensors.index
-        self.qkv = tensors.matrix(*spec.qkv, bias=spec.qkv_bias)
+        self.qkv = self.entry = tensors.matrix(*spec.qkv, bias=spec.qkv_bias)
         self.output = tensors.matrix(spec.output, bias=spec.output_bias)
         self.sinks = (
             tensors.floats(spec.sinks).to(tensors.kernels.device, torch.float32, copy=True)
@@ -34,4 +34,4 @@ class SelfAttention:
         k.linear(x, self.qkv, qkv, rows.count)
         k.rope_store(qkv, space.rotary[spec.rope], self.head_norm, rows, query, pages)
         k.attention(query, pages, space.plan(spec), attended, spec.scale, self.sinks)
-        k.linear(attended, self.output, out, rows.count)
+        k.linear(k.to_operand(attended, self.output, rows.count), self.output, out, rows.count)

@@ -12,8 +12,9 @@ class GatedMlp:
     def __init__(self, spec: MlpSpec, tensors: LayerTensors) -> None:
         self.spec = spec
         self.gate_up, self.down = tensors.gated(spec.gate_up, spec.width), tensors.matrix(spec.down)
+        self.entry = self.gate_up
 
     def run(self, space: StepWorkspace, rows: Rows, x: Tensor, out: Tensor) -> None:
-        hidden = space.buffer("hidden", rows, self.spec.width)
-        space.kernels.gated_linear(x, self.gate_up, hidden, rows.count, self.spec.activation)
-        space.kernels.linear(hidden, self.down, out, rows.count)
+        k, hidden = space.kernels, space.buffer("hidden", rows, self.spec.width)
+        k.gated_linear(x, self.gate_up, hidden, rows.count, self.spec.activation)
+        k.linear(k.to_operand(hidden, self.down, rows.count), self.down, out, rows.count)

@@ -13,7 +13,7 @@ from marc_kernels import reference
 from marc_kernels.ops import PAGE, Heads
 from tests.devices import ON_GPU
 from tests.kernels.gpu.taping import record_on_tapes
-from tests.kernels.steps import Forest, ints, padded, poisoned, rounded
+from tests.kernels.steps import Forest, poisoned
 from tests.kernels.test_ops import assert_rows_match, draw
 
 pytest.importorskip("triton")
@@ -39,15 +39,6 @@ def test_few_padded_sizes_serve_every_step_and_waste_little(kernels):
     sizes = {count: kernels.padded(count, 8000) for count in range(8001)}
     assert all(count <= size <= min(max(count * 1.25, count + 31), 8000) for count, size in sizes.items())
     assert len(set(sizes.values())) < 50
-
-
-def test_a_gated_matmul_in_several_parts_stops_at_the_live_rows(kernels, monkeypatch):
-    monkeypatch.setattr("marc_kernels.gpu.backend.GATED_ROWS", 8)
-    x, gate, up = rounded(kernels, 15, 32), rounded(kernels, 2100, 32) / 4, rounded(kernels, 2100, 32)
-    out = poisoned(kernels, 15, 2100)
-    kernels.gated_linear(padded(kernels, x), kernels.pack_gated(gate, up), out, ints(kernels, [15]))
-    assert_rows_match(kernels, out, reference.gated_linear(x, gate, up))
-    assert (out[15:] == 1).all()
 
 
 def test_sampling_from_flat_and_peaked_logits_of_a_large_vocabulary(kernels):
