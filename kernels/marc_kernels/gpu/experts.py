@@ -12,11 +12,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from marc_kernels.gpu.matmul import gated
+from marc_kernels.gpu.matrix import load_weights
 from marc_kernels.gpu.rowwise import BLOCK, _one_plus_decay
-from marc_kernels.mixture import SWIGLU_LIMIT, SWIGLU_SLOPE, HostExpert, PackedExperts, Routes
+from marc_kernels.mixture import HostExpert, PackedExperts, Routes
 from marc_kernels.quantized import HostMatrix, stack
-
-LIMIT, SLOPE = tl.constexpr(SWIGLU_LIMIT), tl.constexpr(SWIGLU_SLOPE)
 
 
 class ExpertTile(NamedTuple):
@@ -85,7 +85,7 @@ def run_experts(
     def multiply(inputs: Tensor, matrix: Any, outputs: Tensor, activation: str | None) -> None:
         columns = outputs.shape[-1] * (2 if activation else 1)
         _multiply_by_expert[(most_tiles * triton.cdiv(columns, tile.columns),)](
-            inputs, matrix.weight, matrix.bias, outputs, *lists, **sizes,
+            inputs, matrix.source, matrix.bias, outputs, *lists, **sizes,
             PAIRS_TO_INPUT=mixture.chosen if activation else 1, ACTIVATION=activation,
             INPUTS=inputs.shape[-1], COLUMNS=columns,
             TILE_ROWS=tile.rows, TILE_COLUMNS=tile.columns, DEPTH=tile.depth * 2 // x.itemsize,
@@ -135,7 +135,7 @@ def _route(
 
 @triton.jit
 def _multiply_by_expert(
-    x: tl.tensor, weight: tl.tensor, bias: tl.tensor, out: tl.tensor,
+    x: tl.tensor, source: tl.tuple, bias: tl.tensor, out: tl.tensor,
     counts: tl.tensor, pairs: tl.tensor, list_stride: tl.tensor, EXPERTS: tl.constexpr, SPAN: tl.constexpr,
     PAIRS_TO_INPUT: tl.constexpr, ACTIVATION: tl.constexpr, INPUTS: tl.constexpr, COLUMNS: tl.constexpr,
     TILE_ROWS: tl.constexpr, TILE_COLUMNS: tl.constexpr, DEPTH: tl.constexpr,
@@ -155,19 +155,17 @@ def _multiply_by_expert(
         line = expert.to(tl.int64) * COLUMNS + tl.minimum(column, COLUMNS - 1)
         k = tl.arange(0, DEPTH)
         left = x + (pair // PAIRS_TO_INPUT)[:, None] * INPUTS + k[None, :]
-        right = weight + line[None, :] * INPUTS + k[:, None]
         sums = tl.zeros((TILE_ROWS, TILE_COLUMNS), tl.float32)
         for start in range(0, INPUTS, DEPTH):
             inside = (k < INPUTS - start) | (INPUTS % DEPTH == 0)
             a = tl.load(left + start, live[:, None] & inside[None, :], 0.0)
-            sums = tl.dot(a, tl.load(right + start, inside[:, None], 0.0), sums, input_precision="ieee")
+            sums = tl.dot(a, load_weights(source, line, start, DEPTH).to(a.dtype).T, sums, "ieee")
         if bias is not None:
             sums += tl.load(bias + line).to(tl.float32)[None, :]
         if ACTIVATION is None:
             _store_pairs(out, sums, pair, live, column_tile, COLUMNS)
         else:
-            gate, up = tl.split(tl.reshape(sums, (TILE_ROWS, TILE_COLUMNS // 2, 2)))
-            _store_pairs(out, _gated(gate, up, ACTIVATION), pair, live, column_tile, COLUMNS // 2)
+            _store_pairs(out, gated(sums, ACTIVATION), pair, live, column_tile, COLUMNS // 2)
 
 
 @triton.jit
@@ -181,18 +179,6 @@ def _store_pairs(
         values.to(out.dtype.element_ty),
         live[:, None] & (column < WIDTH),
     )
-
-
-@triton.jit
-def _gated(gate: tl.tensor, up: tl.tensor, ACTIVATION: tl.constexpr) -> tl.tensor:
-    logit = gate
-    if ACTIVATION == "gelu":  # In the tanh form, (1 + tanh(u)) / 2 is the logistic function of 2u.
-        logit = 1.5957691216 * (gate + 0.044715 * gate * gate * gate)
-    elif ACTIVATION == "clamped_swiglu":  # by `where`, which hands on a NaN
-        gate = tl.where(gate > LIMIT, LIMIT, gate)
-        up = 1 + tl.where(up > LIMIT, LIMIT, tl.where(up < -LIMIT, -LIMIT, up))
-        logit = SLOPE * gate
-    return gate / _one_plus_decay(logit) * up
 
 
 @triton.jit

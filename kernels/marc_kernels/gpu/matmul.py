@@ -36,7 +36,7 @@ DEQUANTIZING_TILES = {
 }
 LIMIT, SLOPE = tl.constexpr(SWIGLU_LIMIT), tl.constexpr(SWIGLU_SLOPE)
 BAND = tl.constexpr(16)
-"""Tiles of rows that meet every tile of weights before the next ones start, so that they stay in the cache."""
+"""Tiles of rows that meet all the weights before the next ones start, so that they stay in the cache."""
 
 
 def matmul(
@@ -73,7 +73,8 @@ def matmul(
     def dequantizing(tile: Tile) -> None:
         _dequantizing_matmul[triton.cdiv(rows, tile.rows), triton.cdiv(outputs, tile.columns)](
             x, weight.source, weight.bias, out, count, OUTPUTS=outputs, INPUTS=inputs, ACTIVATION=activation,
-            ROWS=tile.rows, COLUMNS=tile.columns, DEPTH=tile.depth, num_warps=tile.warps, num_stages=tile.stages,
+            ROWS=tile.rows, COLUMNS=tile.columns, DEPTH=tile.depth,
+            num_warps=tile.warps, num_stages=tile.stages,
         )  # fmt: skip
 
     aligned = all(each.stride(0) * each.itemsize % 16 == 0 for each in (x, out))
@@ -87,15 +88,15 @@ def matmul(
 def _direct_matmul(
     x: tl.tensor_descriptor, weight: tl.tensor_descriptor, out: tl.tensor_descriptor,
     codes: tl.tensor | None, stride: tl.tensor, scales: tl.tensor | None, bias: tl.tensor | None,
-    count: tl.tensor, outputs: tl.tensor, inputs: tl.tensor, PER_GROUP: tl.constexpr, ACTIVATION: tl.constexpr,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr,
+    count: tl.tensor, outputs: tl.tensor, inputs: tl.tensor, PER_GROUP: tl.constexpr,
+    ACTIVATION: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr,
 ) -> None:  # fmt: skip
     """Tensor cores read both sides as they are stored. Each program takes tile after tile."""
     rows = tl.load(count)
     high, wide = tl.cdiv(rows, ROWS), tl.cdiv(outputs, COLUMNS)
     for tile in tl.range(tl.program_id(0), high * wide, tl.num_programs(0), flatten=True):
-        band, within = tile // (BAND * wide) * BAND, tile % (BAND * wide)
-        height = tl.minimum(high - band, BAND)
+        band = tile // (wide * BAND) * BAND
+        within, height = tile - band * wide, tl.minimum(high - band, BAND)
         top, left = (band + within % height) * ROWS, within // height * COLUMNS
         sums = tl.zeros([ROWS, COLUMNS], tl.float32)
         for start in range(0, inputs, DEPTH):

@@ -142,7 +142,7 @@ def _load(pointer: tl.tensor, inside: tl.tensor, RAGGED: tl.constexpr) -> tl.ten
 
 @triton.jit
 def _decoded(code: tl.tensor, CODING: tl.constexpr) -> tl.tensor:
-    """A code's bits are put into a wider float's, which is quicker than a conversion and works on any card."""
+    """A code's bits go into a wider float's, which is quicker than a conversion and works on any card."""
     bits = code.to(tl.int32)
     if CODING == "int4":
         value = (bits | 0x4B000000).to(tl.float32, bitcast=True) - 2.0**23

@@ -14,6 +14,8 @@ from marc_kernels.quantized import alike, as_floats
 
 
 class RoutedExperts:
+    entry = None
+
     def __init__(self, spec: ExpertsSpec, tensors: LayerTensors) -> None:
         def biases(*names: str) -> Tensor | None:
             return as_floats(tensors.stacked(*names, part="bias")) if spec.bias else None
@@ -52,7 +54,7 @@ class RoutedExperts:
 class MlpAndExperts:
     def __init__(self, spec: MlpAndExpertsSpec, tensors: LayerTensors) -> None:
         self.mlp, self.experts = GatedMlp(spec.mlp, tensors), RoutedExperts(spec.routed, tensors)
-        self.eps = tensors.config.norm_eps
+        self.entry, self.eps = self.mlp.entry, tensors.config.norm_eps
         scale = tensors.floats(spec.router_scale).float() * tensors.config.width**-0.5
         self.router_norm = scale.to(tensors.kernels.device)
         norms = spec.mlp.norm_after, spec.routed.norm_before, spec.routed.norm_after

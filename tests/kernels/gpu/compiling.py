@@ -51,7 +51,7 @@ def _describe(kernel):
 
 def _compile_here(launch, arch):
     from triton.backends.compiler import GPUTarget
-    from triton.runtime import JITFunction, driver
+    from triton.runtime import JITFunction, OutOfResources, driver
 
     card = SimpleNamespace(
         get_current_device=lambda: 0,
@@ -63,6 +63,8 @@ def _compile_here(launch, arch):
 
     def compile_only(self, *args, warmup, **options):
         kernel = run(self, *args, warmup=True, **options)
+        if kernel.metadata.shared > SHARED_MEMORY[arch]:  # as a launch would
+            raise OutOfResources(kernel.metadata.shared, SHARED_MEMORY[arch], "shared memory")
         kernels[kernel.hash] = kernel
 
     JITFunction.run = compile_only

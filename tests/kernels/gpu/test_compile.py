@@ -31,7 +31,9 @@ KERNELS = {
     "_rope_store",
     "_attend",
     "_merge",
-    "_gate",
+    "_direct_matmul",
+    "_dequantizing_matmul",
+    "_quantize_rows",
     "_soft_cap",
     "_gather",
     "_sample",
@@ -83,7 +85,7 @@ def launch_step(dtype):
     x, residual = tensor(dtype, ROWS, width), tensor(torch.float32, ROWS, width)
     scale = tensor(torch.float32, width)
 
-    kernels.embed(tokens, rows, kernels.pack(tensor(dtype, vocabulary, width)), residual)
+    kernels.embed(tokens, rows, kernels.pack(tensor(dtype, 64, width)), residual)
     for delta in None, x:
         kernels.add_norm(delta, residual, scale, 1e-6, x, count)
     kernels.add_norm(x, residual, scale, 1e-6, x, count, Join(scale, 0.5, 0.5))
@@ -125,9 +127,20 @@ def launch_delta_rule(dtype):
     kernels.sigmoid_gate(out, out, rows.count)
 
 
+def launch_quantized(coding):
+    """A layer's largest matmul, in a small step and in a large one."""
+    kernels, count = backend(torch.bfloat16, quantize=coding), tensor(torch.int32, 1)
+    gated = kernels.pack_gated(*tensor(torch.bfloat16, 2, 64, 3584))
+    for rows in ROWS, 1024:
+        x = kernels.to_operand(tensor(torch.bfloat16, rows, 3584), gated, count)
+        kernels.gated_linear(x, gated, tensor(torch.bfloat16, rows, 64), count)
+
+
 def launch_everything(arch):
     launch_step(torch.bfloat16)
     launch_delta_rule(torch.bfloat16)
+    launch_quantized("fp8")
+    launch_quantized("int4")
     for heads, window in OTHER_HEADS.items():
         launch_attention(backend(torch.bfloat16), heads, window)
     if arch == 120:  # no card has less shared memory
