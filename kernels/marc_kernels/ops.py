@@ -181,6 +181,10 @@ class Kernels[Weight, Plan](ABC):
     def cache_dtype(self) -> torch.dtype:
         return FP8 if self.fp8_cache else self.dtype
 
+    def weight_bits(self, coding: Coding) -> float:
+        """What a packed weight of this coding takes, with its share of the scales."""
+        return torch.finfo(self.dtype).bits
+
     @abstractmethod
     def pack(self, weight: HostMatrix, bias: Tensor | None = None) -> Weight:
         """Copies a host matrix [outputs, inputs], quantized or of any float type, for `linear`."""
