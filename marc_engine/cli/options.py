@@ -29,7 +29,7 @@ ModelName = Annotated[
         "--model",
         metavar="NAME|DIR",
         callback=_named_if_remote,
-        help="A Hugging Face model or its folder; with --base-url, the endpoint's name for a model.",
+        help="A Hugging Face model, its folder or a GGUF file; with --base-url, its name at the endpoint.",
     ),
 ]
 BaseUrl = Annotated[

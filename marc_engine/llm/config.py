@@ -92,6 +92,11 @@ class ModelConfig:
 def read_config(source: Source) -> ModelConfig:
     """Raises `UnsupportedModelError`, with the value named, for a model that cannot run natively."""
     try:
+        if source.gguf:
+            from marc_engine.llm.checkpoints.gguf_config import gguf_config
+
+            values = ConfigValues(source.name, gguf_config(source.name, source.gguf))
+            return _describe(FAMILIES[values.model_type], values, values)
         saved, _ = PreTrainedConfig.get_config_dict(source.folder)
         _check_architecture(source.name, saved)
         whole = AutoConfig.from_pretrained(source.folder, trust_remote_code=False)

@@ -16,7 +16,7 @@ from marc_engine.llm.config import ModelConfig, read_config
 from marc_engine.llm.device import CPU_SWITCHES, GPU_KERNELS, make_kernels, resolve
 from marc_engine.llm.frontend import Frontend
 from marc_engine.llm.generator import EngineInfo, Occupancy
-from marc_engine.llm.identity import adapter_of
+from marc_engine.llm.identity import adapter_of, revision_of
 from marc_engine.llm.images import ImagePrompts
 from marc_engine.llm.loop import Loop
 from marc_engine.llm.model import Transformer
@@ -62,6 +62,7 @@ class Engine(Frontend):
 
     Args:
         model: A Hugging Face name or a folder, of a model or of an adapter that names its base model.
+            Or a GGUF file: a path, or `owner/repository/file.gguf` on the hub.
         revision: A branch, tag or commit on the hub.
         adapter: A PEFT LoRA adapter's name or folder. It is merged into the model at load.
         backend: `native` or `transformers`; `auto` takes transformers for a model with no native support.
@@ -140,7 +141,7 @@ class Engine(Frontend):
         self.loop = Loop(scheduler, runner, overlap=overlap, has_text=tokenizer is not None)
         info = EngineInfo(
             model=source.name,
-            revision=source.revision,
+            revision=revision_of(source),
             dtype=dtype,
             quantize=quantize or saved_as,
             device=device,
@@ -175,8 +176,9 @@ class Engine(Frontend):
         if random_weights:
             weights = seeded_weights(config)
         else:
-            self._capacity(source, config, asked, memory.weight_bytes(config, self.kernels), token_bytes)
-            source.download()  # only a model that fits
+            if not source.gguf:  # which is here already
+                self._capacity(source, config, asked, memory.weight_bytes(config, self.kernels), token_bytes)
+                source.download()  # only a model that fits
             config, weights = saved_weights(source, config)
         weight_bytes = memory.weight_bytes(config, self.kernels)
         capacity = self._capacity(source, config, asked, weight_bytes, token_bytes)
@@ -251,11 +253,16 @@ class Engine(Frontend):
 
 def _native_config(source: Source, backend: str) -> tuple[ModelConfig | None, str | None]:
     """The model's description, or else why it goes to transformers."""
+    if backend == "transformers" and source.gguf:
+        raise InputError(f"{source.name} is a GGUF file, which only the native back end reads")
     if backend == "transformers":
         return None, "that back end was asked for"
     try:
         return read_config(source), None
     except UnsupportedModelError as error:
+        if source.gguf:
+            advice = "give the original in safetensors, or serve this with llama-server and pass --base-url"
+            raise UnsupportedModelError(f"{error}; {advice}") from None
         if backend == "native":
             raise UnsupportedModelError(f"{error}; --backend auto gives it to transformers") from None
         return None, str(error)

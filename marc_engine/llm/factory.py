@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from marc_engine.errors import InputError, ModelError
 from marc_engine.llm.generator import NamedGenerator
-from marc_engine.llm.identity import adapter_of, folder_revision
+from marc_engine.llm.identity import adapter_of, folder_revision, revision_of
 from marc_engine.llm.remote.address import Address
 
 REMOTE = ("base_url", "timeout", "reasoning_effort")
@@ -17,7 +17,7 @@ class Model:
     """A language model that is not yet loaded. It can be sent to a worker, which calls `load`.
 
     Args:
-        name: A Hugging Face name or a folder; with `base_url`, the endpoint's name for the model.
+        name: A Hugging Face name, a folder or a GGUF file; with `base_url`, the name at the endpoint.
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
         dtype: `auto`, `float32`, `bfloat16` or on a GPU `float16`.
         threads: CPU threads.
@@ -90,7 +90,7 @@ class Model:
         adapter = {"adapter": adapter_of(source)} if source.adapter else {}
         return {
             "model": source.name,
-            "revision": source.revision or folder_revision(source.folder),
+            "revision": revision_of(source) or folder_revision(source.folder),
             "base_url": None,
             **adapter,
             "quantize": self.quantize or source.quantization(),

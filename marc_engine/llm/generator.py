@@ -86,7 +86,7 @@ class ModelInfo:
 
     model: str
     revision: str | None
-    """A hub commit, or the name that an endpoint gives the model. None for a folder."""
+    """A hub commit, a GGUF file's digest, or the name that an endpoint gives the model. None for a folder."""
     quantize: str | None
     """How it was quantized at load, or else how its checkpoint is: `awq-int4`, `gguf-Q4_K_M`."""
 

@@ -77,17 +77,28 @@ def adapter_of(source: "Source") -> str | None:
 
 
 def folder_revision(folder: Path) -> str:
-    """A folder's revision. A file over 16 MiB gives that much, evenly spread, to keep resuming quick."""
     from marc_engine.llm.source import MODEL_FILES, PROCESSOR_TEMPLATE
 
-    digest = hashlib.sha256()
     patterns = [*MODEL_FILES, "*.safetensors"]  # An index may give its shards any name.
     paths = {path for pattern in patterns for path in folder.glob(pattern) if path.is_file()}
     if folder / PROCESSOR_TEMPLATE in paths and _tokenizer_has_template(folder):
         paths.remove(folder / PROCESSOR_TEMPLATE)  # It is not read, and stored revisions leave it out.
-    for path in sorted(paths):
+    return _digest({path.name: path for path in sorted(paths)})
+
+
+def revision_of(source: "Source") -> str | None:
+    """None for a folder. A GGUF model goes by its contents: it may be renamed, and a commit holds many."""
+    if source.gguf:
+        return _digest({str(number): path for number, path in enumerate(source.gguf.paths)})
+    return source.revision
+
+
+def _digest(files: Mapping[str, Path]) -> str:
+    """A file over 16 MiB gives that much, evenly spread, to keep resuming quick."""
+    digest = hashlib.sha256()
+    for name, path in files.items():
         size = path.stat().st_size
-        digest.update(f"{path.name} {size}".encode())
+        digest.update(f"{name} {size}".encode())
         with path.open("rb", buffering=0) as file:
             for offset in range(0, size, max(BLOCK, size // BLOCKS)):
                 file.seek(offset)

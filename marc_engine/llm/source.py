@@ -1,4 +1,4 @@
-"""Where a model's files come from: a folder, or the Hugging Face hub."""
+"""Where a model's files come from: a folder, a GGUF file, or the Hugging Face hub."""
 
 import json
 import operator
@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from huggingface_hub import hf_hub_download, snapshot_download, try_to_load_from_cache
 from huggingface_hub.errors import (
@@ -21,6 +21,9 @@ from huggingface_hub.errors import (
 from huggingface_hub.utils import filter_repo_objects, tqdm
 
 from marc_engine.errors import ModelError, first_line
+
+if TYPE_CHECKING:
+    from marc_engine.llm.checkpoints.gguf_file import GgufModel
 
 PROCESSOR_TEMPLATE = "chat_template.json"
 """Read only where the tokenizer has no chat template."""
@@ -52,9 +55,11 @@ class Source:
     name: str
     folder: Path
     revision: str | None
-    """The hub's commit. None for a folder."""
+    """The hub's commit. None for a folder, and for a GGUF file, which is fetched as soon as it is found."""
     adapter: "Source | None" = None
     """To be merged into this model."""
+    gguf: "GgufModel | None" = None
+    """It holds the config and the tokenizer too. Nothing else in `folder` is read."""
 
     def download(self, patterns: list[str] = MODEL_FILES) -> None:
         """Fetches the weights and the tokenizer, unless they are here already."""
@@ -85,6 +90,8 @@ class Source:
 
     def end_tokens(self) -> set[int]:
         """The tokens at which transformers would stop. Call it once the model's files are here."""
+        if self.gguf:
+            return self.gguf.end_tokens()
         path = self.folder / "generation_config.json"
         path = path if path.exists() else self.folder / "config.json"
         try:
@@ -96,6 +103,8 @@ class Source:
 
     def quantization(self) -> str | None:
         """A name for how the checkpoint is quantized, such as `awq-int4`, whichever back end runs it."""
+        if self.gguf:
+            return self.gguf.quantization()
         with suppress(OSError, ValueError, TypeError, AttributeError, KeyError):  # Loading names the fault.
             saved = json.loads((self.folder / "config.json").read_bytes())
             settings = saved.get("quantization_config") or saved["text_config"]["quantization_config"]
@@ -144,6 +153,8 @@ def locate(
 def _find(model: str | os.PathLike[str], revision: str | None, configs: Sequence[str]) -> Source:
     """A folder or a repository that has one of `configs`."""
     path, name = Path(model).expanduser(), os.fspath(model)
+    if "config.json" in configs and not path.is_dir() and _is_gguf(path):
+        return _find_gguf(name, path, revision)
     if path.is_dir():
         source = Source(str(path.resolve()), path, None)
         if not any((path / each).is_file() for each in configs):
@@ -163,7 +174,37 @@ def _find(model: str | os.PathLike[str], revision: str | None, configs: Sequence
     raise _refusal(name, configs[0], _hub_files(name, revision))
 
 
+def _is_gguf(path: Path) -> bool:
+    """Ollama's files have no suffix."""
+    with suppress(OSError), path.open("rb") as start:
+        return start.read(4) == b"GGUF" or path.suffix.lower() == ".gguf"
+    return path.suffix == ".gguf"
+
+
+def _find_gguf(name: str, path: Path, revision: str | None) -> Source:
+    """A file here, or `owner/repository/file.gguf` on the hub."""
+    from marc_engine.llm.checkpoints.gguf_file import read_gguf, split_names
+
+    if path.is_file():
+        refuse_lfs_pointer(path)
+        # Not resolved: the hub's cache holds links to files with other names.
+        paths = [path.parent.resolve() / each for each in split_names(path.name)]
+        name = str(paths[0])
+    elif path.is_absolute() or name.startswith(".") or name.count("/") < 2:
+        raise ModelError(f"there is no file {name}; one on Hugging Face is named OWNER/REPOSITORY/FILE.gguf")
+    else:
+        owner, repository, file = name.split("/", 2)
+        with _fetching(name, revision):
+            paths = [
+                Path(hf_hub_download(f"{owner}/{repository}", each, revision=revision))
+                for each in split_names(file)
+            ]
+    return Source(name, paths[0].parent, None, gguf=read_gguf(paths))
+
+
 def _is_adapter(source: Source) -> bool:
+    if source.gguf:
+        return False
     has_config = (source.folder / "config.json").is_file()
     if source.revision or not any(source.folder.glob("adapter_model.*")):
         return not has_config
@@ -190,10 +231,10 @@ def refuse_lfs_pointer(path: Path) -> None:
 
 
 def _hub_files(name: str, revision: str | None) -> list[str]:
-    from huggingface_hub import list_repo_files
+    from huggingface_hub import HfApi
 
     with suppress(Exception):  # The names only improve a message.
-        return list_repo_files(name, revision=revision)
+        return HfApi().list_repo_files(name, revision=revision)
     return []
 
 
@@ -201,11 +242,12 @@ def _refusal(name: str, lacking: str | None, files: Collection[str]) -> ModelErr
     def holds(*patterns: str) -> bool:
         return any(filter_repo_objects(map(str.lower, files), allow_patterns=list(patterns)))
 
+    if holds("*.gguf") and lacking in (None, ADAPTER_CONFIG):
+        return ModelError(f"{name} is in GGUF, and an adapter must be PEFT's, in safetensors")
     if holds("*.gguf"):
-        return ModelError(
-            f"{name} is a model in GGUF, llama.cpp's format: give the original in safetensors, "
-            "or serve this one with llama-server and pass --base-url"
-        )
+        choices = (each for each in files if each.lower().endswith(".gguf"))
+        usual = min(choices, key=lambda each: ("q4_k_m" not in each.lower(), "mmproj" in each, each))
+        return ModelError(f"{name} holds GGUF files: name one as the model, such as {name}/{usual}")
     if holds(*PICKLED) and not holds("*.safetensors"):
         return ModelError(
             f"{name} has pickled weights, which can run code and are never read: if you trust them, load "

@@ -90,7 +90,7 @@ class ChatTemplate:
         try:
             if wrapper.chat_template is not None:
                 return str(wrapper.get_chat_template())
-            if of_processor.exists():
+            if of_processor.exists() and not self._source.gguf:
                 return str(json.loads(of_processor.read_bytes())["chat_template"])
         except (ValueError, KeyError, TypeError) as error:
             name = self._source.name

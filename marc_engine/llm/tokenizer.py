@@ -33,10 +33,18 @@ def _is_control(token: tokenizers.AddedToken) -> bool:
     return bool(text and (token.special or (_BRACKETED.fullmatch(text) and not _HTML.fullmatch(text))))
 
 
+def _read(source: Source) -> Any:
+    if source.gguf:
+        from marc_engine.llm.checkpoints.gguf_tokenizer import gguf_tokenizer
+
+        return gguf_tokenizer(source.gguf)
+    return AutoTokenizer.from_pretrained(source.folder, trust_remote_code=False)
+
+
 class Tokenizer:
     def __init__(self, source: Source) -> None:
         try:
-            self._wrapper: Any = AutoTokenizer.from_pretrained(source.folder, trust_remote_code=False)
+            self._wrapper = _read(source)
             self._full: tokenizers.Tokenizer = self._wrapper.backend_tokenizer
         except Exception as error:  # the tokenizers library raises nothing narrower
             raise ModelError(f"cannot read the tokenizer of {source.name}: {first_line(error)}") from error
@@ -153,6 +161,8 @@ class Tokenizer:
 
 def load_tokenizer(source: Source) -> Tokenizer | None:
     """None for a folder with no tokenizer, whose model then takes and gives only token ids."""
+    if source.gguf:
+        return Tokenizer(source) if "tokenizer.ggml.tokens" in source.gguf.metadata else None
     present = any(
         (source.folder / name).exists() for name in ("tokenizer.json", "vocab.json", "tokenizer.model")
     )

@@ -23,7 +23,12 @@ Weights = Callable[[str], HostMatrix]
 def saved_weights(source: Source, config: ModelConfig) -> tuple[ModelConfig, Weights]:
     """With the config that fits them: as in transformers, a head unlike the embedding is not tied."""
     shapes = replace(config, tied_head=False).shapes()
-    saved = _from_safetensors(source, config, shapes)
+    if source.gguf:
+        from marc_engine.llm.checkpoints.gguf_weights import gguf_weights
+
+        saved = gguf_weights(source.gguf, config, shapes)
+    else:
+        saved = _from_safetensors(source, config, shapes)
     if config.tied_head and HEAD in saved:
         saved.setdefault(EMBEDDING, saved[HEAD])
     tied = config.tied_head and HEAD not in saved

@@ -25,7 +25,7 @@ def assert_same_weights(path, model, tolerance=1e-6):
 
 def assert_same_logits(path, model, tolerance=0.04, tokens=60, **settings):
     """To within that share of the scores' spread, on average. Gives the engine."""
-    engine, (prompt,) = engine_of(path, **{"threads": 1} | settings), random_prompts([tokens])
+    engine, (prompt,) = engine_of(path, **{"threads": 1} | settings), random_prompts([tokens], vocabulary=250)
     (reply,) = engine.generate([prompt], max_tokens=0, logprobs=0, prompt_logprobs=True)
     with torch.no_grad():
         scores = model(torch.tensor([prompt])).logits[0, :-1].log_softmax(-1)

@@ -88,7 +88,10 @@ def test_integers_are_not_read_as_floats(copy):
 @pytest.mark.parametrize("backend", ["native", "transformers"])
 @pytest.mark.parametrize(
     ("name", "words"),
-    [("Model-Q4_K_M.gguf", "GGUF.*--base-url"), ("pytorch_model.bin", "pickled.*save_pretrained")],
+    [
+        ("Model-Q4_K_M.gguf", "GGUF files: name one|cannot read .*gguf|GGUF file, which"),
+        ("pytorch_model.bin", "pickled.*save_pretrained"),
+    ],
 )
 def test_weights_in_another_format_are_named_with_what_to_do(copy, backend, name, words):
     (copy / "model.safetensors").rename(copy / name)

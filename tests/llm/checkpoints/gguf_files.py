@@ -1,0 +1,77 @@
+"""GGUF files from gguf's writer, laid out as llama.cpp's converter lays them out."""
+
+import json
+
+import gguf
+import numpy as np
+import torch
+from gguf import GGMLQuantizationType as Type
+
+from tests import tiny_models
+
+SHAPE = {
+    "block_count": 2,
+    "context_length": 512,
+    "embedding_length": 64,
+    "feed_forward_length": 128,
+    "attention.head_count": 4,
+    "attention.head_count_kv": 2,
+    "attention.layer_norm_rms_epsilon": 1e-6,
+}
+
+
+def write(path, architecture, values, tensors, others=None, **options):
+    """A tensor is an array, or a pair of its bytes and its type."""
+    writer = gguf.GGUFWriter(path, architecture, **options)
+    for key, value in (
+        {f"{architecture}.{key}": value for key, value in values.items()} | (others or {})
+    ).items():
+        writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+    for name, tensor in tensors.items():
+        data, kind = tensor if isinstance(tensor, tuple) else (np.asarray(tensor, np.float32), None)
+        writer.add_tensor(name, data, raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
+def converted(model, architecture, type_of=lambda name: Type.F32):
+    """Its tensors. The model is left with the weights that gguf reads back from them."""
+    number = next(number for number, name in gguf.MODEL_ARCH_NAMES.items() if name == architecture)
+    names, tensors = gguf.get_tensor_name_map(number, model.config.num_hidden_layers), {}
+    gains = [
+        (f"{name}.weight", each) for name, each in model.named_buffers() if name.endswith("layer_scalar")
+    ]
+    for name, weight in [*model.named_parameters(), *gains]:
+        key = names.get_name(name, try_suffixes=(".weight", ".bias"))
+        kind = type_of(key) if weight.ndim == 2 else Type.F32
+        shift = architecture == "gemma3" and name.endswith("norm.weight")
+        data = gguf.quantize(weight.detach().numpy() + shift, kind)
+        weight.data = torch.tensor(gguf.dequantize(data, kind)) - int(shift)
+        if architecture in ("llama", "granite", "mistral3", "smollm3") and key.split(".")[-2] in (
+            "attn_q",
+            "attn_k",
+        ):
+            heads = model.config.num_attention_heads if "attn_q" in key else model.config.num_key_value_heads
+            data = data.reshape(heads, 2, -1, *data.shape[1:]).swapaxes(1, 2).reshape(data.shape)
+        tensors[key] = data, kind
+    return tensors
+
+
+def save_chat_model(folder, type_of=lambda name: Type.Q8_0, others=None, name="model.gguf", **options):
+    """`tiny_models.save_byte_model`, and a GGUF file of it. Gives the file and transformers' model."""
+    model = tiny_models.reference(tiny_models.save_byte_model(folder, intermediate_size=128))
+    vocabulary = json.loads((folder / "tokenizer.json").read_bytes())["model"]["vocab"]
+    tokenizer = {
+        "tokenizer.ggml.model": "gpt2",
+        "tokenizer.ggml.pre": "smollm",
+        "tokenizer.ggml.tokens": [*vocabulary, "<|im_start|>", "<|im_end|>"],
+        "tokenizer.ggml.token_type": [1] * 258 + [3, 3],
+        "tokenizer.ggml.merges": ["Ġ A", "Ġ B"],
+        "tokenizer.ggml.eos_token_id": 258,
+        "tokenizer.chat_template": tiny_models.CHATML,
+    }
+    values, tensors = SHAPE | {"context_length": 4096}, converted(model, "llama", type_of)
+    return write(folder / name, "llama", values, tensors, tokenizer | (others or {}), **options), model
