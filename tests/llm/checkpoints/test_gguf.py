@@ -169,7 +169,8 @@ def test_a_run_takes_one_file_of_a_hub_repository_and_resumes(hub, run, chat, tm
     status, _, errors = run(1)
     assert status and f"{NAME}/model-Q4_K_M.gguf" in errors
     for limit, hub.main in enumerate([FIRST, README], 1):
-        assert run(limit, model=f"{NAME}/model-Q4_K_M.gguf")[0] == 0
+        status, _, errors = run(limit, model=f"{NAME}/model-Q4_K_M.gguf")
+        assert status == 0, errors
     assert set(hub.fetched) == {"model-Q4_K_M.gguf"}
     assert Run(tmp_path / "out").config["quantize"] == "gguf-Q4_K_M"
 
