@@ -46,6 +46,7 @@ def parse(arguments: Sequence[str] | None) -> Namespace:
     others = parser.add_argument_group("other benchmarks")
     add = others.add_mutually_exclusive_group().add_argument
     add("--ablation", "--worth", action="store_true", help="the workload with each optimisation off in turn")
+    add("--tune", action="store_true", help="time a GPU's tiles, and save the fastest for this card")
     add("--linear", action="store_true", help="our matmul against oneDNN's")
     add("--scores", action="store_true", help="our scores against scikit-learn's and torchmetrics'")
     add("--speculation", metavar="FILE", help="speculation's gain on these questions, one at a time")
@@ -56,7 +57,7 @@ def parse(arguments: Sequence[str] | None) -> Namespace:
 
     args = parser.parse_args(arguments)
     other = args.ablation or args.linear or args.scores or args.speculation or args.changes
-    other = other or args.read or args.specialists is not None
+    other = other or args.tune or args.read or args.specialists is not None
     if other and (args.bulk_only or args.profile or args.baseline):
         parser.error("--bulk-only, --profile and --baseline belong to the standard benchmark")
     return args
@@ -82,6 +83,10 @@ def measure(args: Namespace) -> Any:
         from marc_engine.bench.ablation import ablate
 
         return ablate(subject, size)
+    if args.tune:
+        from marc_engine.bench.tuning import tune
+
+        return tune(subject)
     if args.linear:
         from marc_engine.bench.linear import compare_matmuls
 

@@ -40,11 +40,12 @@ class Tiles:
     def __init__(self, device: torch.device) -> None:
         card = torch.cuda.get_device_name(device) if device.type == "cuda" else "none"
         self.file = cache_folder() / "tiles" / re.sub(r"[^\w.]+", "-", f"{card} {triton.__version__}.json")
-        self.chosen: dict[str, Tile] = {}
+        self.saved: dict[str, Tile] = {}
         self.timings: dict[str, dict[Tile, float]] | None = None
         """Set this to a dict, and the next launch of each kind times every tile, in seconds."""
         with suppress(OSError, ValueError, TypeError, AttributeError):  # only speed depends on the file
-            self.chosen = {key: Tile(*tile) for key, tile in json.loads(self.file.read_bytes()).items()}
+            self.saved = {key: Tile(*tile) for key, tile in json.loads(self.file.read_bytes()).items()}
+        self.chosen = dict(self.saved)
 
     def launch(self, kind: str, rows: int, offered: Sequence[Tile], launch: Callable[[Tile], None]) -> None:
         """A tile that is too large for the card is passed over. Tuning repeats `launch`, on the same data."""
