@@ -5,10 +5,6 @@ from copy import deepcopy
 import torch
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-CHATML = (
-    "{% for turn in messages %}<|im_start|>{{ turn.role }}\n{{ turn.content }}<|im_end|>\n{% endfor %}"
-    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
-)
 
 LINEAR_ROPE = {"rope_type": "linear", "rope_theta": 10000.0, "factor": 4.0}
 YARN_ROPE = LINEAR_ROPE | {"rope_type": "yarn", "original_max_position_embeddings": 128}
@@ -75,17 +71,12 @@ def save_chat_model(folder, **settings):
 
 
 def save_byte_model(folder, **settings):
-    """A chat model that needs no download: its tokens are the 256 bytes, " A", " B" and ChatML's two."""
-    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-    from transformers import PreTrainedTokenizerFast
+    """A chat model that needs no download: its tokens are ChatML's three, the 256 bytes, " A" and " B"."""
+    from marc_engine.bench.vocabulary import save_tokenizer
 
-    tokens = [*sorted(pre_tokenizers.ByteLevel.alphabet()), "ĠA", "ĠB"]
-    core = Tokenizer(models.BPE({token: at for at, token in enumerate(tokens)}, [("Ġ", "A"), ("Ġ", "B")]))
-    core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
-    core.add_special_tokens(["<|im_start|>", "<|im_end|>"])
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=core, eos_token="<|im_end|>", chat_template=CHATML)
-    tokenizer.save_pretrained(folder)
-    return save(folder, "llama", **{"vocab_size": len(tokenizer), "eos_token_id": 259} | settings)
+    save(folder, "llama", **{"vocab_size": 261, "eos_token_id": 2} | settings)
+    save_tokenizer(folder, 261, " A B")
+    return folder
 
 
 def reference(folder, dtype=torch.float32):

@@ -39,7 +39,7 @@ def parse(arguments: Sequence[str] | None) -> Namespace:
     add("--without", action="append", default=[], metavar="NAME", help="switch an optimisation off")
 
     add = parser.add_argument_group("the standard benchmark").add_argument
-    add("--bulk-only", action="store_true", help="skip the question that runs alone")
+    add("--bulk-only", action="store_true", help="skip the question alone, and the run with formats")
     add("--profile", type=Path, metavar="DIR", help="say where the time goes; save a figure and a trace")
     add("--baseline", action="append", default=[], choices=("loop", "batched"), help="time transformers too")
 

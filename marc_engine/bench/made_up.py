@@ -15,6 +15,7 @@ from marc_engine.llm.generator import EngineInfo
 from marc_engine.llm.loop import Loop
 from marc_engine.llm.source import Source
 from marc_engine.llm.tokenizer import Tokenizer
+from marc_engine.markdown import markdown
 from marc_engine.panel import Panel
 from marc_engine.panel.prompts import Call, Prompts
 from marc_engine.panel.settings import Settings
@@ -99,9 +100,13 @@ class WithFormats:
         )
 
     def __str__(self) -> str:
-        return (
-            f"With formats and text, the panel takes {self.seconds_per_question:.3f} s a question, for "
-            f"{self.output_tokens / self.questions:,.0f} output tokens each: {self.tokens_per_second:,.0f} "
-            f"tokens/s and {self.rows_per_second:,.0f} rows/s, in {self.steps:,} steps with "
-            f"{1000 * self.host_seconds_per_step:.1f} ms each on the host."
-        )
+        cells = {
+            "": f"{self.questions} with formats and text",
+            "Seconds a question": f"{self.seconds_per_question:.3f}",
+            "Output tokens a question": f"{self.output_tokens / self.questions:,.0f}",
+            "Output tokens/s": f"{self.tokens_per_second:,.0f}",
+            "Rows/s": f"{self.rows_per_second:,.0f}",
+            "Steps": f"{self.steps:,}",
+            "Host time a step": f"{1000 * self.host_seconds_per_step:.1f} ms",
+        }
+        return markdown(list(cells), [list(cells.values())])

@@ -9,6 +9,7 @@ from pathlib import Path
 from marc_engine.bench import baselines, machine
 from marc_engine.bench.cost import Prices
 from marc_engine.bench.machine import Rates
+from marc_engine.bench.made_up import WithFormats
 from marc_engine.bench.profile import Profile, Profiler
 from marc_engine.bench.repetition import Performance, Repetition
 from marc_engine.bench.subject import Subject, collect_engines
@@ -41,6 +42,7 @@ class Benchmark:
     bulk: Performance
     alone: Performance | None
     profile: Profile | None
+    with_formats: WithFormats | None
     baselines: tuple[Baseline, ...] = ()
 
     def __str__(self) -> str:
@@ -64,6 +66,8 @@ class Benchmark:
                 f"{name}: the limit is {figures.limit_arithmetic}" for name, figures in workloads.items()
             ),
         ]
+        if self.with_formats:
+            parts.append(str(self.with_formats))
         if self.baselines:
             rows = ([b.name, str(b.questions), f"{b.seconds_per_question:.2f}"] for b in self.baselines)
             parts.append(markdown(["transformers", "Questions", "Seconds a question"], rows))
@@ -100,6 +104,7 @@ def _ours(subject: Subject, size: Size, alone: bool, folder: Path | None) -> Ben
     else:
         bulk = Repetition.run(engine, calls)
     single = Repetition.run(engine, panel_trace(1, shorten=shorten, seed=1)) if alone else None
+    with_formats = WithFormats.run(engine.loop, engine.info, questions, shorten) if alone else None
     peak_memory = machine.peak_memory(engine)  # before the rates are measured, on a large array
     prices, rates = Prices.of(engine), machine.measure_rates(engine)
     return Benchmark(
@@ -113,6 +118,7 @@ def _ours(subject: Subject, size: Size, alone: bool, folder: Path | None) -> Ben
         bulk=Performance.of(bulk, prices, rates),
         alone=Performance.of(single, prices, rates) if single else None,
         profile=profiler.write(bulk, prices, rates) if profiler else None,
+        with_formats=with_formats,
     )
 
 

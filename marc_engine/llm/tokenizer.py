@@ -4,7 +4,7 @@ import re
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import tokenizers
@@ -64,6 +64,7 @@ class Tokenizer:
         self._escape = uuid.uuid4().hex
         self._escaped = re.compile(f"{self._escape}([0-9a-f]+);")
         self._encode_turn = lru_cache(maxsize=256)(self._encode_turn_uncached)
+        self._whole_piece = cache(self._whole_piece_uncached)
 
     def encode(self, text: str) -> list[int]:
         """A raw prompt, as transformers encodes it: control tokens in it are control tokens."""
@@ -141,8 +142,27 @@ class Tokenizer:
 
     def stream(self) -> Callable[[int], str]:
         """A function from each next token to its text. Part of a character waits for the rest."""
-        stream, full = DecodeStream(self._anchor, skip_special_tokens=True), self._full
-        return lambda token: stream.step(full, token) or ""
+        whole_piece, stream = self._whole_piece, None
+
+        def decode(token: int) -> str:
+            nonlocal stream
+            piece = whole_piece(token)
+            if piece and stream is None:
+                return piece
+            going = stream or DecodeStream(self._anchor, skip_special_tokens=True)
+            text = going.step(self._full, token) or ""
+            stream = None if piece and text else going
+            return text
+
+        return decode
+
+    def _whole_piece_uncached(self, token: int) -> str:
+        """Empty unless the token is whole characters, and leaves the next to read as after the anchor."""
+        anchor = self._anchor
+        lead, twice = self.decode(anchor), self.decode(anchor * 2)
+        text, followed = self.decode([*anchor, token]), self.decode([*anchor, token, *anchor])
+        is_whole = "\ufffd" not in text and followed == text + twice.removeprefix(lead)
+        return text.removeprefix(lead) if is_whole else ""
 
     @cached_property
     def _anchor(self) -> list[int]:

@@ -48,6 +48,16 @@ def test_random_weights_need_only_a_config(arguments, tiny_model, tmp_path, fixe
     assert "| loop | 1 |" in text
 
 
+def test_the_run_with_formats_needs_no_tokenizer_and_fills_every_field(
+    arguments, tiny_model, tmp_path, fixed_rates
+):
+    shutil.copy(tiny_model / "config.json", tmp_path)
+    result = measure(parse([*arguments, "--model", str(tmp_path), "--random-weights", "--questions", "1"]))
+    # Each specialist draws 21 tokens in 18 text fields, two letters, and a digit with the token after it.
+    assert result.with_formats.output_tokens == 4 * (21 + 2 + 2)
+    assert "| 1 with formats and text |" in " ".join(str(result).split())
+
+
 def test_the_ablation_switches_off_each_optimisation_that_a_cpu_has(arguments):
     ablation = measure(parse([*arguments, "--worth", "--questions", "1"]))
     assert {"prefix_cache", "shared_attention", "replay"} <= set(ablation.seconds_without)

@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 from tokenizers import Tokenizer as Backend
+from tokenizers import decoders
 from tokenizers.decoders import Fuse
 from tokenizers.models import BPE
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
@@ -49,6 +50,34 @@ def test_added_line_breaks_are_text_as_in_gemma(tmp_path):
     assert ours.encode_chat([Message("user", "\na\n\nb")]) == theirs.encode("<t>\n\na\n\nb")
     assert ours.encode_continuation("\n\na") == theirs.encode("\n\na")
     assert ours.pieces[7:] == ["\n", "\n\n", ""]
+
+
+@pytest.mark.parametrize(
+    ("decoder", "pieces"),
+    [
+        (decoders.ByteLevel(), ["Ġa", "Î", "²", "Î²", "aÎ", "²a", "Ċ"]),
+        (
+            decoders.Sequence(
+                [decoders.Replace("▁", " "), decoders.ByteFallback(), Fuse(), decoders.Strip(" ", 1)]
+            ),
+            ["▁a", "▁", "β", ("<0xCE>", "<0xB2>"), "<0x0A>"],
+        ),
+        (decoders.BPEDecoder(), ["a", "a</w>", "b</w>"]),
+        (decoders.WordPiece(), ["a", "##b", "."]),
+    ],
+)
+def test_streamed_text_is_that_of_the_librarys_own_stream(tmp_path, decoder, pieces):
+    runs = [each if isinstance(each, tuple) else (each,) for each in ["x", *pieces, "<t>"]]
+    ids = {piece: index for index, piece in enumerate(piece for run in runs for piece in run)}
+    backend, rng = Backend(BPE(ids, [])), random.Random(0)
+    backend.decoder = decoder
+    backend.add_special_tokens(["<t>"])
+    PreTrainedTokenizerFast(tokenizer_object=backend).save_pretrained(tmp_path)
+    tokenizer = Tokenizer(Source("made up", tmp_path, None))
+    for _ in range(200):
+        tokens = [ids[piece] for run in rng.choices(runs, k=8) for piece in run]
+        theirs = decoders.DecodeStream([0], skip_special_tokens=True)
+        assert list(map(tokenizer.stream(), tokens)) == [theirs.step(backend, each) or "" for each in tokens]
 
 
 def test_a_template_gets_a_fixed_date_and_no_thinking(tiny_model, tmp_path):
