@@ -42,6 +42,10 @@ def randomized(auto_class, config):
             parameter.data.normal_(0, 3 * config.get_text_config().hidden_size ** -0.5)
         elif parameter.ndim == 3 and name.endswith("down_proj"):
             parameter.data.normal_(0, 0.04)
+        elif name.endswith("A_log"):  # a state that fades slowly, so that a wrong one shows
+            parameter.data.normal_(-3, 1)
+        elif name.endswith("conv1d.weight"):
+            parameter.data.normal_(0, 0.5)
         elif parameter.ndim == 2:
             parameter.data.normal_(0, 1.5 * parameter.shape[1] ** -0.5)
         else:

@@ -103,6 +103,9 @@ class CpuKernels(Kernels[Packed, CpuPlan]):
     def empty_cache(self, layers: int, pages: int, heads: Heads) -> Tensor:
         return packing.huge_zeros((layers, pages, heads.kv, 2, PAGE * heads.size), self.dtype)
 
+    def empty_states(self, layers: int, count: int, size: int) -> Tensor:
+        return packing.huge_zeros((layers, count, size), torch.float32)
+
     def copy_pages(self, cache: Tensor, pairs: Tensor) -> None:
         # Through NumPy, since torch's threads would go on spinning beside ours.
         for layer, (source, target) in product(cache.view(torch.uint8).numpy(), pairs.tolist()):

@@ -166,6 +166,10 @@ class Kernels[Weight, Plan](ABC):
         shape = (layers, pages, heads.kv, 2, PAGE * heads.size)
         return torch.zeros(shape, dtype=self.cache_dtype, device=self.device)
 
+    def empty_states(self, layers: int, count: int, size: int) -> Tensor:
+        """Zeroed recurrent states, [layers, count, size]. `copy_pages` copies them as it does pages."""
+        return torch.zeros(layers, count, size, dtype=torch.float32, device=self.device)
+
     @abstractmethod
     def copy_pages(self, cache: Tensor, pairs: Tensor) -> None:
         """Copies pages in every layer of a whole cache. This is never recorded.

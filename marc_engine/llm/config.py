@@ -11,12 +11,13 @@ from transformers import AutoConfig, PreTrainedConfig
 from marc_engine.errors import ModelError, UnsupportedModelError, first_line
 from marc_engine.llm.checkpoints.schemes import Scheme, read_scheme
 from marc_engine.llm.families import FAMILIES, MULTIMODAL
+from marc_engine.llm.families.delta_rule import DeltaRuleSpec
 from marc_engine.llm.families.experts import ExpertsSpec, MlpAndExpertsSpec
 from marc_engine.llm.families.spec import AttentionSpec, Family, LayerSpec, ModelScaling
 from marc_engine.llm.families.values import ConfigValues
 from marc_engine.llm.source import Source
 from marc_kernels.mixture import Mixture
-from marc_kernels.ops import HEAD_SIZES
+from marc_kernels.ops import HEAD_SIZES, DeltaHeads
 from marc_kernels.quantized import Coding
 
 EMBEDDING, FINAL_NORM, HEAD = "model.embed_tokens.weight", "model.norm.weight", "lm_head.weight"
@@ -55,6 +56,16 @@ class ModelConfig:
         """The mixers that are attention, by their layer's number."""
         mixers = enumerate(layer.mixer for layer in self.layers)
         return {index: mixer for index, mixer in mixers if isinstance(mixer, AttentionSpec)}
+
+    @property
+    def recurrent_layers(self) -> dict[int, DeltaHeads]:
+        mixers = enumerate(layer.mixer for layer in self.layers)
+        return {index: mixer.heads for index, mixer in mixers if isinstance(mixer, DeltaRuleSpec)}
+
+    @property
+    def state_bytes(self) -> int:
+        """One sequence's recurrent state."""
+        return sum(4 * heads.state_size for heads in self.recurrent_layers.values())
 
     @property
     def expert_layers(self) -> dict[int, ExpertsSpec]:

@@ -16,6 +16,7 @@ from marc_engine.llm.config import ModelConfig, read_config
 from marc_engine.llm.device import CPU_SWITCHES, GPU_KERNELS, make_kernels, resolve
 from marc_engine.llm.frontend import Frontend
 from marc_engine.llm.generator import EngineInfo, Occupancy
+from marc_engine.llm.hybrid import HybridScheduler
 from marc_engine.llm.identity import adapter_of, revision_of
 from marc_engine.llm.images import ImagePrompts
 from marc_engine.llm.loop import Loop
@@ -131,12 +132,13 @@ class Engine(Frontend):
         tokenizer = (load_tokenizer(source.adapter) if source.adapter else None) or load_tokenizer(source)
         self.stats = Stats()
         ahead = kernels in GPU_KERNELS or device != "cpu"
-        scheduler = Scheduler(
-            capacity,
-            self.stats,
-            share_prefixes=loaded.shares_prefixes and "prefix_cache" not in without,
-            draft_rows=0 if ahead or "speculation" in without else DRAFT_ROWS,
-        )
+        shares = loaded.shares_prefixes and "prefix_cache" not in without
+        if capacity.snapshots:
+            pieces = tokenizer.pieces if tokenizer else ()
+            scheduler: Scheduler = HybridScheduler(capacity, self.stats, pieces, share_prefixes=shares)
+        else:
+            drafts = 0 if ahead or "speculation" in without else DRAFT_ROWS
+            scheduler = Scheduler(capacity, self.stats, share_prefixes=shares, draft_rows=drafts)
         overlap = ahead and "overlap" not in without
         self.loop = Loop(scheduler, runner, overlap=overlap, has_text=tokenizer is not None)
         info = EngineInfo(
@@ -230,10 +232,20 @@ class Engine(Frontend):
         self, source: Source, config: memory.Dimensions, asked: _Asked, weight_bytes: int, token_bytes: int
     ) -> memory.Capacity:
         device, slots = self.kernels.device, asked.max_sequences
+        state_bytes = config.state_bytes if isinstance(config, ModelConfig) else 0
         tokens = memory.pool_tokens(
-            source.name, config, device, weight_bytes, token_bytes, asked.kv_tokens, slots, asked.leave_gb
+            source.name,
+            config,
+            device,
+            weight_bytes,
+            token_bytes,
+            asked.kv_tokens,
+            slots,
+            asked.leave_gb,
+            state_bytes,
         )
-        return memory.capacity(config, device, tokens, slots, asked.max_step_tokens)
+        capacity = memory.capacity(config, device, tokens, slots, asked.max_step_tokens)
+        return replace(capacity, snapshots=capacity.slots) if state_bytes else capacity
 
     @property
     def concurrency(self) -> int:

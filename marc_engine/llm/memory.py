@@ -51,6 +51,8 @@ class Capacity:
     """Tokens in a step."""
     context: int
     """Tokens in a sequence."""
+    snapshots: int = 0
+    """Recurrent states that are kept for prompts to start from, beside the one of each slot."""
 
 
 def free_bytes(device: torch.device) -> int:
@@ -92,20 +94,28 @@ def pool_tokens(
     asked: int | None,
     slots: int | None = None,
     leave_gb: float = CASE_MODELS_GB,
+    state_bytes: int = 0,
 ) -> int:
     """The KV pool's size. Refuses a model that does not fit, which needs only its config.
 
     On a GPU, `leave_gb` stays free for other models, but never over half of what the pool could have.
+    Recurrent states come out of the same budget: one for each slot, and as many snapshots.
     """
     free, room = free_bytes(device), WORKING_ROOM[device.type]
     if device.type == "cuda":
         room = max(room, GB + GPU_ROWS * config.row_bytes)
     slot_bytes = 4 * (config.vocabulary + config.context)  # its logits and its tokens
     room += (slots or 0) * slot_bytes
-    least = (asked or SMALLEST_POOL_TOKENS) * token_bytes
+
+    def pool_bytes(tokens: int, slots: int | None) -> int:
+        return tokens * token_bytes + 2 * (slots or _usual_slots(tokens, device)) * state_bytes
+
+    least = pool_bytes(asked or SMALLEST_POOL_TOKENS, slots)
     if weights + least + room > free:
-        if asked and weights + SMALLEST_POOL_TOKENS * token_bytes + room <= free:
+        if asked and weights + pool_bytes(SMALLEST_POOL_TOKENS, slots) + room <= free:
             advice = "ask for a smaller KV pool"
+        elif weights + pool_bytes(SMALLEST_POOL_TOKENS, 1) + room <= free:
+            advice = "ask for fewer sequences in a step"
         else:
             per_parameter = 1.25 * weights / config.parameters
             fitting = (other for other, size in SMALLER_MODELS.items() if size * per_parameter + room < free)
@@ -119,6 +129,10 @@ def pool_tokens(
     spare = free - weights - room
     if device.type == "cuda":
         spare -= int(min(leave_gb * GB, spare / 2))
+    if slots:
+        spare -= 2 * slots * state_bytes
+    else:
+        token_bytes += 2 * state_bytes // TOKENS_PER_SLOT
     left = spare // token_bytes
     share = left * 19 // 20 if device.type == "cuda" else min(left // 2, CPU_POOL_TOKENS)
     if device.type == "cuda" and not slots:
@@ -130,8 +144,10 @@ def pool_tokens(
 def capacity(
     config: Dimensions, device: torch.device, tokens: int, slots: int | None, rows: int | None
 ) -> Capacity:
-    most_slots, usual_rows = (2048, GPU_ROWS) if device.type == "cuda" else (256, 256)
-    pages = -(-tokens // PAGE)
-    slots = slots or min(max(tokens // TOKENS_PER_SLOT, 16), most_slots)
-    rows = rows or max(usual_rows, slots)
+    pages, slots = -(-tokens // PAGE), slots or _usual_slots(tokens, device)
+    rows = rows or max(GPU_ROWS if device.type == "cuda" else 256, slots)
     return Capacity(pages, min(slots, rows), rows, min(config.context, pages * PAGE))
+
+
+def _usual_slots(tokens: int, device: torch.device) -> int:
+    return min(max(tokens // TOKENS_PER_SLOT, 16), 2048 if device.type == "cuda" else 256)

@@ -47,7 +47,7 @@ class Transformer:
         self.norm = norm_scale(kernels, config, weights(FINAL_NORM)) * config.scaling.logit_gain
 
         self.space = space = StepWorkspace(kernels, config, capacity)
-        self.caches = space.caches
+        self.caches, self.states = space.caches, space.states
         self.normed, self.delta = (space.zeros(capacity.rows, config.width) for _ in range(2))
         self.gathered = space.zeros(capacity.slots, config.width)
         self.logits = space.zeros(capacity.slots, config.vocabulary, dtype=torch.float32)

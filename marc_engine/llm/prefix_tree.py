@@ -31,7 +31,7 @@ class CacheScope:
     """If given, a prompt takes from the tree only as much as it has in common with these tokens."""
 
     def reach(self, tokens: Sequence[int]) -> int:
-        return len(tokens) if self.known is None else _common_start(self.known, tokens)
+        return len(tokens) if self.known is None else common_start(self.known, tokens)
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class PrefixTree:
             # In sorted order, the longest common start is with a neighbour.
             best, extra = None, 0
             for neighbour in node.children[max(at - 1, 0) : at + 1]:
-                if (common := _common_start(neighbour.tokens, chunk)) > extra:
+                if (common := common_start(neighbour.tokens, chunk)) > extra:
                     best, extra = neighbour, common
             return Match(pages, best, extra)
         return Match(pages)
@@ -117,7 +117,7 @@ class PrefixTree:
         del siblings[siblings.index(page, bisect_left(siblings, page.tokens, key=_tokens))]
 
 
-def _common_start(a: Sequence[int], b: Sequence[int]) -> int:
+def common_start(a: Sequence[int], b: Sequence[int]) -> int:
     for index, (x, y) in enumerate(zip(a, b, strict=False)):
         if x != y:
             return index

@@ -35,6 +35,8 @@ class StepModel(Protocol):
 
     kernels: Kernels[Any, Any]
     logits: Tensor
+    states: Tensor
+    """[recurrent layers, slots and then snapshots, floats]."""
 
     @property
     def config(self) -> Dimensions: ...
@@ -75,13 +77,18 @@ class Runner:
             owners = np.arange(len(slots)).repeat(sampled_counts)
             readout = _complete(settings, step.requests, owners, position[sampled])
             readout.upload(self.kernels.device)
-            copies = to_device(step.copies, self.kernels.device) if step.copies else None
+            copies, state_copies = (
+                to_device(pairs, self.kernels.device) if pairs else None
+                for pairs in (step.copies, step.state_copies)
+            )
             self.model.plan_attention(page_table, slot, position)
             self._replayer.load(page_table, slot, position, sampled, settings)
 
         launched, recorded = time.perf_counter(), len(self._replayer.recordings)
         if copies is not None:
             self.model.copy_pages(copies)
+        if state_copies is not None:
+            self.model.kernels.copy_pages(self.model.states, state_copies)
         self._run(len(slot), len(sampled))
         captured = self.on_gpu and len(self._replayer.recordings) > recorded  # a new size runs call by call
         replayed, attended = self.kernels.replays and not captured, int(position.sum()) + len(position)

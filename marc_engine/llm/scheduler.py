@@ -45,6 +45,8 @@ class Step:
     sampled_rows: int = 0
     copies: list[tuple[int, int]] = field(default_factory=list)
     """(source, target) pages, to copy in this order before the step."""
+    state_copies: list[tuple[int, int]] = field(default_factory=list)
+    """Likewise, a hybrid model's recurrent states."""
     unfinished: dict[Page, int] = field(default_factory=dict)
     """Published pages that this step writes to, and how many tokens each holds before it."""
 
@@ -176,8 +178,8 @@ class Scheduler:
         deferred: list[Request] = []
         while self.waiting and len(deferred) < len(self._slots) and not self._is_full(step):
             request = self.waiting[0]
-            match = self.tree.match(request.tokens, request.reusable, request.root)
-            if match.partial and match.extra > step.unfinished.get(match.partial, PAGE):
+            match = self._match(request)
+            if not match or (match.partial and match.extra > step.unfinished.get(match.partial, PAGE)):
                 # A whole page can be shared in the step that writes it, but a copy has to wait for it.
                 deferred.append(self.waiting.popleft())
                 continue
@@ -186,6 +188,10 @@ class Scheduler:
             self._admit(step, self.waiting.start_first(), match)
             reserved += _expected_growth(request)
         self.waiting.extendleft(reversed(deferred))
+
+    def _match(self, request: Request) -> Match | None:
+        """What it starts from, or None if it should wait for more."""
+        return self.tree.match(request.tokens, request.reusable, request.root)
 
     def _fits(self, request: Request, match: Match, reserved: int) -> bool:
         """Whether its pages can be had, beside those reserved for requests that it may not preempt."""

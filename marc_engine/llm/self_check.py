@@ -17,6 +17,7 @@ import marc_kernels
 from marc_engine.digests import digest
 from marc_engine.errors import ModelError
 from marc_engine.llm.constraints import Constraint
+from marc_engine.llm.hybrid import HybridScheduler
 from marc_engine.llm.loop import Loop
 from marc_engine.llm.memory import Capacity
 from marc_engine.llm.model import Transformer
@@ -28,7 +29,7 @@ from marc_engine.llm.scheduler import Scheduler
 from marc_engine.llm.stats import Stats
 from marc_kernels.gpu.checked import CheckedKernels, MismatchError
 
-ROOM = {"pages": 16, "slots": 8, "rows": 256, "context": 154}
+ROOM = {"pages": 16, "slots": 8, "rows": 256, "context": 154, "snapshots": 2}
 """The most that it uses. The prefix has pages enough for attention to split, and part of one to copy."""
 SAMPLINGS = (
     Sampling(3, logprobs=0),
@@ -98,7 +99,8 @@ def _play(model: Transformer, room: Capacity) -> list[tuple[int, float]] | None:
     Returns each drawn token with its log probability, or None if the logits were not finite.
     """
     random, vocabulary = Random(0), model.config.vocabulary
-    loop = Loop(Scheduler(room, Stats()), Runner(model, room), overlap=True, has_text=False)
+    scheduler = (HybridScheduler if room.snapshots else Scheduler)(room, Stats())
+    loop = Loop(scheduler, Runner(model, room), overlap=True, has_text=False)
     prefix = random.choices(range(vocabulary), k=max(room.context - 4, 0))
     mask = np.full(-(-vocabulary // 32), 0x11111111, np.int32)
 

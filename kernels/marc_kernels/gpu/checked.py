@@ -18,7 +18,18 @@ from marc_kernels.gpu.attention import stored_kv
 from marc_kernels.gpu.backend import AttentionPlan, Matrix
 from marc_kernels.gpu.experts import unstack_expert
 from marc_kernels.mixture import PackedExperts, Routes
-from marc_kernels.ops import PAGE, PLAIN_SUM, Activation, HeadNorm, Heads, Join, Rotary, Rows, SampledRows
+from marc_kernels.ops import (
+    PAGE,
+    PLAIN_SUM,
+    Activation,
+    DeltaWeights,
+    HeadNorm,
+    Heads,
+    Join,
+    Rotary,
+    Rows,
+    SampledRows,
+)
 from marc_kernels.quantized import FP8
 
 TOLERANCE = 2**-5
@@ -38,6 +49,8 @@ class CheckedKernels:
 
     def __init__(self, kernels: Any) -> None:
         self._kernels = kernels
+        self._first_states: Tensor | None = None
+        self._recurrent_inputs: dict[int, Tensor] = {}  # of the tokens in each of those states
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._kernels, name)
@@ -46,6 +59,10 @@ class CheckedKernels:
         return step
 
     def copy_pages(self, cache: Tensor, pairs: Tensor) -> None:
+        if cache.ndim == 3:  # states, which are large; `delta_rule` notices a bad copy
+            for source, target in pairs.tolist():
+                self._recurrent_inputs[target] = self._recurrent_inputs[source]
+            return self._kernels.copy_pages(cache, pairs)
         expected = {page: cache[:, page].to(torch.float32, copy=True) for page in pairs.unique().tolist()}
         for source, target in pairs.tolist():
             expected[target] = expected[source]
@@ -172,6 +189,36 @@ class CheckedKernels:
             largest_score = query[rows].float().norm(dim=2).max() * key.norm(dim=2).max() * (scale or 1)
             _compare("attention", out[rows], expected, terms * (1 + largest_score * 2**-16))
 
+    def sigmoid_gate(self, x: Tensor, gate: Tensor, count: Tensor) -> None:
+        expected = x[: int(count)].double() * gate[: int(count)].double().sigmoid()
+        self._kernels.sigmoid_gate(x, gate, count)
+        _compare("sigmoid_gate", x, expected)
+
+    def delta_rule(
+        self,
+        x: Tensor,
+        gates: Tensor,
+        weights: DeltaWeights,
+        rows: Rows,
+        states: Tensor,
+        scratch: Tensor,
+        out: Tensor,
+    ) -> None:
+        """Only the first such layer is compared, since the reference takes a sequence token by token."""
+        self._kernels.delta_rule(x, gates, weights, rows, states, scratch, out)
+        self._first_states = states if self._first_states is None else self._first_states
+        if states is not self._first_states:
+            return
+        slots, inputs = rows.slot[: int(rows.count)], torch.cat([x, gates], dim=1)
+        for slot in slots.unique().tolist():
+            own = (slots == slot).nonzero()[:, 0]
+            start = int(rows.position[own[0]])
+            whole = torch.cat([self._recurrent_inputs.get(slot, inputs)[:start], inputs[own]])
+            self._recurrent_inputs[slot] = whole
+            parts = whole.split([x.shape[1], gates.shape[1]], dim=1)
+            expected, terms = reference.delta_rule(*parts, weights), _gate_sizes(parts[0], weights)
+            _compare("delta_rule", out[own], expected[start:], terms[start:])
+
     def gather(self, x: Tensor, index: Tensor, out: Tensor, count: Tensor) -> None:
         self._kernels.gather(x, index, out, count)
         _compare("gather", out, x[index[: int(count)]])
@@ -207,6 +254,12 @@ class CheckedKernels:
                 raise MismatchError(f"sample drew the token {token}, which plain torch does not")
             if normalize and not abs(normalizer[index] - logits[index].logsumexp(0)) < 1e-2:
                 raise MismatchError("sample gave probabilities that do not add up to 1")
+
+
+def _gate_sizes(x: Tensor, weights: DeltaWeights) -> Tensor:
+    """What a normed value of 1 would come out as. A head's rounding is spread over all its values."""
+    gate = reference.activate(x[:, weights.heads.channels :].float(), "silu")
+    return (gate * weights.norm.repeat(weights.heads.value)).abs()
 
 
 def _matmul(x: Tensor, weight: Matrix, outputs: int) -> tuple[Tensor, Tensor]:

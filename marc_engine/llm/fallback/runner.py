@@ -28,6 +28,7 @@ class ModuleModel:
     ) -> None:
         self.kernels, self.config, self.passes, self._threads = kernels, config, passes, threads
         self.logits = torch.empty(capacity.slots, config.vocabulary, device=kernels.device)
+        self.states = torch.empty(0)  # its passes keep their own
         self._owners: dict[int, tuple[Request, list[Any]]] = {}
         self._segments: list[Segment] = []
 

@@ -10,7 +10,7 @@ def _mistral(config: ConfigValues) -> LayerSpec:
 
 
 def _ministral3(config: ConfigValues) -> LayerSpec:
-    rope = parts.rope(config, query_growth=True)
+    rope = parts.rope(config, more_keys=("llama_4_scaling_beta",))
     return LayerSpec(parts.attention(config, rope=rope, window=config.sliding_window), parts.mlp(config))
 
 

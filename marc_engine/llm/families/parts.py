@@ -53,8 +53,8 @@ def window(config: ConfigValues) -> int | None:
     return size if kind == "sliding_attention" else None
 
 
-def rope(config: ConfigValues, partial: bool = False, query_growth: bool = False) -> Rope:
-    """The layer's RoPE. The two options allow `partial_rotary_factor` and `llama_4_scaling_beta`."""
+def rope(config: ConfigValues, partial: bool = False, more_keys: tuple[str, ...] = ()) -> Rope:
+    """The layer's RoPE. `partial` allows `partial_rotary_factor`, and `more_keys` other parameters."""
     parameters, keyed = config.rope_parameters, {}
     if "rope_type" not in parameters:
         keyed = {"layer_type": config.layer_types[config.index]}
@@ -65,7 +65,7 @@ def rope(config: ConfigValues, partial: bool = False, query_growth: bool = False
     if share != 1 and not partial and kind != "proportional":  # which gives the rest an angle of 0
         config.refuse("partial_rotary_factor", share, "RoPE on part of a head")
     for key, value in parameters.items():
-        if value and key not in ROPE_KEYS and not (query_growth and key == "llama_4_scaling_beta"):
+        if value and key not in (*ROPE_KEYS, *more_keys):
             config.refuse(key, value, "a RoPE parameter")
 
     if kind == "default":

@@ -60,6 +60,8 @@ class AttentionSpec(PartSpec):
     qk_norm: Literal["each head", "all heads"] | None = None
     value_norm: bool = False
     """With `qk_norm`: an RMS norm of each value head too, with no scale."""
+    gated: bool = False
+    """The query's matrix follows each head with a gate, whose sigmoid scales that head's result."""
     qkv_bias: bool = False
     output_bias: bool = False
 
@@ -75,7 +77,7 @@ class AttentionSpec(PartSpec):
     def shapes(self, width: int) -> Shapes:
         heads = self.heads
         queries, keys = heads.query * heads.size, heads.kv * heads.size
-        qkv = _parts(self.qkv, queries, keys, keys)
+        qkv = _parts(self.qkv, queries * (1 + self.gated), keys, keys)
         shapes: Shapes = {f"{name}.weight": (size, width) for name, size in qkv.items()}
         shapes[f"{self.output}.weight"] = (width, queries)
         if self.qk_norm:
@@ -91,11 +93,13 @@ class AttentionSpec(PartSpec):
 
     def matrices(self, width: int) -> dict[str, tuple[int, int]]:
         buffers = self.buffers(width)
-        return {"qkv": (buffers["qkv"], width), "output": (width, buffers["attended"])}
+        gate = {"gate": (buffers["gate"], width)} if self.gated else {}
+        return {"qkv": (buffers["qkv"], width), **gate, "output": (width, buffers["attended"])}
 
     def buffers(self, width: int) -> dict[str, int]:
         queries, keys = self.heads.query * self.heads.size, self.heads.kv * self.heads.size
-        return {"qkv": queries + 2 * keys, "query": queries, "attended": queries}
+        gate = {"gate": queries} if self.gated else {}
+        return {"qkv": queries + 2 * keys, "query": queries, "attended": queries, **gate}
 
 
 @dataclass(frozen=True)

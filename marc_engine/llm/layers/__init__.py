@@ -5,9 +5,11 @@ from typing import Any, Protocol
 
 from torch import Tensor
 
+from marc_engine.llm.families.delta_rule import DeltaRuleSpec
 from marc_engine.llm.families.experts import ExpertsSpec, MlpAndExpertsSpec
 from marc_engine.llm.families.spec import AttentionSpec, MlpSpec, PartSpec
 from marc_engine.llm.layers.attention import SelfAttention
+from marc_engine.llm.layers.delta_rule import GatedDeltaRule
 from marc_engine.llm.layers.experts import MlpAndExperts, RoutedExperts
 from marc_engine.llm.layers.mlp import GatedMlp
 from marc_engine.llm.layers.tensors import LayerTensors
@@ -27,6 +29,7 @@ class LayerPart(Protocol):
 
 PARTS: dict[type[PartSpec], Callable[[Any, LayerTensors], LayerPart]] = {
     AttentionSpec: SelfAttention,
+    DeltaRuleSpec: GatedDeltaRule,
     MlpSpec: GatedMlp,
     ExpertsSpec: RoutedExperts,
     MlpAndExpertsSpec: MlpAndExperts,

@@ -1,4 +1,4 @@
-"""What the layers share: buffers that are allocated once, the KV cache, and attention's work lists."""
+"""What the layers share: buffers that are allocated once, the KV cache, states and attention's work lists."""
 
 from collections import Counter
 from typing import Any
@@ -31,6 +31,11 @@ class StepWorkspace:
         self.caches = [kernels.empty_cache(count, capacity.pages, heads) for heads, count in counts.items()]
         unused = dict(zip(counts, map(iter, self.caches), strict=True))
         self.pages = {index: next(unused[each.heads]) for index, each in attention.items()}
+        self.states = torch.empty(0)
+        if recurrent := config.recurrent_layers:
+            size = max(heads.state_size for heads in recurrent.values())
+            self.states = kernels.empty_states(len(recurrent), capacity.slots + capacity.snapshots, size)
+        self.layer_states = dict(zip(recurrent, self.states, strict=True))
 
         self.residual = self.zeros(capacity.rows, config.width, dtype=torch.float32)
         self._buffers = {name: self.zeros(capacity.rows * width) for name, width in config.buffers().items()}

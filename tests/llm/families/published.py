@@ -31,7 +31,35 @@ def _shape(layers, width, mlp, heads, kv_heads, vocabulary, context, eps):
     }
 
 
+def _qwen3_5(layers, **sizes):
+    rope = {"rope_type": "default", "rope_theta": 10000000, "partial_rotary_factor": 0.25}
+    return (
+        {"num_hidden_layers": layers, "vocab_size": 248320, "max_position_embeddings": 262144, **sizes}
+        | {"layer_types": (["linear_attention"] * 3 + GLOBAL) * (layers // 4), "full_attention_interval": 4}
+        | {"num_attention_heads": 16, "head_dim": 256, "attention_bias": False, "attn_output_gate": True}
+        | {"linear_num_key_heads": 16, "linear_num_value_heads": 32, "linear_conv_kernel_dim": 4}
+        | {"linear_key_head_dim": 128, "linear_value_head_dim": 128, "mamba_ssm_dtype": "float32"}
+        | {"hidden_act": "silu", "rms_norm_eps": 1e-6, "mlp_only_layers": [], "mtp_num_hidden_layers": 1}
+        | {"rope_parameters": rope | {"mrope_interleaved": True, "mrope_section": [11, 11, 10]}}
+    )
+
+
 PUBLISHED = {
+    "Qwen3.5-4B": {
+        "model_type": "qwen3_5",
+        "architectures": ["Qwen3_5ForConditionalGeneration"],
+        "tie_word_embeddings": True,
+        "text_config": _qwen3_5(32, hidden_size=2560, intermediate_size=9216, num_key_value_heads=4)
+        | {"model_type": "qwen3_5_text", "tie_word_embeddings": True},
+    },
+    "Qwen3.5-35B-A3B": {
+        "model_type": "qwen3_5_moe",
+        "architectures": ["Qwen3_5MoeForConditionalGeneration"],
+        "tie_word_embeddings": False,
+        "text_config": _qwen3_5(40, hidden_size=2048, num_key_value_heads=2, moe_intermediate_size=512)
+        | {"model_type": "qwen3_5_moe_text", "shared_expert_intermediate_size": 512}
+        | {"num_experts": 256, "num_experts_per_tok": 8, "router_aux_loss_coef": 0.001},
+    },
     "SmolLM3-3B": _shape(36, 2048, 11008, 16, 4, 128256, 65536, 1e-6)
     | {"model_type": "smollm3", "architectures": ["SmolLM3ForCausalLM"], "hidden_act": "silu"}
     | {"attention_bias": False, "mlp_bias": False, "tie_word_embeddings": True, "pretraining_tp": 2}

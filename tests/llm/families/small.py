@@ -46,6 +46,22 @@ MINISTRAL3 = {
     | {"original_max_position_embeddings": 16, "factor": 32.0, "llama_4_scaling_beta": 0.3}
     | {"mscale": 1.0, "mscale_all_dim": 1.0},
 }
+QWEN3_5 = {
+    "num_hidden_layers": 3,
+    "layer_types": ["linear_attention", GLOBAL, "linear_attention"],
+    "head_dim": 32,
+    "linear_key_head_dim": 32,
+    "linear_value_head_dim": 32,
+    "linear_num_key_heads": 1,
+    "linear_num_value_heads": 2,
+    "rope_parameters": PLAIN_ROPE | {"mrope_interleaved": True, "mrope_section": [2, 1, 1]},
+}
+QWEN3_5_MOE = QWEN3_5 | {
+    "num_experts": 4,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 32,
+    "shared_expert_intermediate_size": 48,
+}
 
 SMALL = {
     "llama": ("llama", {"rope_parameters": LLAMA3_ROPE}),
@@ -62,6 +78,8 @@ SMALL = {
         QWEN3_MOE | {"norm_topk_prob": False, "mlp_only_layers": [1]},
     ),
     "gpt_oss": ("gpt_oss", GPT_OSS),
+    "qwen3_5_text": ("qwen3_5_text", QWEN3_5 | {"attention_bias": True, "linear_num_key_heads": 2}),
+    "qwen3_5_moe_text": ("qwen3_5_moe_text", QWEN3_5_MOE),
     "smollm3": ("smollm3", {"no_rope_layer_interval": 2}),
     "granite": ("granite", GRANITE),
     "mistral": ("mistral", {"sliding_window": WINDOW}),
@@ -80,11 +98,14 @@ SMALL = {
 """By name: the model type, and its settings beyond `tiny_models.SHAPE`."""
 
 VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
+QWEN_VISION = {"vision_config": {"hidden_size": 16, "intermediate_size": 16, "depth": 1, "num_heads": 1}}
 WITH_VISION = {
     "gemma3": ("gemma3_text", GEMMA3, {"vision_config": VISION | {"image_size": 28, "patch_size": 14}}),
     "gemma4": ("gemma4_text", DENSE_GEMMA4, {}),
     "gemma4_unified": ("gemma4_unified_text", GEMMA4, {}),
     "mistral3": ("ministral3", MINISTRAL3, {"vision_config": VISION, "tie_word_embeddings": False}),
+    "qwen3_5": ("qwen3_5_text", QWEN3_5, QWEN_VISION | {"tie_word_embeddings": True}),
+    "qwen3_5_moe": ("qwen3_5_moe_text", QWEN3_5_MOE, QWEN_VISION),
 }
 """By model type: its text model's type and settings, and its own settings."""
 

@@ -7,6 +7,8 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from marc_engine.errors import UnsupportedModelError
+from marc_engine.llm.checkpoints.fused_experts import take_fused_experts
+from marc_engine.llm.checkpoints.safetensor_files import SavedTensor
 from marc_engine.llm.config import read_config
 from marc_engine.llm.source import locate
 from tests.llm.families.published import PUBLISHED
@@ -28,11 +30,14 @@ def test_a_published_config_has_the_tensors_and_the_layers_that_transformers_bui
     tensors = {key: tuple(tensor.shape) for key, tensor in model.state_dict().items()}
     if model.lm_head.weight is model.model.embed_tokens.weight:
         del tensors["lm_head.weight"]
-    assert config.shapes() == tensors
+    fused = {key: SavedTensor(tmp_path, shape, "F32", None) for key, shape in tensors.items()}
+    experts = take_fused_experts(name, fused, config)
+    assert config.shapes() == {key: each.shape for key, each in (fused | experts).items()}
 
     rotary = type(model.model.rotary_emb)(text)
     for index, (ours, layer) in enumerate(zip(config.layers, model.model.layers, strict=True)):
-        theirs = layer.self_attn
+        if not (theirs := getattr(layer, "self_attn", None)):
+            continue
         assert ours.mixer.scale == theirs.scaling
         assert ours.mixer.window == getattr(theirs, "sliding_window", getattr(text, "sliding_window", None))
         assert bool(ours.mixer.rope) == bool(getattr(theirs, "use_rope", True))
@@ -76,6 +81,13 @@ DYNAMIC = {"rope_type": "dynamic", "factor": 2.0}
         ("Devstral-Small-2-24B-Instruct", {"model_type": "mistral"}, "llama_4_scaling_beta = 0.1"),
         ("Devstral-Small-2-24B-Instruct", {"model_type": "mixtral"}, "model_type = 'mixtral'"),
         ("Devstral-Small-2-24B-Instruct", {"is_causal": False}, "is_causal = False"),
+        ("Qwen3.5-4B", {"linear_value_head_dim": 256}, "linear_value_head_dim = 256"),
+        ("Qwen3.5-4B", {"linear_key_head_dim": 96}, "linear_key_head_dim = 96"),
+        ("Qwen3.5-4B", {"linear_num_key_heads": 12}, "linear_num_key_heads = 12"),
+        ("Qwen3.5-4B", {"layer_types": ["linear_attention"] * 32}, "layer_types = ['linear"),
+        ("Qwen3.5-4B", {"attn_output_gate": False}, "attn_output_gate = False"),
+        ("Qwen3.5-4B", {"output_gate_type": "sigmoid"}, "output_gate_type = 'sigmoid'"),
+        ("Qwen3.5-35B-A3B", {"hidden_act": "gelu_pytorch_tanh"}, "hidden_act = 'gelu_pytorch_tanh'"),
         ("phi-4", {"attention_bias": True}, "attention_bias = True"),
         ("Olmo-3.1-32B-Instruct", {"clip_qkv": 8.0}, "clip_qkv = 8.0"),
         ("gemma-3-12b-it", {"attn_logit_softcapping": 50.0}, "attn_logit_softcapping = 50.0"),

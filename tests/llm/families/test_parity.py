@@ -1,6 +1,7 @@
 """Each family against transformers, in float32."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import torch
 
 from marc_engine.errors import PromptTooLongError
 from marc_engine.llm.families import FAMILIES, MULTIMODAL
+from marc_engine.llm.hybrid import LEAST_GAP
 from marc_kernels.cpu import instruction_sets
 from marc_kernels.ops import PAGE
 from tests.devices import TRITON_DEVICE
@@ -49,6 +51,11 @@ def nested_prompts():
     return [first + second, first + second[: PAGE - 9] + third, first + third, first[:PAGE] + fourth, fourth]
 
 
+def is_all_cached(engine, reply):
+    """All but the last token, or for a hybrid model up to a snapshot near it."""
+    return 0 < reply.prompt_tokens - reply.cached_tokens <= (LEAST_GAP if engine.capacity.snapshots else 1)
+
+
 def prompt_scores(folder, prompt, **settings):
     (reply,) = engine_of(folder, **settings).generate(
         [prompt], max_tokens=0, logprobs=0, prompt_logprobs=True
@@ -68,7 +75,10 @@ def test_tokens_are_transformers_cold_warm_and_after_preemption(expected, kernel
     cold, warm = engine.generate(prompts, **settings), engine.generate(prompts, **settings)
     expected.assert_same(cold, prompts)
     assert cold[2].token_ids == greedy(expected.model, prompts[2], NEW_TOKENS)
-    assert [reply.cached_tokens for reply in warm] == [len(prompt) - 1 for prompt in prompts]
+    if engine.capacity.snapshots:  # a fork that was not foreseen gets its snapshot in the second round
+        assert [reply.logprobs for reply in warm] == [reply.logprobs for reply in cold]
+        warm = engine.generate(prompts, **settings)
+    assert all(map(partial(is_all_cached, engine), warm))
 
     cramped = engine_of(
         expected.folder, kernels=kernels, threads=1, kv_tokens=7 * PAGE, without=["speculation"]
@@ -85,9 +95,9 @@ def test_tokens_are_transformers_on_a_gpu_cold_warm_and_after_preemption(expecte
     engine = engine_of(expected.folder, device="cuda", max_step_tokens=48, kv_tokens=7 * PAGE)
     expected.assert_same(engine.generate(prompts[::-1], **settings), prompts[::-1])
     assert engine.stats.preemptions and engine.stats.replayed_steps and every_page_is_back(engine)
-    _, warm = (engine.generate(prompts[:1], **settings) for _ in range(2))
+    *_, warm = (engine.generate(prompts[:1], **settings) for _ in range(3))
     expected.assert_same(warm, prompts[:1])
-    assert warm[0].cached_tokens == len(prompts[0]) - 1
+    assert is_all_cached(engine, warm[0])
 
 
 @pytest.mark.gpu
@@ -101,7 +111,7 @@ def test_bfloat16_on_a_gpu_stays_near_float32(expected):
 
 @pytest.mark.gpu_or_interpreter
 @pytest.mark.parametrize(
-    "name", ["smollm3", "granite", "mistral", "ministral3", "phi3", "olmo3", "gemma3", "gemma4"]
+    "name", ["smollm3", "granite", "mistral", "ministral3", "phi3", "olmo3", "gemma3", "gemma4", "qwen3_5"]
 )
 def test_tokens_are_transformers_on_the_triton_kernels(tmp_path, name):
     """The interpreter is slow, so this is short. The two calls share a page, and then fill the pool."""
@@ -113,7 +123,7 @@ def test_tokens_are_transformers_on_the_triton_kernels(tmp_path, name):
     assert replies[1].cached_tokens > PAGE and engine.stats.preemptions and every_page_is_back(engine)
     warm = engine.generate(prompts[1:], max_tokens=2, logprobs=3)
     expected.assert_same(warm, prompts[1:])
-    assert warm[0].cached_tokens == len(prompts[1]) - 1
+    assert is_all_cached(engine, warm[0])
 
 
 def test_longrope_runs_up_to_the_length_at_which_its_angles_change(tmp_path):
