@@ -9,6 +9,7 @@ import torch
 
 from tests import tiny_models
 from tests.devices import ON_GPU, gpu_test_files
+from tests.kernels.gpu.races import watch_launches
 
 # Triton reads this as each kernel is defined, so it must be set before any test module is imported.
 if not ON_GPU:
@@ -55,6 +56,12 @@ def pytest_runtest_teardown():
             torch.cuda.current_stream().synchronize()
         except RuntimeError:
             os._exit(1)
+
+
+@pytest.fixture(autouse=True)
+def no_races(request):
+    if request.node.get_closest_marker("triton") and not ON_GPU:
+        watch_launches(request.getfixturevalue("monkeypatch"))
 
 
 @pytest.fixture(scope="session")

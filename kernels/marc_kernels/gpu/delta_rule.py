@@ -229,7 +229,7 @@ def _norm_and_note(
 
         if head == 0:
             tl.store(state + DECAYS + LAG * VALUES, settled.to(tl.float32), live & (position == end - 1))
-            tl.store(found, 0)
+            tl.store(found, 0, tl.program_id(0) == 0)
         if head >= 2 * KEYS:
             member = head - 2 * KEYS
             time = tl.load(gates + row * (2 * VALUES) + VALUES + member, kept, 0.0).to(tl.float32)
