@@ -1,6 +1,7 @@
 """The one forward pass, for every family: calls to kernels, on buffers that are allocated once."""
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,7 +50,8 @@ class Transformer:
         self.space = space = StepWorkspace(kernels, config, capacity)
         self.caches, self.states = space.caches, space.states
         self.normed, self.delta = (space.zeros(capacity.rows, config.width) for _ in range(2))
-        self.gathered = space.zeros(capacity.slots, config.width)
+        self.sampled_space = copy(space)  # the same buffers, but for the residual stream
+        self.sampled_space.residual = space.zeros(capacity.slots, config.width, dtype=torch.float32)
         self.logits = space.zeros(capacity.slots, config.vocabulary, dtype=torch.float32)
 
     def copy_pages(self, pairs: Tensor) -> None:
@@ -59,28 +61,40 @@ class Transformer:
         self.space.plan_attention(page_table, slot, position)
 
     def forward(self, tokens: Tensor, rows: Rows) -> None:
-        """Takes every row through the layers, which write its keys and values to the cache."""
-        k, eps, scaling, count = self.kernels, self.config.norm_eps, self.config.scaling, rows.count
-        residual, normed, delta = (
-            each[: len(rows.slot)] for each in (self.space.residual, self.normed, self.delta)
-        )
-
-        k.embed(tokens, rows, self.embedding, residual)
-        # A branch's result joins the residual stream in the call that norms the next branch's input.
-        result, join = None, Join(residual_gain=scaling.embedding_gain)
-        for branch in self.branches:
-            x = k.operand(normed, branch.part.entry) if branch.part.entry else normed
-            k.add_norm(result, residual, branch.norm, eps, x, count, join)
-            branch.part.run(self.space, rows, x, delta)
-            result, join = delta, branch.join
-        k.add_norm(result, residual, self.norm, eps, normed, count, join)
+        """Takes every row as far as the last layer's mixer, so that all its keys and values are cached."""
+        self.kernels.embed(tokens, rows, self.embedding, self.space.residual[: len(rows.slot)])
+        self._run(self.branches[:-1], self.space, rows, self.config.scaling.embedding_gain, None)
 
     def compute_logits(self, sampled: SampledRows) -> Tensor:
-        """Of some rows of the last `forward`."""
-        k, scaling = self.kernels, self.config.scaling
-        gathered, logits = self.gathered[: len(sampled.row)], self.logits[: len(sampled.row)]
-        k.gather(self.normed, sampled.row, gathered, sampled.count)
-        k.linear(gathered, self.head, logits, sampled.count)
-        if scaling.logit_cap:
-            k.soft_cap(logits, scaling.logit_cap, sampled.count)
+        """Of some rows of the last `forward`. No others need the last feed-forward part."""
+        k, space, cap = self.kernels, self.sampled_space, self.config.scaling.logit_cap
+        logits = self.logits[: len(sampled.row)]
+        k.gather(self.space.residual, sampled.row, space.residual[: len(logits)], sampled.count)
+        rows = Rows(sampled.count, *[sampled.row] * 3)  # a feed-forward part reads only their number
+        k.linear(self._run(self.branches[-1:], space, rows, 1.0, self.norm), self.head, logits, sampled.count)
+        if cap:
+            k.soft_cap(logits, cap, sampled.count)
         return logits
+
+    def _run(
+        self,
+        branches: list[ResidualBranch],
+        space: StepWorkspace,
+        rows: Rows,
+        gain: float,
+        norm: Tensor | None,
+    ) -> Tensor:
+        """Scales the residual stream by `gain`, adds the branches to it, and returns it under `norm`."""
+        k, eps, count = self.kernels, self.config.norm_eps, rows.count
+        residual, normed, delta = (
+            each[: len(rows.slot)] for each in (space.residual, self.normed, self.delta)
+        )
+        # A branch's result joins the residual stream in the call that norms the next branch's input.
+        result, join = None, Join(residual_gain=gain)
+        for branch in branches:
+            x = k.operand(normed, branch.part.entry) if branch.part.entry else normed
+            k.add_norm(result, residual, branch.norm, eps, x, count, join)
+            branch.part.run(space, rows, x, delta)
+            result, join = delta, branch.join
+        k.add_norm(result, residual, norm, eps, normed, count, join)
+        return normed
