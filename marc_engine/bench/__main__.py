@@ -30,7 +30,7 @@ def parse(arguments: Sequence[str] | None) -> Namespace:
     add("--random-weights", action="store_true", help="download no weights; default shapes: Qwen2.5-7B's")
     add("--device", default="auto", help="auto, cpu, cuda or cuda:N")
     add("--dtype", default="auto", help="auto, float32, bfloat16 or float16")
-    add("--quantize", metavar="NAME", help="int8, int4 or on a GPU fp8")
+    add("--quantize", metavar="NAME", help="int8 or int4; on a GPU also fp8, and kv as in fp8+kv")
     add("--kernels", metavar="NAME", help="an instruction set, triton or flash_attn")
     add("--threads", **number, help="CPU threads")
     add("--kv-tokens", **number, help="the size of the KV pool")

@@ -66,7 +66,11 @@ Device = Annotated[str, Option("--device", metavar="DEVICE", help="auto, cpu, cu
 Dtype = Annotated[str, Option("--dtype", metavar="DTYPE", help="auto, float32, bfloat16 or float16.")]
 Quantize = Annotated[
     str | None,
-    Option("--quantize", metavar="int8|int4|fp8", help="Smaller and faster, but it changes some answers."),
+    Option(
+        "--quantize",
+        metavar="NAME",
+        help="int8 or int4; on a GPU also fp8, and kv as in fp8+kv. It changes some answers.",
+    ),
 ]
 Threads = Annotated[int | None, Option("--threads", min=1, metavar="N", help="CPU threads for each engine.")]
 BatchSize = Annotated[

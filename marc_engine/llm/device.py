@@ -10,7 +10,8 @@ from marc_kernels.ops import Kernels
 from marc_kernels.quantized import Coding
 
 DTYPES = ("float32", "bfloat16", "float16")
-QUANTIZATIONS = ("int8", "int4", "fp8")
+QUANTIZATIONS = ("int8", "int4", "fp8", "kv", "int8+kv", "int4+kv", "fp8+kv")
+"""The weights' coding, and `kv` for a KV cache in FP8."""
 GPU_KERNELS = ("triton", "flash_attn")
 CPU_SWITCHES = ("compact_weights", "readahead")
 
@@ -50,7 +51,8 @@ def make_kernels(
     """Each back end is imported only when chosen: a GPU needs no compiled C++, and a CPU no Triton."""
     if quantize not in (None, *QUANTIZATIONS):
         raise InputError(f"the quantization must be one of {', '.join(QUANTIZATIONS)}, not {quantize!r}")
-    precision, coding = getattr(torch, dtype), cast(Coding | None, quantize)
+    weights, kv, _ = (quantize or "").partition("kv")
+    precision, coding = getattr(torch, dtype), cast(Coding | None, weights.rstrip("+") or None)
     if device != "cpu" or name in GPU_KERNELS:
         if name not in (None, *GPU_KERNELS):
             raise InputError(f"{name} runs only in the CPU's C++ kernels")
@@ -63,6 +65,7 @@ def make_kernels(
                 torch.device(device),
                 precision,
                 quantize=coding,
+                fp8_cache=bool(kv),
                 graphs=replay,
                 shared_attention=shared,
                 flash_attn=flash,
@@ -76,8 +79,8 @@ def make_kernels(
         raise InputError(f"this CPU runs the kernels {', '.join(instruction_sets())}, not {name!r}")
     if dtype == "float16":
         raise InputError("float16 needs a GPU: on a CPU, use bfloat16 or float32")
-    if quantize == "fp8":
-        raise InputError("fp8 needs a GPU: on a CPU, quantize to int8 or int4")
+    if coding == "fp8" or kv:
+        raise InputError(f"{quantize} needs a GPU: on a CPU, quantize to int8 or int4")
     switches = {switch: switch not in without for switch in ("replay", "shared_attention", *CPU_SWITCHES)}
     try:
         return CpuKernels(precision, name, threads=threads, quantize=coding, **switches)

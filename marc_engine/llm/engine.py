@@ -69,7 +69,8 @@ class Engine(Frontend):
         backend: `native` or `transformers`; `auto` takes transformers for a model with no native support.
         device: `cpu`, `cuda` or `cuda:N`; `auto` takes a GPU if there is one.
         dtype: `float32`, `bfloat16` or on a GPU `float16`; `auto` takes bfloat16 where it is fast.
-        quantize: `int8`, `int4` or on a GPU `fp8`, at load. It changes answers.
+        quantize: Rounds the weights to `int8`, `int4` or on a GPU `fp8`. There, `kv` keeps the KV cache in
+            FP8, alone or as in `fp8+kv`. Each changes answers.
         kernels: `avx512_bf16`, `avx512`, `avx2`, `portable`, `triton` or `flash_attn`, if not the fastest.
         threads: CPU threads; by default torch's count.
         kv_tokens: The size of the KV pool; by default a share of the free memory.
@@ -112,9 +113,7 @@ class Engine(Frontend):
         source = locate(model, revision, adapter)
         if source.adapter:
             read_settings(source.adapter)  # refused before the base model is downloaded
-        saved_as = source.quantization()
-        if quantize and saved_as:
-            raise InputError(f"{source.name} is quantized already, as {saved_as}: leave out --quantize")
+        quantization = source.quantization(quantize)
         config, reason = _native_config(source, backend)
         if config is None:
             if quantize:
@@ -145,7 +144,7 @@ class Engine(Frontend):
             model=source.name,
             revision=revision_of(source),
             dtype=dtype,
-            quantize=quantize or saved_as,
+            quantize=quantization,
             device=device,
             kernels=self.kernels.name if config else "torch",
             context=capacity.context,

@@ -23,7 +23,7 @@ class Model:
         threads: CPU threads.
         max_sequences: The most sequences in a step, or calls in flight to an endpoint.
         kv_tokens: The size of the KV pool.
-        quantize: `int8`, `int4` or on a GPU `fp8`.
+        quantize: `int8` or `int4`; on a GPU also `fp8`, `kv`, or both as in `fp8+kv`.
         revision: A branch, tag or commit on the hub.
         base_url: An OpenAI-compatible endpoint. Credentials in it are never shown or stored.
         timeout: Seconds to wait for one reply of that endpoint.
@@ -93,7 +93,7 @@ class Model:
             "revision": revision_of(source) or folder_revision(source.folder),
             "base_url": None,
             **adapter,
-            "quantize": self.quantize or source.quantization(),
+            "quantize": source.quantization(self.quantize),
             **dtype,
         }
 

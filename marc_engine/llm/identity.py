@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from marc_engine.llm.source import Source
 
 BLOCK, BLOCKS = 4096, 4096
+DIGEST = "files-"
+"""What starts a revision that is a hash of files."""
 FILES = "files"
 """Beside a hub commit, the `folder_revision` of its files, once they have been downloaded."""
 VARIANTS = ("quantize", "reasoning_effort", "adapter")
@@ -58,7 +60,7 @@ def same_model(stored: Identity, given: Identity) -> bool:
 def files_of(identity: Identity) -> str | None:
     """None for a remote model, and for a hub commit whose files were not recorded and are not here."""
     if not _is_on_hub(identity):
-        return identity["revision"] if identity["revision"].startswith("files-") else None
+        return identity["revision"] if identity["revision"].startswith(DIGEST) else None
     from marc_engine.llm.source import downloaded
 
     if recorded := identity.get(FILES):
@@ -103,7 +105,7 @@ def _digest(files: Mapping[str, Path]) -> str:
             for offset in range(0, size, max(BLOCK, size // BLOCKS)):
                 file.seek(offset)
                 digest.update(file.read(BLOCK))
-    return f"files-{digest.hexdigest()[:16]}"
+    return f"{DIGEST}{digest.hexdigest()[:16]}"
 
 
 def _tokenizer_has_template(folder: Path) -> bool:

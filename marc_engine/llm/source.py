@@ -20,7 +20,8 @@ from huggingface_hub.errors import (
 )
 from huggingface_hub.utils import filter_repo_objects, tqdm
 
-from marc_engine.errors import ModelError, first_line
+from marc_engine.errors import InputError, ModelError, first_line
+from marc_engine.llm.identity import DIGEST
 
 if TYPE_CHECKING:
     from marc_engine.llm.checkpoints.gguf_file import GgufModel
@@ -101,8 +102,13 @@ class Source:
         except (OSError, ValueError, TypeError, AttributeError) as error:
             raise ModelError(f"cannot read the end tokens in {path}: {first_line(error)}") from None
 
-    def quantization(self) -> str | None:
-        """A name for how the checkpoint is quantized, such as `awq-int4`, whichever back end runs it."""
+    def quantization(self, asked: str | None = None) -> str | None:
+        """The checkpoint's own, such as `awq-int4`, with what was asked for. Only `kv` adds to one."""
+        if (own := self._own_quantization()) and asked not in (None, "kv"):
+            raise InputError(f"{self.name} is quantized already, as {own}: leave out --quantize {asked}")
+        return "+".join(filter(None, (own, asked))) or None
+
+    def _own_quantization(self) -> str | None:
         if self.gguf:
             return self.gguf.quantization()
         with suppress(OSError, ValueError, TypeError, AttributeError, KeyError):  # Loading names the fault.
@@ -194,6 +200,8 @@ def _find_gguf(name: str, path: Path, revision: str | None) -> Source:
         raise ModelError(f"there is no file {name}; one on Hugging Face is named OWNER/REPOSITORY/FILE.gguf")
     else:
         owner, repository, file = name.split("/", 2)
+        if revision and revision.startswith(DIGEST):  # A run pins this, and checks it against the file.
+            revision = None
         with _fetching(name, revision):
             paths = [
                 Path(hf_hub_download(f"{owner}/{repository}", each, revision=revision))

@@ -1,5 +1,6 @@
 """A model's tensors by name, one at a time, so that loading needs little more than the packed weights."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,7 +16,7 @@ from marc_engine.llm.checkpoints.saved import SavedWeight, in_eight_bits
 from marc_engine.llm.config import EMBEDDING, HEAD, ModelConfig
 from marc_engine.llm.families.spec import Shapes
 from marc_engine.llm.source import Source
-from marc_kernels.quantized import GROUP, Coding, HostMatrix, Quantized, as_floats
+from marc_kernels.quantized import GROUP, Coding, HostMatrix, Quantized, as_floats, common_coding
 
 Weights = Callable[[str], HostMatrix]
 
@@ -44,8 +45,17 @@ def saved_weights(source: Source, config: ModelConfig) -> tuple[ModelConfig, Wei
         adapter.require_fit(shapes, unused=tuple(saved.keys() - shapes.keys()))
         saved |= {name: _merged(adapter, name, saved[name]) for name in shapes if adapter.changes(name)}
         tied = tied and not any(map(adapter.changes, (HEAD, EMBEDDING)))
-    codings = {name: coding for name in shapes if (coding := saved[name].coding)}
+    codings = _packed_codings({name: saved[name].coding for name in shapes})
     return replace(config, tied_head=tied, codings=codings), lambda name: saved[name].read()
+
+
+def _packed_codings(saved: dict[str, Coding | None]) -> dict[str, Coding]:
+    """Matrices that are packed as one take the widest coding among them, and its memory."""
+    wholes = {name: re.sub(r"\b(?:[qkv]|gate|up)_proj\b|(?<=experts\.)\d+", "", name) for name in saved}
+    mixed: defaultdict[str, set[Coding | None]] = defaultdict(set)
+    for name, whole in wholes.items():
+        mixed[whole].add(saved[name])
+    return {name: coding for name, whole in wholes.items() if (coding := common_coding(mixed[whole]))}
 
 
 def _misfit(source: Source) -> str:

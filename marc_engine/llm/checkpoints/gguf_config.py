@@ -7,7 +7,7 @@ from gguf import dequantize
 from transformers import AutoConfig, PreTrainedConfig
 
 from marc_engine.errors import UnsupportedModelError
-from marc_engine.llm.checkpoints.gguf_file import GgufModel
+from marc_engine.llm.checkpoints.gguf_file import FLOATS, GgufModel
 
 Settings = dict[str, Any]
 LOCAL, GLOBAL = "sliding_attention", "full_attention"
@@ -142,6 +142,27 @@ def _phi3(file: _Metadata) -> Settings:
     }
 
 
+def _qwen3_moe(file: _Metadata) -> Settings:
+    return _llama(file) | {
+        "model_type": "qwen3_moe",
+        "num_experts": file["expert_count"],
+        "num_experts_per_tok": file["expert_used_count"],
+        "moe_intermediate_size": file["expert_feed_forward_length"],
+        "norm_topk_prob": True,
+    }
+
+
+def _gpt_oss(file: _Metadata) -> Settings:
+    rope = _rope(file)
+    return _windows(file, 2, rope["rope_theta"]) | {
+        "model_type": "gpt_oss",
+        "num_local_experts": file["expert_count"],
+        "num_experts_per_tok": file["expert_used_count"],
+        "intermediate_size": file["expert_feed_forward_length"],
+        "rope_parameters": {"truncate": False} | rope,  # Older files do not say so.
+    }
+
+
 def _gemma3(file: _Metadata) -> Settings:
     # No file holds the scale of attention. Of the published models, only the 27B's is not the head size.
     is_27b = file["block_count"] == 62
@@ -161,6 +182,13 @@ def _gemma4(file: _Metadata) -> Settings:
     kv_heads = kv_heads if isinstance(kv_heads, list) else [kv_heads] * file["block_count"]
     for key in ("attention.value_length_swa", "rope.dimension_count_swa"):
         file.require(key, file["attention.key_length_swa"])
+    if experts := file.get("expert_count"):
+        settings |= {
+            "enable_moe_block": True,
+            "num_experts": experts,
+            "top_k_experts": file["expert_used_count"],
+        }
+        settings["moe_intermediate_size"] = file["expert_feed_forward_length"]
     divisors = file.factors("rope_freqs.weight")  # 1 for a pair that turns, and vast for the others
     share = divisors.count(1.0) / len(divisors)
     rope = {"rope_type": "proportional", "rope_theta": file["rope.freq_base"], "partial_rotary_factor": share}
@@ -180,6 +208,7 @@ def _gemma4(file: _Metadata) -> Settings:
 ARCHITECTURES: dict[str, Callable[[_Metadata], Settings]] = {
     "gemma3": _gemma3,
     "gemma4": _gemma4,
+    "gpt-oss": _gpt_oss,
     "granite": _granite,
     "llama": _llama,
     "mistral3": _mistral3,
@@ -187,6 +216,7 @@ ARCHITECTURES: dict[str, Callable[[_Metadata], Settings]] = {
     "phi3": _phi3,
     "qwen2": lambda _: {"model_type": "qwen2"},
     "qwen3": lambda file: _llama(file) | {"model_type": "qwen3"},
+    "qwen3moe": _qwen3_moe,
     "smollm3": _smollm3,
 }
 """By llama.cpp's name, the settings beyond those that all have."""
@@ -201,7 +231,9 @@ def gguf_config(name: str, model: GgufModel) -> PreTrainedConfig:
     if (embedding := model.tensors.get("token_embd.weight")) is None:
         file.refuse("token_embd.weight", "missing")
     file.require("attention.value_length", file.head_size)
-    floats = {each.type.name for each in model.tensors.values() if len(each.shape) > 1} & {"F32", "F16"}
+    largest = max(
+        model.tensors.values(), key=lambda each: each.rows * each.shape[-1] * (each.type.name in FLOATS)
+    )
     settings = {
         "num_hidden_layers": file["block_count"],
         "max_position_embeddings": file["context_length"],
@@ -214,7 +246,7 @@ def gguf_config(name: str, model: GgufModel) -> PreTrainedConfig:
         "rope_parameters": _rope(file),
         "vocab_size": embedding.shape[0],
         "tie_word_embeddings": "output.weight" not in model.tensors,
-        "dtype": "float32" if floats else "bfloat16",
+        "dtype": "bfloat16" if largest.type.name == "BF16" else None,
         **dict.fromkeys(["bos_token_id", "eos_token_id", "pad_token_id"]),
     } | ARCHITECTURES[file.architecture](file)
     file.refuse_unread()

@@ -18,9 +18,9 @@ def assert_same_weights(path, model, tolerance=1e-6):
     """To within that share of each matrix's largest weight."""
     (config, weights), theirs = weights_of(path), model.state_dict()
     for name in config.shapes():
-        ours = weights(name)
-        assert getattr(ours, "coding", None) == config.codings.get(name)
-        assert (as_floats(ours) - theirs[name]).abs().max() <= tolerance * theirs[name].abs().max(), name
+        assert (as_floats(weights(name)) - theirs[name]).abs().max() <= tolerance * theirs[
+            name
+        ].abs().max(), name
 
 
 def assert_same_logits(path, model, tolerance=0.04, tokens=60, **settings):

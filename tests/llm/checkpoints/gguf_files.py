@@ -37,19 +37,38 @@ def write(path, architecture, values, tensors, others=None, **options):
     return path
 
 
+def _named(model, architecture, names):
+    """gguf's name, transformers' name, and a view of the weights."""
+    own = {"router.scale": "ffn_gate_inp.scale", "router.per_expert_scale": "ffn_down_exps.scale"}
+    for name, weight in model.state_dict().items():
+        if name == "lm_head.weight" and model.config.tie_word_embeddings:
+            continue
+        block, last = ".".join(["blk", *name.split(".")[2:3]]), name.split(".", 3)[-1]
+        if ".experts." in name:
+            part = "bias" if name.endswith("bias") else "weight"
+            weight = weight.mT if architecture == "gpt-oss" and part == "weight" else weight
+            views = {"down" if "down" in name else "gate_up": weight}
+            if "gate_up" in views and architecture == "gpt-oss":
+                views = {"gate": weight[:, ::2], "up": weight[:, 1::2]}
+            elif "gate_up" in views and architecture == "qwen3moe":
+                views = dict(zip(("gate", "up"), weight.chunk(2, dim=1), strict=True))
+            yield from ((f"{block}.ffn_{matrix}_exps.{part}", name, view) for matrix, view in views.items())
+        elif last in own:
+            yield f"{block}.{own[last]}", name, weight
+        else:
+            full = name if name.endswith(("weight", "bias")) else f"{name}.weight"
+            yield names.get_name(full, try_suffixes=(".weight", ".bias")), name, weight
+
+
 def converted(model, architecture, type_of=lambda name: Type.F32):
     """Its tensors. The model is left with the weights that gguf reads back from them."""
     number = next(number for number, name in gguf.MODEL_ARCH_NAMES.items() if name == architecture)
     names, tensors = gguf.get_tensor_name_map(number, model.config.num_hidden_layers), {}
-    gains = [
-        (f"{name}.weight", each) for name, each in model.named_buffers() if name.endswith("layer_scalar")
-    ]
-    for name, weight in [*model.named_parameters(), *gains]:
-        key = names.get_name(name, try_suffixes=(".weight", ".bias"))
-        kind = type_of(key) if weight.ndim == 2 else Type.F32
+    for key, name, weight in _named(model, architecture, names):
+        kind = type_of(key) if weight.ndim > 1 and key.endswith(".weight") else Type.F32
         shift = architecture == "gemma3" and name.endswith("norm.weight")
-        data = gguf.quantize(weight.detach().numpy() + shift, kind)
-        weight.data = torch.tensor(gguf.dequantize(data, kind)) - int(shift)
+        data = gguf.quantize(weight.contiguous().numpy() + shift, kind)
+        weight.copy_(torch.tensor(gguf.dequantize(data, kind)) - int(shift))
         if architecture in ("llama", "granite", "mistral3", "smollm3") and key.split(".")[-2] in (
             "attn_q",
             "attn_k",

@@ -56,6 +56,7 @@ HEADS_OF_32 = {"attention.key_length": 32, "attention.value_length": 32}
 WINDOW = {"attention.sliding_window": 24, "attention.sliding_window_pattern": [True, False]}
 YARN = {"rope.scaling.type": "yarn", "rope.scaling.factor": 4.0, "rope.scaling.original_context_length": 128}
 EPS = {"attention.layer_norm_rms_epsilon": 1e-5}
+EXPERTS = {"expert_count": 5, "expert_used_count": 2, "expert_feed_forward_length": 32}
 LONG_ROPE = SMALL["phi3"][1]["rope_parameters"]
 GEMMA = {"rope.freq_base": 1e6, "final_logit_softcapping": 5.0, "attention.sliding_window": 24} | HEADS_OF_32
 FAMILIES = {
@@ -104,7 +105,19 @@ FAMILIES = {
         },
         {"rope_freqs.weight": [1] * 4 + [1e30] * 12},
     ),
+    "qwen3_moe": ("qwen3moe", HEADS_OF_32 | EXPERTS | {"expert_used_count": 3}, {}),
+    "gpt_oss": (
+        "gpt-oss",
+        EPS
+        | YARN
+        | {"rope.scaling.factor": 32.0, "rope.scaling.original_context_length": 4096}
+        | {"rope.freq_base": 1.5e5, "attention.sliding_window": 24}
+        | EXPERTS
+        | {"expert_count": 4, "expert_feed_forward_length": 128},
+        {},
+    ),
 }
+FAMILIES["sparse gemma4_text"] = ("gemma4", FAMILIES["gemma4_text"][1] | EXPERTS, FAMILIES["gemma4_text"][2])
 """For each small model, what llama.cpp's converter wrote beyond `SHAPE`."""
 AS_PUBLISHED = {"gemma3_text": {"num_hidden_layers": 6, "layer_types": None, "query_pre_attn_scalar": 32}}
 """A file does not hold these."""
@@ -128,7 +141,19 @@ def mixed(name):
 def test_a_file_of_mixed_types_gives_the_weights_and_logits_that_gguf_decodes(tmp_path):
     path, model = save_chat_model(tmp_path, mixed)
     assert_same_weights(path, model)
-    assert assert_same_logits(path, model).info.quantize == "gguf-Q4_0"
+    engine = assert_same_logits(path, model)
+    codings = {name.split(".")[-2]: coding for name, coding in engine.config.codings.items()}
+    assert {name for name in codings if codings[name] == "int4"} == {"embed_tokens", "o_proj", "down_proj"}
+    assert engine.info.quantize == "gguf-Q4_0"
+
+
+def test_gpt_oss_keeps_its_experts_in_mxfp4(tmp_path):
+    model = tiny_models.reference(
+        tiny_models.save(tmp_path, "gpt_oss", **SMALL["gpt_oss"][1] | {"intermediate_size": 128})
+    )
+    tensors = converted(model, "gpt-oss", lambda name: Type.MXFP4 if "exps" in name else Type.F32)
+    path = write(tmp_path / "model.gguf", "gpt-oss", SHAPE | FAMILIES["gpt_oss"][1], tensors)
+    assert set(assert_same_logits(path, model).config.codings.values()) == {"mxfp4"}
 
 
 @pytest.fixture(scope="module")
@@ -172,7 +197,8 @@ def test_a_run_takes_one_file_of_a_hub_repository_and_resumes(hub, run, chat, tm
         status, _, errors = run(limit, model=f"{NAME}/model-Q4_K_M.gguf")
         assert status == 0, errors
     assert set(hub.fetched) == {"model-Q4_K_M.gguf"}
-    assert Run(tmp_path / "out").config["quantize"] == "gguf-Q4_K_M"
+    with Run(tmp_path / "out") as stored:
+        assert len(stored) == 2 and stored.settings["quantize"] == "gguf-Q4_K_M"
 
 
 @pytest.mark.parametrize(

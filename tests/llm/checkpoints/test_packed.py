@@ -120,10 +120,28 @@ def test_a_checkpoint_gives_its_makers_weights_and_logits(tmp_path, settings, co
 
 
 @pytest.mark.gpu_or_interpreter
-@pytest.mark.parametrize("settings", [AWQ, GPTQ | {"bits": 8}, FP8], ids=["awq", "gptq in 8 bits", "fp8"])
+@pytest.mark.parametrize("settings", [AWQ, FP8], ids=["awq", "fp8"])
 def test_so_it_does_on_the_triton_kernels(tmp_path, settings):
     options = {"device": TRITON_DEVICE, "kernels": "triton", "dtype": "float16", "kv_tokens": 64}
     assert_same_logits(tmp_path, save(tmp_path, settings), tolerance=0.15, tokens=8, **options)
+
+
+@pytest.mark.gpu_or_interpreter
+@pytest.mark.parametrize(("quantize", "name"), [("kv", "awq-int4+kv"), ("fp8+kv", "fp8+kv")])
+def test_the_kv_cache_may_be_in_fp8_too(tmp_path, quantize, name):
+    is_awq = quantize == "kv"
+    model = save(tmp_path, AWQ) if is_awq else tiny_models.reference(tiny_models.save(tmp_path, **SHAPE))
+    options = {"device": TRITON_DEVICE, "kernels": "triton", "dtype": "float16", "kv_tokens": 64}
+    info = assert_same_logits(tmp_path, model, tolerance=0.25, tokens=8, quantize=quantize, **options).info
+    assert info.quantize == Model(str(tmp_path), quantize=quantize).identity()["quantize"] == name
+    assert info.kv_bytes == 64 * 2 * 2 * 32  # a byte for each key and value of two heads
+
+
+@pytest.mark.parametrize("quantize", ["fp8", "kv", "int4+kv"])
+def test_fp8_is_refused_on_a_cpu_and_through_transformers(bare_model, quantize):
+    for backend, cause in [("native", "needs a GPU"), ("transformers", "only the native back end")]:
+        with pytest.raises(InputError, match=cause):
+            engine_of(bare_model, quantize=quantize, backend=backend)
 
 
 @pytest.mark.parametrize(("model_type", "floats"), [("phi3", ()), ("llama", ("k_proj", "up_proj"))])
