@@ -1,6 +1,6 @@
 #if defined(__x86_64__)
 #define MARC_ISA avx2
 #define MARC_LANES 8
-#define MARC_TARGET "avx2,fma"
+#define MARC_TARGET "avx2,fma,f16c"
 #include "loops/all.h"
 #endif

@@ -1,6 +1,6 @@
 #if defined(__x86_64__)
 #define MARC_ISA avx512
 #define MARC_LANES 16
-#define MARC_TARGET "avx2,fma,avx512f,avx512bw,avx512dq,avx512vl"
+#define MARC_TARGET "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl"
 #include "loops/all.h"
 #endif

@@ -88,26 +88,37 @@ struct LiveRows {
   Rows operator()() const { return {count(), rows.slot, rows.position, rows.kv_index}; }
 };
 
-Matrix matrix_of(Op& op, const Array& data, const Optional& bias, int inputs) {
-  Matrix matrix{nullptr, nullptr, Storage::f32, dim(data, 0), round_up(inputs, kPanel)};
-  if (data.itemsize() == 4) {
-    matrix.data = op.use(data, {kAny, matrix.padded_inputs, kPanel, 1}, "weight");
-  } else if (data.itemsize() == 2) {
-    matrix.storage = Storage::bf16;
-    matrix.data = op.use<bf16>(data, {kAny, matrix.padded_inputs / 2, kPanel, 2}, "weight");
-  } else if (data.dtype().kind() == 'u') {
-    matrix.storage = Storage::compact;
-    matrix.data = op.use<uint8_t>(data, {kAny, matrix.padded_inputs / kPanel, sizeof(CompactBlock)}, "weight");
-  } else {
-    matrix.storage = Storage::int8;
-    matrix.data = op.use<int8_t>(data, {kAny, matrix.padded_inputs / kPanel, sizeof(Int8Block)}, "weight");
-  }
+// A storage's name, and the members of a `Grouping`.
+using Layout = std::tuple<std::string, int, bool, bool, float>;
+using Panels = std::pair<Array, Layout>;
+
+Storage storage_of(const std::string& name) {
+  const std::string names[] = {"float32", "bfloat16", "compact", "int8", "int4", "mxfp4", "nested"};
+  const auto* found = std::find(std::begin(names), std::end(names), name);
+  require(found != std::end(names), "the storage is unknown");
+  return Storage(found - names);
+}
+
+Matrix matrix_of(const Layout& layout) {
+  const auto& [name, size, offsets, rotated, gain] = layout;
+  const Storage storage = storage_of(name);
+  const bool whole_blocks = size > 0 && size % kPanel == 0 && size <= (storage < Storage::int8 ? kPanel : kRotation);
+  const bool quantized_here = (storage == Storage::int8 || storage == Storage::nested) && size == kRotation && !offsets;
+  require(rotated ? quantized_here : whole_blocks && storage != Storage::nested, "the layout is wrong");
+  return {nullptr, nullptr, storage, {size, offsets, rotated, gain}, 0, 0};
+}
+
+Matrix matrix_of(Op& op, const Panels& weight, const Optional& bias, int inputs) {
+  Matrix matrix = matrix_of(weight.second);
+  const int groups = ceil_div(inputs, matrix.grouping.size);
+  matrix.data = op.use<uint8_t>(weight.first, {kAny, groups, matrix.grouping.bytes(matrix.storage)}, "weight");
+  matrix.panels = dim(weight.first, 0), matrix.padded_inputs = groups * matrix.grouping.size;
   matrix.bias = op.use_if_given(bias, {py::ssize_t(matrix.panels) * kPanel}, "bias");
   return matrix;
 }
 
 void check_storage(const Matrix& weight, const Loops& loops) {
-  require(weight.storage != Storage::compact || loops.compact, "this instruction set reads no compact weights");
+  require(weight.storage != Storage::compact || loops.compacts, "this instruction set reads no compact weights");
 }
 
 Cache cache_of(Op& op, const Array& pages) {
@@ -125,7 +136,7 @@ int heads_of(const Array& query) {
 
 Tokens tokens_of(Op& op, const Array& table) { return {op.use<int32_t>(table, {kAny, kAny}, "tokens"), dim(table, 1)}; }
 
-Op embed(Array tokens, RowArrays rows, Array weight, Array out) {
+Op embed(Array tokens, RowArrays rows, Panels weight, Array out) {
   Op op{"embed"};
   const LiveRows live(op, rows);
   const int width = dim(out, 1), slots = dim(tokens, 0);
@@ -167,7 +178,7 @@ Activation activation_of(const std::string& name) {
   return known.at(name);
 }
 
-Op linear(Array x, Array weight, Optional bias, Array out, Array count, const std::string& activation, bool exact) {
+Op linear(Array x, Panels weight, Optional bias, Array out, Array count, const std::string& activation, bool exact) {
   Op op{"linear"};
   const int rows = dim(x, 0), inputs = dim(x, 1), outputs = dim(out, 1);
   const Count live(op, count, rows);
@@ -175,7 +186,7 @@ Op linear(Array x, Array weight, Optional bias, Array out, Array count, const st
               inputs, outputs, 0, activation_of(activation), exact};
   const bool gated = args.gated();
   if (gated) op.name = "gated_linear";
-  op.weight_bytes = weight.nbytes();
+  op.weight_bytes = weight.first.nbytes();
   require(args.weight.panels == ceil_div(outputs, gated ? kPanel / 2 : kPanel), "out does not match the weight");
   require(!(exact && args.weight.storage == Storage::compact), "an exact matmul reads no compact weights");
   op.run = [=](Pool& pool, const Loops& loops) mutable {
@@ -186,7 +197,7 @@ Op linear(Array x, Array weight, Optional bias, Array out, Array count, const st
   return op;
 }
 
-using MatrixArrays = std::vector<std::pair<Array, Optional>>;  // weights and biases
+using MatrixArrays = std::vector<std::pair<Panels, Optional>>;  // weights and biases
 
 Op experts(Array x, Array scores, MatrixArrays gate_up, MatrixArrays down, Optional gains, Optional shared,
            Array hidden, Array results, Array out, Array count, const std::string& activation, bool normalized,
@@ -203,7 +214,7 @@ Op experts(Array x, Array scores, MatrixArrays gate_up, MatrixArrays down, Optio
       matrices.push_back(matrix_of(op, weight, bias, inputs));
       require(matrices.back().panels == panels, "an expert's weight has the wrong shape");
       require(!(exact && matrices.back().storage == Storage::compact), "an exact matmul reads no compact weights");
-      op.weight_bytes += weight.nbytes();
+      op.weight_bytes += weight.first.nbytes();
     }
   };
   add(gate_up, width, ceil_div(hidden_width, kPanel / 2));
@@ -397,7 +408,7 @@ std::vector<std::pair<std::string, const Loops*>> instruction_sets() {
   std::vector<std::pair<std::string, const Loops*>> sets;
 #if defined(__x86_64__)
 #define HAS __builtin_cpu_supports
-  const bool has_avx2 = HAS("avx2") && HAS("fma");
+  const bool has_avx2 = HAS("avx2") && HAS("fma") && HAS("f16c");
   const bool has_avx512 = has_avx2 && HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl");
   if (has_avx512 && HAS("avx512vnni") && HAS("avx512bf16")) sets.emplace_back("avx512_bf16", &avx512_bf16::loops);
   if (has_avx512) sets.emplace_back("avx512", &avx512::loops);
@@ -453,20 +464,36 @@ class Machine {
     return seconds_;
   }
 
-  bool compacts() const { return loops_->compact; }
+  bool compacts() const { return loops_->compacts; }
+  int threads() const { return pool_.size(); }
 
-  bool compact(Array weights, Array out) {
-    require(loops_->compact, "this instruction set writes no compact weights");
-    const int panels = dim(out, 0), blocks = dim(out, 1);
-    auto* to = reinterpret_cast<CompactBlock*>(checked<uint8_t>(out, {panels, blocks, sizeof(CompactBlock)}, "out"));
-    const bf16* from = checked<bf16>(weights, {panels, py::ssize_t(blocks) * kPanel / 2, kPanel, 2}, "weight");
+  // `parts` are a matrix's rows, or those of a gate and an up matrix.
+  bool pack(const std::vector<Array>& parts, const Panels& out) {
+    require(parts.size() == 1 || parts.size() == 2, "a matrix has one part or two");
+    const int outputs = dim(parts[0], 0), inputs = dim(parts[0], 1);
+    Op op;
+    const Matrix matrix = matrix_of(op, out, {}, inputs);
+    check_storage(matrix, *loops_);
+    require(matrix.panels == ceil_div(outputs, kPanel / parts.size()), "out does not match the weight");
+    const int item_bytes = matrix.grouping.rotated         ? (parts[0].itemsize() == 4 ? 4 : 2)
+                           : matrix.storage >= Storage::int8 ? 1
+                           : matrix.storage == Storage::f32  ? 4
+                                                             : 2;
+    const auto rows = [&](const Array& part) -> const void* {
+      if (item_bytes == 4) return op.use(part, {outputs, inputs}, "weight");
+      if (item_bytes == 2) return op.use<bf16>(part, {outputs, inputs}, "weight");
+      return op.use<uint8_t>(part, {outputs, inputs}, "weight");
+    };
+    const Pack args{rows(parts[0]), parts.size() == 2 ? rows(parts[1]) : nullptr, item_bytes, outputs, inputs,
+                    const_cast<void*>(matrix.data), matrix.storage, matrix.grouping, matrix.panels};
+    py::gil_scoped_release released;
     std::lock_guard lock(busy_);
-    return loops_->compact(pool_, from, panels, blocks, to);
+    return loops_->pack(pool_, args);
   }
 
-  double spin_matmuls(bool exact) {
+  double spin_matmuls(const std::string& storage) {
     std::lock_guard lock(busy_);
-    return loops_->spin_matmuls(pool_, exact);
+    return loops_->spin_matmuls(pool_, storage_of(storage));
   }
 
   double stream(Array data) {
@@ -487,7 +514,11 @@ class Machine {
 PYBIND11_MODULE(_cpu, m) {
   using namespace marc;
   m.attr("PANEL") = kPanel;
-  m.attr("COMPACT_BLOCK") = sizeof(CompactBlock);
+  m.attr("ROTATION") = kRotation;
+  m.def("group_bytes", [](const Layout& layout) {
+    const Matrix matrix = matrix_of(layout);
+    return matrix.grouping.bytes(matrix.storage);
+  });
   m.def("instruction_sets", [] {
     std::vector<std::string> names;
     for (const auto& set : instruction_sets()) names.push_back(set.first);
@@ -503,7 +534,8 @@ PYBIND11_MODULE(_cpu, m) {
       .def(py::init<const std::string&, int64_t>())
       .def("run", &Machine::run, py::call_guard<py::gil_scoped_release>())
       .def_property_readonly("compacts", &Machine::compacts)
-      .def("compact", &Machine::compact)
+      .def_property_readonly("threads", &Machine::threads)
+      .def("pack", &Machine::pack)
       .def("timings", &Machine::timings)
       .def("spin_matmuls", &Machine::spin_matmuls)
       .def("stream", &Machine::stream);

@@ -10,6 +10,7 @@
 #include <cstring>
 #include <limits>
 #include <type_traits>
+#include <utility>
 #if defined(__x86_64__)
 #include <immintrin.h>
 #elif defined(__aarch64__)
@@ -27,17 +28,6 @@ using bf16 = uint16_t;
 constexpr int kPanel = 32;
 constexpr int kBlock = kPanel * kPanel;  // a panel's weights for kPanel inputs
 
-enum class Storage { f32, bf16, compact, int8 };
-
-// float32: [panel][input][kPanel]. bfloat16: [panel][input / 2][kPanel][2].
-// compact and int8: [panel][input / kPanel] of blocks. A gated panel holds kPanel / 2 gate outputs, then as many up.
-struct Matrix {
-  const void* data;
-  const float* bias;  // padded to whole panels, or null
-  Storage storage;
-  int panels, padded_inputs;
-};
-
 // A bfloat16's high byte holds its sign and most of its exponent, and takes few values within a block. The 16
 // commonest get a code of 4 bits, and the weights with any other are listed.
 constexpr int kMaxExceptions = 15;
@@ -48,9 +38,52 @@ struct CompactBlock {
 };
 static_assert(sizeof(CompactBlock) % 64 == 0);
 
-struct Int8Block {
-  int8_t values[kPanel / 4][kPanel][4];
-  float scales[kPanel];
+// A block of float32 is [input][kPanel], and one of bfloat16 [input / 2][kPanel][2]. One of int8 is
+// [input / 4][kPanel][4]. The others are [input / 8][kPanel][4] bytes, whose low halves hold the first four inputs.
+// `nested` has 4-bit codes for 8-bit ones: each block of an output has a step and a lowest code of its own.
+enum class Storage { f32, bf16, compact, int8, int4, mxfp4, nested };
+
+constexpr int block_bytes(Storage storage) {
+  constexpr int bytes[] = {4 * kBlock, 2 * kBlock, sizeof(CompactBlock), kBlock};
+  return storage <= Storage::int8 ? bytes[int(storage)] : kBlock / 2;
+}
+
+// Weights that we quantize pass through a Hadamard transform of this many inputs, and so do the inputs that they
+// meet. Products stay the same, and an outlier is spread so thinly that it coarsens nothing.
+constexpr int kRotation = 128;
+constexpr int kNestedBytes = 2 * kPanel * kRotation / kPanel;  // [steps, lowest codes][kPanel][block]
+
+// Integer weights are gain * (code * scale + offset). A group of `size` inputs holds a float16 scale for each
+// output, then perhaps an offset for each, then `nested`'s bytes, and then its blocks. A group of floats is a block.
+struct Grouping {
+  int size;
+  bool offsets, rotated;
+  float gain;
+
+  int scale_bytes() const { return 2 * kPanel * (1 + offsets); }
+  int header_bytes(Storage storage) const {
+    return storage < Storage::int8 ? 0 : scale_bytes() + (storage == Storage::nested ? kNestedBytes : 0);
+  }
+  int bytes(Storage storage) const { return header_bytes(storage) + size / kPanel * block_bytes(storage); }
+};
+
+// [panel][group]. A gated panel holds kPanel / 2 gate outputs, then as many up.
+struct Matrix {
+  const void* data;
+  const float* bias;  // padded to whole panels, or null
+  Storage storage;
+  Grouping grouping;
+  int panels, padded_inputs;
+};
+
+// Floats are copied, or quantized if the grouping is rotated. Codes are copied, and their scales left to the caller.
+struct Pack {
+  const void *rows, *up;  // [output][input]; `up` is null unless the matrix is gated
+  int item_bytes, outputs, inputs;
+  void* out;
+  Storage storage;
+  Grouping grouping;
+  int panels;
 };
 
 // [page][kv head][keys, values]. Keys are a [head size][kPage] matrix and values a [kPage][head size]
@@ -210,10 +243,11 @@ struct Loops {
   void (*delta_rule)(Pool&, const DeltaRule&);
   void (*sigmoid_gate)(Pool&, const SigmoidGate&);
   void (*sample)(Pool&, const Sample&);
-  // Rewrites bfloat16 panels, and returns whether every block could be. Null where the set has no compact matmul.
-  bool (*compact)(Pool&, const bf16* weights, int panels, int blocks, CompactBlock* out);
+  // Returns false where compact blocks cannot hold the weights.
+  bool (*pack)(Pool&, const Pack&);
+  bool compacts;
   // Keep the multipliers or the memory bus busy, and return the operations done or the bytes read.
-  double (*spin_matmuls)(Pool&, bool exact);
+  double (*spin_matmuls)(Pool&, Storage);
   double (*stream)(Pool&, const float* data, int64_t count);
 };
 

@@ -15,7 +15,9 @@ namespace {
 #include "vector.h"
 #include "matmul.h"
 #include "matmul_compact.h"
-#include "matmul_int8.h"
+#include "integers.h"
+#include "matmul_integer.h"
+#include "pack.h"
 #include "linear.h"
 #include "rowwise.h"
 #include "experts.h"
@@ -27,7 +29,7 @@ namespace {
 }  // namespace
 
 const Loops loops = {embed, add_norm, linear, experts, soft_cap, patches, rope_store, attention,
-                     delta_rule, sigmoid_gate, sample, compact, spin_matmuls, stream};
+                     delta_rule, sigmoid_gate, sample, pack, kCompacts, spin_matmuls, stream};
 }  // namespace marc::MARC_ISA
 
 #if defined(MARC_TARGET) && defined(__clang__)

@@ -29,8 +29,10 @@ void multiply_by_expert(Pool& pool, const Linear& op, const Matrix* matrices, co
   int count = 0;
   for (int expert = 0, first = 0; expert < experts; first = ends[expert++]) {
     if (ends[expert] == first) continue;
-    if (count && matrices[expert].storage != groups[0].weight.storage) grouped_linear(pool, op, groups, count), count = 0;
-    groups[count++] = {matrices[expert], first, ends[expert] - first};
+    const Matrix &matrix = matrices[expert], &before = groups[0].weight;
+    if (count && (matrix.storage != before.storage || matrix.grouping.size != before.grouping.size))
+      grouped_linear(pool, op, groups, count), count = 0;
+    groups[count++] = {matrix, first, ends[expert] - first};
   }
   grouped_linear(pool, op, groups, count);
 }

@@ -63,8 +63,34 @@ int choose_table(const bf16* weights, uint8_t (&table)[16]) {
   return kinds;
 }
 
+// The quick way, for the usual block that has no exceptions. Returns whether this is one.
+bool compact_plainly(const bf16* weights, CompactBlock& block) {
+  constexpr int kParts = kBlock / 64;
+  __m512i high[kParts], codes[kParts] = {};
+  uint64_t uncoded[kParts];
+  for (int i = 0; i < kParts; ++i) {
+    const __m512i first = load<__m512i>(weights + i * 64), second = load<__m512i>(weights + i * 64 + 32);
+    const __m512i low = _mm512_packus_epi16(first & _mm512_set1_epi16(255), second & _mm512_set1_epi16(255));
+    std::memcpy(block.low + i * 64, &low, sizeof low);
+    high[i] = _mm512_packus_epi16(_mm512_srli_epi16(first, 8), _mm512_srli_epi16(second, 8)), uncoded[i] = ~0ull;
+  }
+  for (int code = 0, part = 0; part < kParts; ++part) while (uncoded[part]) {
+    if (code == 16) return false;
+    block.table[code] = reinterpret_cast<const uint8_t*>(high + part)[__builtin_ctzll(uncoded[part])];
+    const __m512i byte = _mm512_set1_epi8(block.table[code]), number = _mm512_set1_epi8(code++);
+    UNROLL for (int i = 0; i < kParts; ++i) {
+      const auto same = _mm512_cmpeq_epi8_mask(high[i], byte);
+      codes[i] = _mm512_mask_mov_epi8(codes[i], same, number), uncoded[i] &= ~same;
+    }
+  }
+  for (int i = 0; i < kParts; i += 2) store((float*)(block.codes + i * 32), (Vec)(codes[i] | codes[i + 1] << 4));
+  block.exceptions = 0;
+  return true;
+}
+
 // Returns whether the exceptions fit.
 bool compact_block(const bf16* weights, CompactBlock& block) {
+  if (compact_plainly(weights, block)) return true;
   block = {};
   constexpr int kNoCode = 16;
   uint8_t code_of[256];
@@ -86,15 +112,7 @@ bool compact_block(const bf16* weights, CompactBlock& block) {
   return true;
 }
 
-bool compact(Pool& pool, const bf16* weights, int panels, int blocks, CompactBlock* out) {
-  std::atomic<bool> fits{true};
-  pool.run(panels, [&](int panel, int) {
-    for (int64_t i = int64_t(panel) * blocks, end = i + blocks; i < end && fits; ++i)
-      if (!compact_block(weights + i * kBlock, out[i])) fits = false;
-  });
-  return fits;
-}
-
+constexpr bool kCompacts = true;
 #else
-constexpr std::nullptr_t compact = nullptr;
+constexpr bool kCompacts = false;
 #endif

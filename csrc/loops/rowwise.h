@@ -33,20 +33,10 @@ void expand_output(const Matrix& weight, int output, int width, float* out) {
 }
 #endif
 
-void dequantize_output(const Matrix& weight, int output, int width, float* out) {
-  const int64_t blocks = weight.padded_inputs / kPanel;
-  const auto* panel = static_cast<const Int8Block*>(weight.data) + output / kPanel * blocks;
-  for (int k = 0, column = output % kPanel; k < width; ++k) {
-    const Int8Block& block = panel[k / kPanel];
-    out[k] = block.values[k % kPanel / 4][column][k % 4] * block.scales[column];
-  }
-}
-
 void embed(Pool& pool, const Embed& op) {
   const Storage storage = op.weight.storage;
-  auto read = storage == Storage::f32    ? unpack_output<float>
-              : storage == Storage::bf16 ? unpack_output<bf16>
-                                         : dequantize_output;
+  auto read = storage == Storage::f32 ? unpack_output<float> : unpack_output<bf16>;
+  with_integers(storage, [&](auto S) { read = dequantize_output<S>; });
 #ifdef MARC_DOT_PRODUCTS
   if (storage == Storage::compact) read = expand_output;
 #endif

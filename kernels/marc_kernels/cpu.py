@@ -4,8 +4,9 @@ A row's result depends only on its own tokens, never on the batch, the thread co
 """
 
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from typing import Any
@@ -30,16 +31,11 @@ from marc_kernels.ops import (
     Rows,
     SampledRows,
 )
-from marc_kernels.quantized import Coding, HostMatrix, as_floats
+from marc_kernels.packing import AT_LOAD, Layout, Packed
+from marc_kernels.quantized import Coding, HostMatrix, Quantized
 
 instruction_sets: Callable[[], list[str]] = _cpu.instruction_sets
 """What this CPU can run, fastest first."""
-
-
-@dataclass(frozen=True)
-class Packed:
-    panels: Tensor
-    bias: Tensor | None
 
 
 @dataclass(frozen=True)
@@ -49,9 +45,7 @@ class CpuPlan:
 
 
 def _array(tensor: Tensor | None) -> NDArray[Any] | None:
-    if tensor is None:
-        return None
-    return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
+    return None if tensor is None else packing.as_array(tensor)
 
 
 def _arrays(*tensors: Tensor | None) -> tuple[NDArray[Any] | None, ...]:
@@ -79,7 +73,7 @@ class CpuKernels(Kernels[Packed, CpuPlan]):
     ) -> None:
         if dtype not in (torch.float32, torch.bfloat16):
             raise ValueError(f"the CPU kernels run float32 and bfloat16, not {dtype}")
-        if quantize not in (None, "int8"):
+        if quantize not in (None, *AT_LOAD):
             raise ValueError(f"they do not quantize to {quantize}")
         self.name = instruction_set or instruction_sets()[0]
         self.device = torch.device("cpu")
@@ -91,7 +85,8 @@ class CpuKernels(Kernels[Packed, CpuPlan]):
         self._shared_attention, self._readahead = shared_attention, readahead
         self._machine = _cpu.Machine(self.name, self.threads)
         self._compact = compact_weights and dtype == torch.bfloat16 and self._machine.compacts
-        self._arena = packing.Arena()
+        self._packer = packing.Packer(self._machine)
+        self._packed_weights: Counter[str] = Counter()  # by storage
         self._recording: list[_cpu.Op] | None = None
 
     def _do(self, op: _cpu.Op) -> None:
@@ -112,53 +107,58 @@ class CpuKernels(Kernels[Packed, CpuPlan]):
             layer[target] = layer[source]
 
     def weight_bits(self, coding: Coding) -> float:
-        return 9 if self.quantize else super().weight_bits(coding)
+        if coding in (self.quantize, self.vocabulary_coding):
+            return {"int4": 4.625, "int8": 8.125}[coding]
+        return {"int4": 5, "int8": 9, "fp8": 8.125, "mxfp4": 4.5}[coding]
 
     def pack(self, weight: HostMatrix, bias: Tensor | None = None) -> Packed:
-        weight = as_floats(weight)
-        panels = packing.int8_panels(weight) if self.quantize else self._float_panels(weight)
-        return self._keep(panels, bias)
+        return self._pack([weight], self.quantize, bias)
+
+    def pack_vocabulary(self, weight: HostMatrix) -> Packed:
+        return self._pack([weight], self.vocabulary_coding)
 
     def pack_router(self, weight: Tensor, bias: Tensor | None = None) -> Packed:
-        return self._keep(self._float_panels(weight), bias)
-
-    def _keep(self, panels: Tensor, bias: Tensor | None) -> Packed:
-        if bias is not None:
-            bias = packing.padded_to(bias[:, None], _cpu.PANEL).flatten().to(torch.float32, copy=True)
-        return Packed(self._arena.copy(panels), bias)
-
-    def _float_panels(self, weight: Tensor) -> Tensor:
-        """A matrix whose exponents are too scattered for the compact form stays plain."""
-        plain = packing.float_panels(weight if weight.dtype == torch.bfloat16 else weight.to(self.dtype))
-        if not self._compact:
-            return plain
-        blocks = plain[0].numel() // _cpu.PANEL**2
-        compact = torch.empty(len(plain), blocks, _cpu.COMPACT_BLOCK, dtype=torch.uint8)
-        if not self._machine.compact(*_arrays(plain, compact)):
-            return plain
-        self.spared_bytes += plain.nbytes - compact.nbytes
-        return compact
+        return self._pack([weight], None, bias)
 
     def pack_gated(self, gate: HostMatrix, up: HostMatrix) -> Packed:
-        return self.pack(packing.interleave_gated(as_floats(gate), as_floats(up)))
+        return self._pack([gate, up], self.quantize)
+
+    def _pack(self, parts: Sequence[HostMatrix], coding: Coding | None, bias: Tensor | None = None) -> Packed:
+        """`coding` is for floats. No CPU multiplies FP8, so that becomes int8, whose steps are finer."""
+        first, count = parts[0], len(parts) * parts[0].shape.numel()
+        if isinstance(first, Quantized):
+            coding, codes = first.coding, [part for part in parts if isinstance(part, Quantized)]
+            packed = (
+                self._packer.floats(parts, AT_LOAD["int8"]) if coding == "fp8" else self._packer.codes(codes)
+            )
+        elif coding:
+            packed = self._packer.floats(parts, AT_LOAD[coding])
+        else:
+            wide = self.dtype == torch.float32 and any(part.dtype != torch.bfloat16 for part in parts)
+            storage = "float32" if wide else "compact" if self._compact else "bfloat16"
+            packed = self._packer.floats(parts, Layout(storage))
+        if coding:
+            self.spared_bytes += int(count * self.weight_bits(coding)) // 8 - packed.panels.nbytes
+        elif packed.layout.storage == "compact":
+            self.spared_bytes += packed.panels.shape[:2].numel() * 2 * _cpu.PANEL**2 - packed.panels.nbytes
+        self._packed_weights[packed.layout.storage] += count
+        if bias is None:
+            return packed
+        return replace(packed, bias=packing.by_panel(bias.float().chunk(len(parts))).flatten())
 
     def pack_experts(
         self, mixture: Mixture, experts: Iterable[HostExpert], gains: Tensor | None = None
     ) -> PackedExperts:
         gate_up, down = [], []
         for expert in experts:  # one at a time, since a layer's may take gigabytes
-            gated = self.pack_gated(expert.gate, expert.up)
-            if expert.gate_up_bias is not None:
-                halves = expert.gate_up_bias.float()[:, None].chunk(2)
-                gated = Packed(gated.panels, packing.interleave_gated(*halves).flatten())
-            gate_up.append(gated)
+            gate_up.append(self._pack([expert.gate, expert.up], self.quantize, expert.gate_up_bias))
             down.append(self.pack(expert.down, expert.down_bias))
         return PackedExperts(
             mixture, gate_up, down, None if gains is None else gains.to(torch.float32, copy=True)
         )
 
     def embed(self, tokens: Tensor, rows: Rows, weight: Packed, out: Tensor) -> None:
-        self._do(_cpu.embed(_array(tokens), _row_arrays(rows), *_arrays(weight.panels, out)))
+        self._do(_cpu.embed(_array(tokens), _row_arrays(rows), weight.native, _array(out)))
 
     def add_norm(
         self,
@@ -195,7 +195,7 @@ class CpuKernels(Kernels[Packed, CpuPlan]):
         shared: Tensor | None = None,
     ) -> None:
         matrices = (
-            [_arrays(each.panels, each.bias) for each in part] for part in (weights.gate_up, weights.down)
+            [(each.native, _array(each.bias)) for each in part] for part in (weights.gate_up, weights.down)
         )
         rest = _arrays(weights.gains, shared, routes.hidden[: len(x)], routes.results[: len(x)], out, count)
         options = weights.mixture.activation, weights.mixture.normalized, self.dtype == torch.float32
@@ -208,7 +208,7 @@ class CpuKernels(Kernels[Packed, CpuPlan]):
         self._do(_cpu.patches(_array(images), kernel, stride, *_arrays(out, count)))
 
     def _matmul(self, x: Tensor, weight: Packed, out: Tensor, count: Tensor, activation: str) -> None:
-        arrays = _arrays(x, weight.panels, weight.bias, out, count)
+        arrays = _array(x), weight.native, *_arrays(weight.bias, out, count)
         self._do(_cpu.linear(*arrays, activation, self.dtype == torch.float32))
 
     def rope_store(
@@ -308,8 +308,11 @@ class CpuKernels(Kernels[Packed, CpuPlan]):
         return dict(self._machine.timings())
 
     def peak_flops(self) -> float:
-        """The best rate of the matmul's inner loop, on data in the first-level cache."""
-        return _best_rate(lambda: self._machine.spin_matmuls(self.dtype == torch.float32), repeats=50)
+        """The best rate of the inner loop that most weights take, on data in the first-level cache."""
+        storage = max(self._packed_weights, key=self._packed_weights.__getitem__, default="bfloat16")
+        if storage == "bfloat16" and self.dtype == torch.float32:
+            storage = "float32"
+        return _best_rate(lambda: self._machine.spin_matmuls(storage), repeats=50)
 
     def peak_bandwidth(self) -> float:
         """The best rate, in bytes a second, at which the threads read memory that no cache holds."""

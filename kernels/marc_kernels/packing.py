@@ -2,13 +2,53 @@
 
 import math
 import mmap
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
-from marc_kernels._cpu import PANEL
+from marc_kernels._cpu import PANEL, ROTATION, Machine, group_bytes
+from marc_kernels.quantized import HostMatrix, Quantized, as_floats
+
+CHUNK = 1 << 23
+"""Weights that are packed in one call, and so the most that are ever converted on the way."""
+
+
+class Layout(NamedTuple):
+    """A `Storage` and a `Grouping` of csrc/ops.h."""
+
+    storage: str
+    group: int = PANEL
+    offsets: bool = False
+    rotated: bool = False
+    gain: float = 1.0
+
+
+AT_LOAD = {
+    "int8": Layout("int8", ROTATION, rotated=True, gain=2**-14),
+    "int4": Layout("nested", ROTATION, rotated=True, gain=2**-14),
+}
+"""What floats are quantized to. With this gain, float16 scales serve weights of 1e-5 to 1,000."""
+
+
+@dataclass(frozen=True)
+class Packed:
+    panels: Tensor  # [panels, groups, bytes]
+    layout: Layout
+    bias: Tensor | None = None
+
+    @property
+    def native(self) -> tuple[NDArray[Any], Layout]:
+        return self.panels.numpy(), self.layout
+
+
+def as_array(tensor: Tensor) -> NDArray[Any]:
+    return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
 
 
 def huge_zeros(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
@@ -25,40 +65,85 @@ class Arena:
     CHUNK = 256 << 20
 
     def __init__(self) -> None:
-        self._free = torch.empty(0, dtype=torch.uint8)
+        self._free = self._before = torch.empty(0, dtype=torch.uint8)
 
-    def copy(self, tensor: Tensor) -> Tensor:
-        if len(self._free) < tensor.nbytes:
-            self._free = huge_zeros((max(tensor.nbytes, self.CHUNK),), torch.uint8)
-        room, self._free = self._free[: tensor.nbytes], self._free[tensor.nbytes :]
-        return room.view(tensor.dtype).view(tensor.shape).copy_(tensor)
+    def take(self, *shape: int) -> Tensor:
+        size = math.prod(shape)
+        if len(self._free) < size:
+            self._free = huge_zeros((max(size, self.CHUNK),), torch.uint8)
+        self._before, self._free = self._free, self._free[size:]
+        return self._before[:size].view(shape)
 
-
-def padded_to(matrix: Tensor, outputs: int, inputs: int = 1) -> Tensor:
-    """Adds zeros until each axis is a multiple of the given size."""
-    more_outputs, more_inputs = -matrix.shape[0] % outputs, -matrix.shape[1] % inputs
-    return pad(matrix, (0, more_inputs, 0, more_outputs)) if more_outputs or more_inputs else matrix
+    def give_back_last(self) -> None:
+        self._free = self._before
 
 
-def interleave_gated(gate: Tensor, up: Tensor) -> Tensor:
-    """One matrix whose every panel holds half a panel of `gate` and the same outputs of `up`."""
-    halves = [padded_to(matrix, PANEL // 2).unflatten(0, (-1, PANEL // 2)) for matrix in (gate, up)]
-    return torch.stack(halves, dim=1).flatten(0, 2)
+def by_panel(parts: Sequence[Tensor]) -> Tensor:
+    """[panels, PANEL, ...] from a matrix's [outputs, ...], or half a panel each from a gate's and an up's."""
+    width = PANEL // len(parts)
+    padding = [0, 0] * (parts[0].dim() - 1) + [0, -len(parts[0]) % width]
+    return torch.cat([pad(part, padding).unflatten(0, (-1, width)) for part in parts], dim=1)
 
 
-def float_panels(matrix: Tensor) -> Tensor:
-    """[panel, input / depth, PANEL, depth], where `depth` values fill four bytes."""
-    words = padded_to(matrix, PANEL, PANEL).contiguous().view(torch.int32)
-    return words.unflatten(0, (-1, PANEL)).transpose(1, 2).contiguous().unsqueeze(-1).view(matrix.dtype)
+class Packer:
+    """Packs one matrix, or a gate and an up matrix together, from wherever their rows lie."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine, self._arena = machine, Arena()
+
+    def floats(self, parts: Sequence[HostMatrix], layout: Layout) -> Packed:
+        """A matrix whose exponents are too scattered for the compact form stays plain."""
+        panels = self._room(parts, layout)
+        if self._fill(panels, parts, layout):
+            return Packed(panels, layout)
+        self._arena.give_back_last()
+        return self.floats(parts, Layout("bfloat16"))
+
+    def codes(self, parts: Sequence[Quantized]) -> Packed:
+        """Keeps a checkpoint's codes as they are, and its scales and offsets in float16."""
+        coding, inputs, given = parts[0].coding, parts[0].shape[1], parts[0].scales.shape[1]
+        group = math.gcd(inputs // given, ROTATION) if given > 1 else ROTATION
+        terms = [_scales_and_offsets(part) for part in parts]
+        offsets = any(bool(each[..., 1].any()) for each in terms)
+        largest = max(float(each.nan_to_num(0, 0, 0).abs().max()) for each in terms)
+        layout = Layout(coding, group, offsets, gain=2.0 ** (math.frexp(largest)[1] - 15))
+        panels = self._room(parts, layout)
+        self._fill(panels, parts, layout)
+        # [panels, given groups, scales then offsets, PANEL]
+        halves = by_panel([(each[..., : 1 + offsets] / layout.gain).half() for each in terms]).permute(
+            0, 2, 3, 1
+        )
+        headers = panels.view(torch.float16)[..., : (1 + offsets) * PANEL]
+        headers.unflatten(1, (given, -1)).copy_(halves.flatten(2)[:, :, None])
+        return Packed(panels, layout)
+
+    def _room(self, parts: Sequence[HostMatrix], layout: Layout) -> Tensor:
+        outputs, inputs = parts[0].shape
+        panels = -(-outputs * len(parts) // PANEL)
+        return self._arena.take(panels, -(-inputs // layout.group), group_bytes(layout))
+
+    def _fill(self, panels: Tensor, parts: Sequence[HostMatrix], layout: Layout) -> bool:
+        step, width = max(CHUNK // (PANEL * parts[0].shape[1]), self._machine.threads), PANEL // len(parts)
+        for first in range(0, len(panels), step):
+            rows = [_readable(part[first * width : (first + step) * width], layout) for part in parts]
+            if not self._machine.pack(rows, (panels[first : first + step].numpy(), layout)):
+                return False
+        return True
 
 
-def int8_panels(matrix: Tensor) -> Tensor:
-    """[panel, input / PANEL, bytes]: each block's values, then a scale for each of its outputs."""
-    parts = []
-    for part in padded_to(matrix, PANEL, PANEL).split(64 * PANEL):  # bounds the float32 copy
-        blocks = part.float().unflatten(1, (-1, PANEL)).unflatten(0, (-1, PANEL)).transpose(1, 2)
-        scales = blocks.abs().amax(dim=-1, keepdim=True) / 127
-        values = (blocks / scales).nan_to_num(0).round().to(torch.int8)
-        values = values.unflatten(-1, (-1, 4)).transpose(2, 3).flatten(2)
-        parts.append(torch.cat([values, scales.flatten(2).contiguous().view(torch.int8)], dim=-1))
-    return torch.cat(parts)
+def _scales_and_offsets(weight: Quantized) -> Tensor:
+    """[outputs, groups, 2], as the kernels read the codes: int4's less 8, and MXFP4's values doubled."""
+    scales = weight.scales / 2 if weight.coding == "mxfp4" else weight.scales
+    offsets = torch.zeros_like(scales) if weight.offsets is None else weight.offsets
+    return torch.stack([scales, offsets + 8 * scales if weight.coding == "int4" else offsets], dim=-1)
+
+
+def _readable(rows: HostMatrix, layout: Layout) -> NDArray[Any]:
+    """Copies only what the C++ cannot read where it lies."""
+    if isinstance(rows, Quantized) and not layout.rotated:
+        values = rows.codes.view(torch.uint8)
+    else:
+        values = as_floats(rows)
+        narrow = values.dtype == torch.bfloat16 if layout.rotated else layout.storage != "float32"
+        values = values.to(torch.bfloat16 if narrow else torch.float32)
+    return as_array(values.contiguous() if values.data_ptr() % 4 == 0 else values.contiguous().clone())

@@ -2,6 +2,7 @@
 #include <immintrin.h>
 
 #include <cmath>
+#define MARC_EMULATED
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #include <simde/x86/avx512.h>
 

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 
-from marc_kernels import reference
 from marc_kernels.cpu import CpuKernels, instruction_sets
 from marc_kernels.ops import PAGE, Heads
 from tests.kernels.steps import Forest, ints, make_rows, padded, poisoned
@@ -16,7 +15,7 @@ def matmul(kernels, x, weight, outputs, operation="linear"):
     return out
 
 
-@pytest.mark.parametrize("quantize", [None, "int8"])
+@pytest.mark.parametrize("quantize", [None, "int8", "int4"])
 def test_a_rows_matmul_is_the_same_at_every_row_count(cpu_kernels, quantize):
     kernels = CpuKernels(cpu_kernels.dtype, cpu_kernels.name, quantize=quantize)
     torch.manual_seed(0)
@@ -27,7 +26,7 @@ def test_a_rows_matmul_is_the_same_at_every_row_count(cpu_kernels, quantize):
             assert torch.equal(matmul(kernels, x[-rows:], weight, 70, operation), whole[-rows:])
 
 
-@pytest.mark.parametrize("quantize", [None, "int8"])
+@pytest.mark.parametrize("quantize", [None, "int8", "int4"])
 def test_a_long_matmul_taken_in_slices_equals_one_taken_whole(cpu_kernels, quantize):
     kernels = CpuKernels(cpu_kernels.dtype, cpu_kernels.name, quantize=quantize)
     torch.manual_seed(0)
@@ -90,29 +89,7 @@ def test_fetching_pages_during_matmuls_changes_no_result(cpu_kernels):
     assert torch.equal(step(readahead=True), step(readahead=False))
 
 
-@pytest.mark.parametrize("name", instruction_sets())
-def test_int8_is_the_matmul_of_both_sides_rounded_by_block(name):
-    def rounded(matrix):
-        blocks = matrix.unflatten(1, (-1, 32))
-        scale = blocks.abs().amax(-1, keepdim=True) / 127
-        return ((blocks / scale).nan_to_num().round() * scale).flatten(1)
-
-    torch.manual_seed(0)
-    kernels, x, weight = (
-        CpuKernels(torch.bfloat16, name, quantize="int8"),
-        torch.randn(11, 96),
-        torch.randn(50, 96),
-    )
-    x[0, 0], x[1, :32], weight[3, 32:64] = 3000, 0, 0
-    packed = kernels.pack(weight)
-    expected = reference.linear(rounded(x), rounded(weight)).float()
-    torch.testing.assert_close(matmul(kernels, x, packed, 50), expected, rtol=1e-5, atol=1e-4)
-    out = poisoned(kernels, 1, 96)
-    kernels.embed(ints(kernels, [[35]]), make_rows(kernels, [0], [0], [0]), packed, out)
-    assert torch.equal(out[0], rounded(weight)[35])
-
-
-@pytest.mark.parametrize("quantize", [None, "int8"])
+@pytest.mark.parametrize("quantize", [None, "int8", "int4"])
 @pytest.mark.parametrize("value", [torch.nan, torch.inf, -torch.inf])
 def test_an_input_that_is_not_finite_spoils_its_own_row_wherever_it_stands(cpu_kernels, quantize, value):
     kernels = CpuKernels(cpu_kernels.dtype, cpu_kernels.name, quantize=quantize)

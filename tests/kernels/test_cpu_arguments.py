@@ -7,6 +7,7 @@ import pytest
 
 from marc_kernels import _cpu
 from marc_kernels.ops import PAGE, Setting
+from marc_kernels.packing import AT_LOAD, Layout
 
 ROWS, WIDTH, HEADS, SIZE, VOCABULARY, SLOTS, CONTEXT = 26, 40, 2, 16, 50, 3, 40
 WILD = {
@@ -34,31 +35,48 @@ def rows():
     return [ints(1, value=ROWS), ints(ROWS), np.arange(ROWS, dtype=np.int32), ints(ROWS, value=PAGE)]
 
 
-def weights(machine, kind):
-    if kind == "float32":
-        return floats(2, 64, 32, 1)
-    if kind == "int8":
-        return np.ones((2, 2, 32 * 36), np.int8)
-    plain = np.full((2, 32, 32, 2), 0x3F80, np.uint16)
-    if kind == "bfloat16":
-        return plain
-    compact = np.empty((2, 2, _cpu.COMPACT_BLOCK), np.uint8)
-    assert machine.compact(plain, compact)
-    return compact
+LAYOUTS = [
+    *map(Layout, ["float32", "bfloat16", "int8", "mxfp4"]),
+    Layout("int4", 64, offsets=True),
+    *AT_LOAD.values(),
+]
+
+
+def source(layout, inputs=WIDTH):
+    """What is packed in this layout."""
+    if layout.storage == "float32" or layout.rotated:
+        return floats(VOCABULARY, inputs)
+    wide = layout.storage in ("bfloat16", "compact")
+    return (
+        np.full((VOCABULARY, inputs), 0x3F80, np.uint16) if wide else np.ones((VOCABULARY, inputs), np.uint8)
+    )
+
+
+def weights(machine, layout, inputs=WIDTH):
+    packed = [np.zeros((2, -(-inputs // layout.group), _cpu.group_bytes(layout)), np.uint8), layout]
+    assert machine.pack([source(layout, inputs)], packed)
+    return packed
 
 
 def calls(machine, kinds):
     """Each operation with valid arguments."""
     tokens, count, x = ints(SLOTS, CONTEXT), ints(1, value=ROWS), floats(ROWS, WIDTH)
     query, pages = floats(ROWS, HEADS, SIZE), floats(2, 1, 2, PAGE * SIZE)
+
+    def pack(parts, out):
+        machine.pack(parts, out)
+        return _cpu.soft_cap(x.copy(), 30, count)
+
     for kind in kinds:
+        yield pack, [[source(kind)], weights(machine, kind)]
+        yield pack, [[source(kind)[:20].copy(), source(kind)[:20].copy()], weights(machine, kind)]
         yield _cpu.embed, [tokens, rows(), weights(machine, kind), x]
         matmul = [x, weights(machine, kind), floats(64), floats(ROWS, VOCABULARY), count]
         yield _cpu.linear, [*matmul, "none", False]
     yield _cpu.add_norm, [x, floats(WIDTH), x.copy(), floats(WIDTH), 1e-6, 1, 1, x.copy(), count]
-    gate_up, down = ([[weights(machine, kind), floats(64)] for kind in kinds[:2]] for _ in range(2))
-    for each in down:
-        each[0] = each[0][:, : each[0].shape[1] // 2].copy()
+    gate_up, down = (
+        [[weights(machine, kind, inputs), floats(64)] for kind in kinds[3:5]] for inputs in (WIDTH, 20)
+    )
     routes = [floats(2), x.copy(), floats(ROWS, 2, 20), floats(ROWS, 2, WIDTH), x.copy(), count]
     yield _cpu.experts, [x, floats(ROWS, 3), gate_up, down, *routes, "clamped_swiglu", False, False]
     yield _cpu.soft_cap, [x.copy(), 30, count]
@@ -115,7 +133,7 @@ def guarded(array):
 @pytest.fixture(params=_cpu.instruction_sets())
 def machine_and_calls(request):
     machine = _cpu.Machine(request.param, 1)  # threads would race where rows name the same KV index
-    kinds = ["float32", "bfloat16", "int8", *["compact"] * machine.compacts]
+    kinds = [*LAYOUTS, *[Layout("compact")] * machine.compacts]
     return machine, list(calls(machine, kinds))
 
 
@@ -170,8 +188,22 @@ def test_a_thread_count_out_of_range_is_refused(threads):
 
 
 def test_compact_weights_are_refused_by_a_set_that_cannot_read_them():
-    weight, machine = np.zeros((2, 2, _cpu.COMPACT_BLOCK), np.uint8), _cpu.Machine("portable", 1)
+    layout, machine = Layout("compact"), _cpu.Machine("portable", 1)
+    weight = np.zeros((2, 2, _cpu.group_bytes(layout)), np.uint8), layout
     matmul = _cpu.linear(floats(1, 64), weight, None, floats(1, 64), ints(1, value=1), "none", False)
     for op in (matmul, _cpu.embed(ints(SLOTS, CONTEXT), rows(), weight, floats(ROWS, WIDTH))):
         with pytest.raises(ValueError, match="no compact weights"):
             machine.run(_cpu.Program([op]))
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        *(Layout("int8", group) for group in (0, -32, 48, 160)),
+        *(Layout("int8", 64, rotated=True), Layout("int4", 128, rotated=True), Layout("nested", 128)),
+        *(Layout("bfloat16", 64), Layout("int3")),
+    ],
+)
+def test_a_layout_that_no_loop_reads_is_refused(layout):
+    with pytest.raises(ValueError, match=r"layout is wrong|storage is unknown"):
+        _cpu.group_bytes(layout)
