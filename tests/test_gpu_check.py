@@ -80,6 +80,7 @@ def test_it_goes_on_past_a_failure_and_past_a_part_that_hangs(script, tmp_path, 
         "tests": ["-c", "print('a' * 1000); exit('broken')"],
         "whole-card": ["-c", "import time; time.sleep(600)"],
         "benchmark": ["-c", "print(*range(1000), sep='\\n')"],
+        "tune": ["-c", "pass"],
     }
     script |= {"PROBE": """print('["A card", 1]')""", "commands": lambda *_: parts}
     script["SECONDS"] = {"tests": 2, "whole-card": 0, "benchmark": 60}
