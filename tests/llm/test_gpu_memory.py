@@ -13,6 +13,7 @@ from marc_engine.llm.config import read_config
 from marc_engine.llm.model import Transformer
 from marc_engine.llm.runner import Runner
 from marc_engine.llm.source import locate
+from marc_kernels.quantized import Quantized
 from tests.llm.families.published import PUBLISHED
 
 pytestmark = pytest.mark.triton
@@ -56,6 +57,22 @@ def test_so_do_those_of_models_with_wide_heads_or_a_large_vocabulary(monkeypatch
     assert_fits(monkeypatch, tmp_path, free, 132, None)
 
 
+@pytest.mark.parametrize("quantize", ["int4", None], ids=["at load", "awq"])
+def test_medgemma_27b_in_four_bits_fits_a_card_of_24_gb(monkeypatch, tmp_path, quantize):
+    config = PUBLISHED["gemma-3-12b-it"]["text_config"] | {"num_hidden_layers": 62, "hidden_size": 5376}
+    config |= {
+        "intermediate_size": 21504,
+        "head_dim": 128,
+        "num_attention_heads": 32,
+        "num_key_value_heads": 16,
+    }
+    config |= {} if quantize else {"quantization_config": {"quant_method": "awq"}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    monkeypatch.setattr("marc_kernels.gpu.matrix.PACKED_AT_ONCE", 2**31)
+    assert read_config(locate(tmp_path)).parameters > 27e9
+    assert 18e9 < used_bytes(monkeypatch, tmp_path, 24e9, 82, None, quantize) < 24e9 - OUTSIDE_TORCH
+
+
 @pytest.mark.parametrize("free", [23e9, 33e9])
 def test_by_default_three_specialists_and_the_embedder_fit_beside_the_engine(monkeypatch, free):
     assert used_bytes(monkeypatch, QWEN_7B_SHAPES, free, 82, None) + 1.3e9 + 0.44e9 < free - 2 * OUTSIDE_TORCH
@@ -87,13 +104,13 @@ def assert_fits(monkeypatch, folder, free, processors, slots):
     )
 
 
-def used_bytes(monkeypatch, folder, free, processors, slots, **options):
+def used_bytes(monkeypatch, folder, free, processors, slots, quantize=None, **options):
     from marc_kernels.gpu import TritonKernels
     from marc_kernels.gpu.sampling import Sampler
 
     config, card, meta = read_config(locate(folder)), torch.device("cuda"), torch.device("meta")
     monkeypatch.setattr(memory, "free_bytes", lambda _: int(free))
-    kernels = TritonKernels(meta, torch.float16)
+    kernels = TritonKernels(meta, torch.float16, quantize=quantize)
     weights = memory.weight_bytes(config, kernels)
     token_bytes = config.kv_bytes_per_token(torch.float16)
     tokens = memory.pool_tokens("Qwen", config, card, weights, token_bytes, None, slots, **options)
@@ -103,6 +120,11 @@ def used_bytes(monkeypatch, folder, free, processors, slots, **options):
     kernels.processors = processors
 
     def read(name):
+        coding = config.codings.get(name, quantize if ".layers." in name else kernels.vocabulary_coding)
+        if coding and len(shapes[name]) == 2:
+            codes = torch.empty(shapes[name], dtype=torch.uint8, device=meta)
+            scales = torch.empty(len(codes), codes.shape[1] // (32 if quantize else 128), device=meta)
+            return Quantized(coding, codes, scales, scales if coding == "int4" else None)
         return torch.ones(shapes[name], device=meta if len(shapes[name]) > 1 else "cpu")
 
     model = Transformer(kernels, config, read, capacity)
