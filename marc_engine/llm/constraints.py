@@ -45,6 +45,8 @@ class Constraints:
         self.marks = lru_cache(maxsize=64)(tokenizer.encode_marks)
         self.closers = lru_cache(maxsize=16)(self._closers)
         self.spellings = lru_cache(maxsize=256)(self._spellings)
+        self.ordinary: Callable[[frozenset[str]], set[int]] = lru_cache(maxsize=16)(lambda _: set())
+        """The tokens seen so far that are whole characters, and hold none of these."""
 
     @cached_property
     def opening(self) -> Constraint:

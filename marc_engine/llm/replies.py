@@ -40,6 +40,8 @@ class Reply:
         self.constraint = UNCONSTRAINED
         self.room = 1
         """How many more tokens can be drawn under `constraint`, if nothing ends them early."""
+        self._ordinary: Collection[int] = ()
+        """Tokens that would now only be appended, so that the reading need not wake for them."""
         self.text = ""
         """So far; never anything that a later token could take back."""
         self.fields: dict[str, Field] = {}
@@ -53,7 +55,11 @@ class Reply:
         next(reading, None)
 
     def accept(self, token: int, watched: Sequence[float] = ()) -> None:
-        try:  # noqa: SIM105 - this runs for every token, and `suppress` is slower
+        if token in self._ordinary and self.room > 1:
+            self.tokens.append(token)
+            self.room -= 1
+            return
+        try:  # noqa: SIM105 - `suppress` is slower
             self._reading.send((token, watched))
         except StopIteration:
             pass
@@ -142,8 +148,13 @@ class FormattedReply(Reply):
         constraints, decode = self._constraints, self._constraints.tokenizer.stream()
         kept, value, cut = "", None, False  # `kept` is the text of the tokens appended so far
         self.constraint, self.room = constraints.opening, 1
-        for left in reversed(range(part.max_tokens)):
+        limit, longest = len(self.tokens) + part.max_tokens, max(map(len, part.stop), default=1)
+        initials = frozenset(stop[0] for stop in part.stop)
+        ordinary = constraints.ordinary(initials)
+        while (read := len(self.tokens)) < limit:
             token, _ = yield
+            kept += "".join(map(decode, self.tokens[read:]))
+            self._ordinary = ()
             if token in constraints.end_tokens:
                 break
             written = kept + decode(token)
@@ -153,10 +164,14 @@ class FormattedReply(Reply):
             self.tokens.append(token)
             kept = written
             if not kept.isspace() and kept:
-                self.constraint, self.room = constraints.text, left
+                self.constraint, self.room = constraints.text, limit - len(self.tokens)
+                piece = constraints.tokenizer.whole_piece(token)
+                if piece and initials.isdisjoint(piece + kept[-longest:]):  # no stop string has begun
+                    ordinary.add(token)
+                    self._ordinary = ordinary
         else:
             cut = True
-        value = kept if value is None else value
+        value, self._ordinary = kept if value is None else value, ()
         self.fields[part.name] = Field(value.strip(), cut=cut)
         self._close(kept, value, label)
 

@@ -77,7 +77,8 @@ class Request:
         """The random number that draws the token after `position`, however often it is asked for."""
         index = position + 1 - self.prompt_length
         while len(self._uniforms) <= index:
-            self._uniforms.append(self._random.getrandbits(24) / 2**24)  # exact in float32, so below 1
+            # 24 bits are exact in float32, so below 1
+            self._uniforms += [self._random.getrandbits(24) / 2**24 for _ in range(16)]
         return self._uniforms[index]
 
     def completion(self, has_text: bool = True) -> Completion:

@@ -8,10 +8,14 @@ import re
 import pytest
 import torch
 
+from marc_engine.bench.vocabulary import save_tokenizer
 from marc_engine.errors import InputError, PromptTooLongError
 from marc_engine.llm import Choice, Message, Number, Sampling, Text
-from marc_engine.llm.replies import PlainReply
-from marc_engine.llm.source import locate
+from marc_engine.llm.constraints import Constraints
+from marc_engine.llm.formats import Field
+from marc_engine.llm.replies import FormattedReply, PlainReply
+from marc_engine.llm.source import Source, locate
+from marc_engine.llm.tokenizer import Tokenizer
 from tests.llm.engines import engine_of
 from tests.tiny_models import SMOL, reference
 
@@ -121,3 +125,24 @@ def test_a_chat_ends_at_the_tokenizers_end_token_too(smol, tmp_path):
     asked = [Message("user", "Say hello.")]
     ours, expected = (asyncio.run(engine.chat(asked)) for engine in (engine_of(tmp_path), smol))
     assert (ours.token_ids, ours.finish_reason) == (expected.token_ids, "stop")
+
+
+def test_a_text_field_ends_at_its_first_stop_string_whichever_tokens_spell_it(tmp_path):
+    save_tokenizer(tmp_path, 264, "ab ba aba β\n\n")
+    tokenizer, rng = Tokenizer(Source("made up", tmp_path, None)), random.Random(0)
+    constraints = Constraints(tokenizer, 264, {2})
+    runs = [tokenizer.encode(text) for text in ("ab", " ba", " aba", " β", "\n\n", *"abcx \né")]
+    for _ in range(600):
+        stops, budget = (
+            rng.choice([("\n",), ("\n\n", "\nab"), ("x aba", "c"), ("éa",), ()]),
+            rng.randint(1, 20),
+        )
+        tokens = [token for run in [runs[0], *rng.choices(runs, k=20)] for token in run][:budget]
+        reply = FormattedReply([0], (Text("text", budget, stops),), constraints)
+        for drawn, token in enumerate(tokens, 1):
+            reply.accept(token)
+            text = tokenizer.decode(tokens[:drawn]).rstrip("\ufffd")
+            if ends := [text.index(stop) for stop in stops if stop in text]:
+                break
+            assert (reply.tokens[1:], reply.room) == (tokens[:drawn], budget - drawn)
+        assert reply.fields == {"text": Field(text[: min(ends, default=None)].strip(), cut=not ends)}
