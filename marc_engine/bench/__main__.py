@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from marc_engine.bench.command import Parser, one_line_errors, positive
-from marc_engine.bench.subject import LARGE, MEDIUM, QWEN_7B_SHAPES, SMALL, Subject
+from marc_engine.bench.subject import LARGE, MEDIUM, QWEN_7B_SHAPES, SHAPES, SMALL, Subject, shapes_folder
 from marc_engine.bench.workload import Size
 from marc_engine.specialists import Placement
 from marc_engine.specialists.registry import BUILT_IN
@@ -28,6 +28,8 @@ def parse(arguments: Sequence[str] | None) -> Namespace:
     add = parser.add_argument_group("the engine").add_argument
     add("--model", metavar="NAME|DIR", help=f"default: {SMALL}")
     add("--random-weights", action="store_true", help="download no weights; default shapes: Qwen2.5-7B's")
+    add("--shapes", choices=SHAPES, help="random weights at this model's shapes, in the place of --model")
+    add("--layers", **number, help="with --shapes: this many layers")
     add("--device", default="auto", help="auto, cpu, cuda or cuda:N")
     add("--dtype", default="auto", help="auto, float32, bfloat16 or float16")
     add("--quantize", metavar="NAME", help="int8 or int4; on a GPU also fp8, and kv as in fp8+kv")
@@ -56,6 +58,10 @@ def parse(arguments: Sequence[str] | None) -> Namespace:
     others.add_argument("--mode", default="full", help="the panel's mode for a FILE: full, vote or fast")
 
     args = parser.parse_args(arguments)
+    if (args.shapes and args.model) or (args.layers and not args.shapes):
+        parser.error("--shapes takes the place of --model, and --layers needs --shapes")
+    if args.shapes:
+        args.model, args.random_weights = shapes_folder(args.shapes, args.layers), True
     other = args.ablation or args.linear or args.scores or args.speculation or args.changes
     other = other or args.tune or args.read or args.specialists is not None
     if other and (args.bulk_only or args.profile or args.baseline):

@@ -27,9 +27,12 @@ class Prices:
     sampled_row_flops: int
     attended_flops: int
     step_bytes: int
+    """The weights that one row goes through."""
     kv_bytes: int
     windows: tuple[tuple[int, int, int], ...] = ()
     """Each windowed layer's window, and its parts of `attended_flops` and `kv_bytes`."""
+    experts: tuple[tuple[int, float], ...] = ()
+    """For each layer that has experts: the bytes of them all, and the share of them that a row chooses."""
 
     @classmethod
     def of(cls, engine: "Engine") -> "Prices":
@@ -42,16 +45,27 @@ class Prices:
         flops = [4 * each.heads.query * each.heads.size for each in attention]
         keys = [each.heads.kv * each.heads.size for each in attention]
         kv_bytes = info.kv_bytes // info.kv_tokens
+        mixtures, weight_bytes = (
+            [each.mixture for each in config.expert_layers.values()],
+            info.weight_bytes / config.parameters,
+        )
         return cls(
             row_flops=2 * body,
             sampled_row_flops=2 * head,
             attended_flops=sum(flops),
-            step_bytes=(body + head) * info.weight_bytes // config.parameters,
+            step_bytes=round((body + head) * weight_bytes),
             kv_bytes=kv_bytes,
             windows=tuple(
                 (each.window, flops[index], kv_bytes * keys[index] // sum(keys))
                 for index, each in enumerate(attention)
                 if each.window
+            ),
+            experts=tuple(
+                (
+                    round(3 * config.width * each.width * each.experts * weight_bytes),
+                    each.chosen / each.experts,
+                )
+                for each in mixtures
             ),
         )
 
@@ -72,8 +86,13 @@ class Prices:
             + attended_tokens * self.attended_flops
         )
 
-    def bytes(self, steps: int, kv_reads: int) -> int:
-        return steps * self.step_bytes + kv_reads * self.kv_bytes
+    def weights_read(self, rows: float) -> int:
+        """In a step of this many rows, if they choose their experts evenly and each by itself."""
+        more = (size * (1 - share - (1 - share) ** max(rows, 1)) for size, share in self.experts)
+        return self.step_bytes + round(sum(more))
+
+    def bytes(self, steps: int, sampled_rows: int, kv_reads: int) -> int:
+        return steps * self.weights_read(sampled_rows / steps) + kv_reads * self.kv_bytes
 
 
 @dataclass(frozen=True)
@@ -85,7 +104,7 @@ class Work:
     sampled_rows: int
     attended_tokens: int
     steps: int
-    """The longest chain of tokens that wait for each other. Each step reads all the weights."""
+    """The longest chain of tokens that wait for each other. Each step reads the weights anew."""
     kv_reads: int
     """Cached tokens that decoding reads, with a shared token read once a step."""
 
@@ -144,7 +163,7 @@ class Limit:
 
     @property
     def bytes(self) -> int:
-        return self.prices.bytes(self.work.steps, self.work.kv_reads)
+        return self.prices.bytes(self.work.steps, self.work.sampled_rows, self.work.kv_reads)
 
     @property
     def seconds(self) -> float:

@@ -71,7 +71,7 @@ class Performance:
             replayed_share=stats.replayed_steps / stats.steps,
             preemptions=stats.preemptions,
             flops_per_second=prices.flops(stats.rows, stats.sampled_rows, stats.attended_tokens) / seconds,
-            bytes_per_second=prices.bytes(stats.steps, limit.work.kv_reads) / seconds,
+            bytes_per_second=prices.bytes(stats.steps, stats.sampled_rows, limit.work.kv_reads) / seconds,
             limit_seconds=limit.seconds,
             limit_arithmetic=str(limit),
             share_of_limit=limit.seconds / seconds,

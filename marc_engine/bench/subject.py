@@ -2,6 +2,9 @@
 
 import atexit
 import gc
+import json
+import shutil
+import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,7 +17,19 @@ if TYPE_CHECKING:
 SMALL, MEDIUM, LARGE = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B"))
 QWEN_7B_SHAPES = str(Path(__file__).with_name("qwen2.5-7b"))
 """A folder with nothing but Qwen2.5-7B-Instruct's dimensions, for random weights."""
+SHAPES = {path.parent.name: path for path in sorted(Path(__file__).parent.glob("*/config.json"))}
 WARM_UP_SEED = 2**32
+
+
+def shapes_folder(name: str, layers: int | None = None) -> str:
+    """A folder with the config of one of `SHAPES`. With `layers`, it lasts as long as this process."""
+    if layers is None:
+        return str(SHAPES[name].parent)
+    folder = Path(tempfile.mkdtemp(prefix=f"{name}-{layers}-layers-"))
+    atexit.register(shutil.rmtree, folder)
+    config = json.loads(SHAPES[name].read_bytes()) | {"num_hidden_layers": layers}
+    (folder / "config.json").write_text(json.dumps(config))
+    return str(folder)
 
 
 def collect_engines() -> None:

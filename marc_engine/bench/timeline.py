@@ -34,7 +34,7 @@ def draw(repetition: Repetition, prices: Prices, rates: Rates, nvml: Sequence[tu
     arithmetic = [prices.flops(step.rows, step.sampled_rows, step.attended_tokens) for step in steps]
     for axes, label, amounts, limit in (
         (flops, "GFLOP/s", arithmetic, rates.flops),
-        (traffic, "Weights read, GB/s", [prices.step_bytes] * len(steps), rates.bytes),
+        (traffic, "Weights read, GB/s", [prices.weights_read(step.rows) for step in steps], rates.bytes),
     ):
         axes.stairs(rate(amounts) / 1e9, edges, baseline=None, label="achieved")
         axes.axhline(limit / 1e9, color="grey", linestyle="--", label="measured limit")

@@ -106,15 +106,20 @@ def seeded_weights(config: ModelConfig) -> Weights:
     shapes, generator = config.shapes(), torch.Generator().manual_seed(0)
     noise = (torch.randn(4_194_301, generator=generator) * 0.02).bfloat16()  # a prime, so no row repeats
 
-    blocks = {coding: _seeded_codes(noise, coding) for coding in set(config.codings.values())}
+    twice = {coding: _seeded_codes(noise, coding).repeat(2) for coding in set(config.codings.values())}
+    floats = noise.repeat(2)
 
     def make(name: str) -> HostMatrix:
         if len(shapes[name]) == 1 and not name.endswith("bias"):
             return torch.ones(shapes[name])
         count, coding = torch.Size(shapes[name]).numel(), config.codings.get(name)
-        block = blocks[coding] if coding else noise
-        shifted = block.roll(int(torch.randint(len(noise), (), generator=generator)))
+        start = int(torch.randint(len(noise), (), generator=generator))
+        shifted = (twice[coding] if coding else floats)[start : start + min(count, len(noise))]
         values = shifted.repeat(-(-count // len(noise)))[:count].view(shapes[name])
+        if name == EMBEDDING and config.mixtures and not config.tied_head:
+            values *= (
+                1024  # or what all rows share soon outweighs their tokens, and all choose the same experts
+            )
         if coding is None:
             return values
         scales = torch.full((len(values), 1 if coding == "fp8" else values.shape[1] // GROUP), 0.01)

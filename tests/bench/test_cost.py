@@ -8,7 +8,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from marc_engine.bench.cost import Limit, Prices, Work
 from marc_engine.bench.machine import Rates, measure_rates
 from marc_engine.bench.repetition import Repetition
-from marc_engine.bench.subject import QWEN_7B_SHAPES
+from marc_engine.bench.subject import QWEN_7B_SHAPES, shapes_folder
 from marc_engine.bench.workload import TraceCall, panel_trace
 from marc_engine.llm.config import read_config
 from marc_engine.llm.source import locate
@@ -86,6 +86,19 @@ def test_the_shipped_shapes_are_those_of_qwen_7b():
     prices = Prices.of(SimpleNamespace(config=config, info=info))
     assert (config.parameters, kv_bytes) == (7_615_616_512, 57_344)
     assert round(prices.flops(1, 1, 0) / 1e9, 1) == round(prices.step_bytes / 1e9, 1) == 14.1
+
+
+def test_a_sparse_model_is_priced_by_the_experts_that_its_rows_choose():
+    config = read_config(locate(shapes_folder("qwen3-30b-a3b")))
+    info = SimpleNamespace(weight_bytes=config.parameters, kv_bytes=1, kv_tokens=1)
+    prices, embedding = Prices.of(SimpleNamespace(config=config, info=info)), 151_936 * 2048
+    assert config.parameters == 30_532_122_624  # the model's card says 30.5B, of which 3.3B are active
+    assert (prices.flops(1, 1, 0) / 2 + embedding) // 1e8 == (prices.weights_read(1) + embedding) // 1e8 == 33
+    assert prices.weights_read(1000) + embedding == pytest.approx(config.parameters, rel=1e-4)
+    chosen = torch.rand(2000, 12, 128, generator=torch.Generator().manual_seed(0)).argsort() < 8
+    unread = 48 * 3 * 2048 * 768 * (~chosen.any(1)).sum(1).double().mean()
+    assert prices.weights_read(1000) - prices.weights_read(12) == pytest.approx(unread.item(), rel=0.01)
+    assert len(read_config(locate(shapes_folder("qwen3-30b-a3b", layers=3))).expert_layers) == 3
 
 
 def test_kernels_that_cannot_time_themselves_get_torchs_rates(monkeypatch):

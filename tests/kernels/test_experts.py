@@ -7,6 +7,8 @@ import torch
 
 from marc_kernels import reference
 from marc_kernels.mixture import HostExpert, Mixture, Routes
+from marc_kernels.quantized import GROUP, Quantized
+from marc_kernels.rounding import quantize
 from tests.kernels.steps import PADDING, ints, padded, poisoned, rounded
 from tests.kernels.test_ops import assert_rows_match
 
@@ -23,6 +25,17 @@ def random_experts(kernels, mixture, width, biases=False):
         return HostExpert(gate, up, rounded(kernels, width, mixture.width) / 8, *bias)
 
     return [expert() for _ in range(mixture.experts)]
+
+
+def quantized(matrix, coding):
+    if coding != "mxfp4":
+        return quantize(matrix, coding)
+    scales = torch.randint(-4, -1, (len(matrix), matrix.shape[1] // GROUP)).exp2()
+    return Quantized(coding, torch.randint(16, matrix.shape, dtype=torch.uint8), scales)
+
+
+def coded(expert, coding):
+    return HostExpert(*(quantized(each, coding) for each in (expert.gate, expert.up, expert.down)))
 
 
 def run(kernels, weights, x, scores, shared=None):
@@ -53,6 +66,16 @@ def test_experts(kernels, mixture, rows, width, extra):
     assert_rows_match(kernels, got, reference.experts(x, scores, mixture, experts.__getitem__, gains, shared))
 
 
+@pytest.mark.parametrize("coding", ["int4", "int8", "fp8", "mxfp4"])
+def test_experts_take_every_coding(kernels, coding):
+    mixture = Mixture(3, 2, 32, "silu")
+    experts = [coded(expert, coding) for expert in random_experts(kernels, mixture, 96)]
+    x, scores = rounded(kernels, 9, 96), torch.randn(9, 3)
+    got = run(kernels, kernels.pack_experts(mixture, experts), x, scores)
+    expected = reference.experts(x, scores, mixture, experts.__getitem__)
+    assert ((got - expected).norm(dim=1) / expected.norm(dim=1)).max() < 0.03  # activations may have 8 bits
+
+
 def test_equal_scores_choose_the_lowest_numbers_and_a_nan_spoils_only_its_row(kernels):
     mixture = Mixture(6, 2, 16, "silu")
     experts, x = random_experts(kernels, mixture, 32), rounded(kernels, 5, 32)
@@ -80,8 +103,10 @@ def test_a_rows_result_depends_on_neither_the_batch_nor_the_threads(cpu_kernels,
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("rows", [3, 300, 1100, 2500])
-def test_a_card_gives_the_same_bits_each_time_at_real_widths(rows):
+@pytest.mark.parametrize(
+    ("rows", "coding"), [(3, None), (100, "int4"), (300, None), (1100, "mxfp4"), (2500, None)]
+)
+def test_a_card_gives_the_same_bits_each_time_at_real_widths(rows, coding):
     from marc_kernels.gpu import TritonKernels
 
     kernels, mixture = TritonKernels(torch.device("cuda"), torch.bfloat16), Mixture(24, 2, 768, "silu")
@@ -90,6 +115,7 @@ def test_a_card_gives_the_same_bits_each_time_at_real_widths(rows):
         rounded(kernels, rows, 2048),
         torch.randn(rows, 24),
     )
+    experts = [coded(each, coding) for each in experts] if coding else experts
     weights = kernels.pack_experts(mixture, experts)
     first, second = (run(kernels, weights, x, scores) for _ in range(2))
     assert torch.equal(first, second)

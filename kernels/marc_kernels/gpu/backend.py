@@ -171,7 +171,7 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
         count: Tensor,
         shared: Tensor | None = None,
     ) -> None:
-        run_experts(x, scores, weights, routes, out, count, shared)
+        run_experts(self.tiles, x, scores, weights, routes, out, count, shared)
 
     def soft_cap(self, x: Tensor, cap: float, count: Tensor) -> None:
         rowwise.soft_cap(x, cap, count)

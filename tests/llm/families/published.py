@@ -139,6 +139,33 @@ PUBLISHED = {
         | {"final_logit_softcapping": 30.0, "use_bidirectional_attention": "vision"}
         | {"rope_parameters": GEMMA_4_ROPE},
     },
+    "gemma-4-26B-A4B-it": {
+        "model_type": "gemma4",
+        "architectures": ["Gemma4ForConditionalGeneration"],
+        "tie_word_embeddings": True,
+        "text_config": _shape(30, 2816, 2112, 16, 8, 262144, 262144, 1e-6)
+        | {"model_type": "gemma4_text", "head_dim": 256, "hidden_activation": "gelu_pytorch_tanh"}
+        | {"global_head_dim": 512, "num_global_key_value_heads": 2, "attention_k_eq_v": True}
+        | {"layer_types": (LOCAL * 5 + GLOBAL) * 5, "sliding_window": 1024, "hidden_size_per_layer_input": 0}
+        | {"enable_moe_block": True, "num_experts": 128, "top_k_experts": 8, "moe_intermediate_size": 704}
+        | {"final_logit_softcapping": 30.0, "rope_parameters": GEMMA_4_ROPE},
+    },
+    "Qwen3-30B-A3B": _shape(48, 2048, 6144, 32, 4, 151936, 40960, 1e-6)
+    | {"model_type": "qwen3_moe", "architectures": ["Qwen3MoeForCausalLM"], "hidden_act": "silu"}
+    | {"attention_bias": False, "head_dim": 128, "tie_word_embeddings": False}
+    | {"num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768, "norm_topk_prob": True}
+    | {"decoder_sparse_step": 1, "mlp_only_layers": [], "rope_scaling": None, "rope_theta": 1e6}
+    | {"max_window_layers": 48, "sliding_window": None, "use_sliding_window": False},
+    "gpt-oss-20b": _shape(24, 2880, 2880, 64, 8, 201088, 131072, 1e-5)
+    | {"model_type": "gpt_oss", "architectures": ["GptOssForCausalLM"], "hidden_act": "silu"}
+    | {"attention_bias": True, "head_dim": 64, "tie_word_embeddings": False, "router_aux_loss_coef": 0.9}
+    | {"num_local_experts": 32, "num_experts_per_tok": 4, "experts_per_token": 4, "swiglu_limit": 7.0}
+    | {"layer_types": (LOCAL + GLOBAL) * 12, "sliding_window": 128, "initial_context_length": 4096}
+    | {"quantization_config": {"quant_method": "mxfp4"}, "rope_theta": 150000}
+    | {
+        "rope_scaling": {"rope_type": "yarn", "factor": 32.0, "truncate": False}
+        | {"beta_fast": 32.0, "beta_slow": 1.0, "original_max_position_embeddings": 4096}
+    },
     "gemma-4-12B": {
         "model_type": "gemma4_unified",
         "architectures": ["Gemma4UnifiedForConditionalGeneration"],
