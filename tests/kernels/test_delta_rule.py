@@ -81,7 +81,7 @@ def test_random_steps(kernels, heads):
     if interpreted(kernels) or (heads == QWEN_4B and kernels.device.type == "cpu"):
         pytest.skip("too slow here")
     # A card gets more sequences than its recurrence has programs, and then a long prompt beside them.
-    slots, steps = (140, 3) if kernels.device.type == "cuda" and heads.size == 32 else (4, 8)
+    slots, steps = (300, 2) if kernels.device.type == "cuda" and heads.size == 32 else (4, 8)
     rng, sequences = random.Random(0), Sequences(kernels, heads, slots)
     for _ in range(steps):
         starts = [rng.choice([n, n, n, max(n - 1, 0)]) for n in map(len, sequences.inputs)]

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from marc_kernels.gpu import copies, fp8, rowwise
 from marc_kernels.gpu.attention import PagedAttention, wide_lanes
-from marc_kernels.gpu.delta_rule import delta_rule
+from marc_kernels.gpu.delta_rule import delta_rule, empty_lists
 from marc_kernels.gpu.experts import run_experts, stack_experts
 from marc_kernels.gpu.flash import FLASH_HEAD_SIZES, FlashPrefill, load_flash_attn
 from marc_kernels.gpu.graphs import Recorder
@@ -250,7 +250,7 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
         out: Tensor,
     ) -> None:
         if len(states) not in self._sequences:
-            self._sequences[len(states)] = states.new_zeros(6, len(states), dtype=torch.int32)
+            self._sequences[len(states)] = empty_lists(states)
         delta_rule(x, gates, weights, rows, states, scratch, out, self._sequences[len(states)])
 
     def gather(self, x: Tensor, index: Tensor, out: Tensor, count: Tensor) -> None:

@@ -39,7 +39,8 @@ KERNELS = {
     "_sample",
     "_append",
     "_convolve",
-    "_recur",
+    "decode",
+    "prefill",
     "_norm_and_note",
     "_sigmoid_gate",
     "_unpack",
@@ -178,5 +179,5 @@ def test_attention_in_bfloat16_compiles_to_fast_code(compiled):
 
 
 def test_the_delta_rule_runs_on_tensor_cores_with_its_matrix_in_registers(compiled):
-    (kernel,) = (kernel for kernel in compiled if kernel.name == "_recur")
+    (kernel,) = (kernel for kernel in compiled if kernel.name == "prefill")
     assert "mma" in kernel.ptx and kernel.stack <= 128
