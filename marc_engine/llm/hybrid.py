@@ -51,6 +51,7 @@ class HybridScheduler(Scheduler):
         self.snapshots = Snapshots(self.tree, range(capacity.slots, capacity.slots + capacity.snapshots))
         self._line_ends = {token: piece for token, piece in enumerate(pieces) if piece.endswith("\n")}
         self._trails: dict[Request, _Trail] = {}
+        self._awaited: dict[Request, list[Snapshot]] = {}
         self._stops: dict[Request, tuple[int, bool]] = {}  # of the prompts in the step being scheduled
         self._copies: list[tuple[int, int]] = []
 
@@ -58,6 +59,8 @@ class HybridScheduler(Scheduler):
         step = super().schedule()
         if step.rows:  # or it is not launched
             step.state_copies, self._copies = self._copies, []
+        if self._stops:
+            self._protect_waiting()
         for request, (stop, guessed) in self._stops.items():
             if request.scheduled == stop:
                 self._save(request, guessed)
@@ -65,13 +68,14 @@ class HybridScheduler(Scheduler):
         return step
 
     def remove(self, request: Request) -> None:
+        self._stop_waiting(request)
         if trail := self._trails.pop(request, None):
             self.snapshots.use(trail.snapshots, -1)
         super().remove(request)
 
     def _match(self, request: Request) -> Match | None:
         tokens, reusable = request.tokens, request.reusable
-        match = self.snapshots.match(tokens, reusable, request.root or self.tree.root)
+        match = self.snapshots.match(tokens, reusable, request.root)
         for other in self._stops:
             end = other.scheduled
             if match.length < end <= reusable and end < other.prompt_length and _share(request, other, end):
@@ -82,6 +86,7 @@ class HybridScheduler(Scheduler):
         assert isinstance(match, StateMatch)
         self._trails[request] = _Trail(match.snapshots, match.length, match.fork, self._paragraphs(request))
         self.snapshots.use(match.snapshots, 1)
+        self._stop_waiting(request)
         super()._admit(step, request, match)
         if match.snapshots:
             assert request.slot is not None
@@ -120,6 +125,19 @@ class HybridScheduler(Scheduler):
             if tokens[at] in ends and (ends.get(tokens[at - 1], "") + ends[tokens[at]]).endswith("\n\n")
         )
         return list(islice(breaks, PARAGRAPHS)) if ends else []
+
+    def _protect_waiting(self) -> None:
+        """Or one request that lacks its snapshot would evict the next one's, and so on down the queue."""
+        for request in islice(self.waiting, 2 * self.capacity.slots):
+            if request not in self._awaited:
+                match = self.snapshots.match(request.tokens, request.reusable, request.root)
+                self._awaited[request] = match.snapshots[-1:]
+                for snapshot in self._awaited[request]:
+                    snapshot.awaited += 1
+
+    def _stop_waiting(self, request: Request) -> None:
+        for snapshot in self._awaited.pop(request, ()):
+            snapshot.awaited -= 1
 
     def _save(self, request: Request, guessed: bool) -> None:
         """The copy is made after the step that has just been scheduled, as the next one starts."""

@@ -20,7 +20,9 @@ class Snapshot:
     node: Page
     tail: list[int]
     users: int = 0
-    """Running requests whose prompts pass through it. Their later calls may start here, so it goes last."""
+    """Running requests whose prompts pass through it. Calls that follow them may start here."""
+    awaited: int = 0
+    """Waiting requests that will start here."""
 
 
 @dataclass(frozen=True)
@@ -40,12 +42,12 @@ class Snapshots:
         self._at: dict[Page, list[Snapshot]] = {}
         self._kept: OrderedDict[Snapshot, None] = OrderedDict()  # the least recently used first
 
-    def match(self, tokens: list[int], length: int, root: Page) -> StateMatch:
+    def match(self, tokens: list[int], length: int, root: Page | None) -> StateMatch:
         """The longest start of tokens[:length] that has both its pages and its state.
 
         Tokens that were computed again, for want of a state, are in the tree twice. Both are followed.
         """
-        nodes, start, fork, last, found = [root], 0, 0, Match([]), []
+        nodes, start, fork, last, found = [root or self._tree.root], 0, 0, Match([]), []
         while nodes:
             chunk = tokens[start : min(start + PAGE, length)]
             for each in sorted((each for node in nodes for each in self._at.get(node, ())), key=_tail_length):
@@ -60,14 +62,14 @@ class Snapshots:
         return StateMatch(_path(found[-1].node) if found else [], last.partial, last.extra, found, fork)
 
     def add(self, node: Page, tail: list[int], guessed: bool) -> Snapshot | None:
-        """A place for a state. A guess gets none if all are in use."""
+        """A place for a state, if one can be had. Only a known fork evicts a snapshot that has users."""
         if self._free:
             number = self._free.pop()
         else:
-            evicted = next((each for each in self._kept if not each.users), None)
-            if evicted is None and guessed:
+            spare = [each for each in self._kept if not each.awaited and not (guessed and each.users)]
+            if not spare:
                 return None
-            number = self._evict(evicted or next(iter(self._kept)))
+            number = self._evict(next((each for each in spare if not each.users), spare[0]))
         snapshot = Snapshot(number, node, tail)
         self._at.setdefault(node, []).append(snapshot)
         self._kept[snapshot] = None
