@@ -116,10 +116,9 @@ def seeded_weights(config: ModelConfig) -> Weights:
         start = int(torch.randint(len(noise), (), generator=generator))
         shifted = (twice[coding] if coding else floats)[start : start + min(count, len(noise))]
         values = shifted.repeat(-(-count // len(noise)))[:count].view(shapes[name])
-        if name == EMBEDDING and config.mixtures and not config.tied_head:
-            values *= (
-                1024  # or what all rows share soon outweighs their tokens, and all choose the same experts
-            )
+        if name == EMBEDDING and config.mixtures and not (coding or config.tied_head):
+            # Or what all rows share soon outweighs their own tokens, and they choose the same experts.
+            values *= 1024
         if coding is None:
             return values
         scales = torch.full((len(values), 1 if coding == "fp8" else values.shape[1] // GROUP), 0.01)
