@@ -50,9 +50,16 @@ TINY_GEMMA = {
         (PUBLISHED["gemma-3-12b-it"], 33e9),
         (PUBLISHED["gemma-4-31B-it"], 84e9),
         (TINY_GEMMA | {"num_attention_heads": 4, "num_key_value_heads": 1}, 23e9),
+        (
+            PUBLISHED["Qwen3-30B-A3B"]
+            | {"num_hidden_layers": 1, "num_experts": 32, "num_experts_per_tok": 32},
+            12e9,
+        ),
     ],
 )
-def test_so_do_those_of_models_with_wide_heads_or_a_large_vocabulary(monkeypatch, tmp_path, config, free):
+def test_so_do_those_of_models_with_wide_heads_a_large_vocabulary_or_experts(
+    monkeypatch, tmp_path, config, free
+):
     (tmp_path / "config.json").write_text(json.dumps(config))
     assert_fits(monkeypatch, tmp_path, free, 132, None)
 

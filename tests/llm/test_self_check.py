@@ -112,6 +112,15 @@ def test_so_is_attention_that_loses_a_shared_page(model, monkeypatch):
         self_check.check(model, PAGED)
 
 
+@pytest.mark.parametrize("name", ["gpt_oss", "sparse gemma4_text"])
+def test_so_is_a_fault_in_the_experts(tmp_path, monkeypatch, name):
+    model = load(small.save(tmp_path, name), quantize="int4" if name == "gpt_oss" else None).loop.runner.model
+    assert self_check.check(model, SHORT)
+    plant(monkeypatch, "experts", 4, one_value)
+    with pytest.raises(ModelError, match="experts gave"):
+        self_check.check(model, SHORT)
+
+
 def test_so_is_a_page_that_is_not_copied(model, monkeypatch):
     monkeypatch.setattr(TritonKernels, "copy_pages", lambda *_: None)
     with pytest.raises(ModelError, match="copy_pages gave"):

@@ -129,9 +129,10 @@ class CheckedKernels:
         self._kernels.experts(x, scores, weights, routes, out, count, shared)
         live, weights_of = int(count), partial(unstack_expert, weights, x.shape[1])
         rest = weights.gains, None if shared is None else shared[:live]
-        _compare(
-            "experts", out, reference.experts(x[:live], scores[:live], weights.mixture, weights_of, *rest)
-        )
+        expected = reference.experts(x[:live], scores[:live], weights.mixture, weights_of, *rest)
+        if x.dtype == torch.float16:  # An expert's own values are rounded too, and may overflow.
+            expected[~routes.results[:live].isfinite().all(dim=(1, 2))] = torch.nan
+        _compare("experts", out, expected)
 
     def soft_cap(self, x: Tensor, cap: float, count: Tensor) -> None:
         expected = cap * (x[: int(count)] / cap).tanh()

@@ -91,7 +91,9 @@ def save_with_channels(folder, name):
     tokenizer.add_tokens(CHANNELS, special_tokens=True)
     tokenizer.chat_template = HARMONY
     tokenizer.save_pretrained(folder)
-    tiny_models.save(folder, small.SMALL[name][0], eos_token_id=tokenizer.eos_token_id, **small.SMALL[name][1])
+    tiny_models.save(
+        folder, small.SMALL[name][0], eos_token_id=tokenizer.eos_token_id, **small.SMALL[name][1]
+    )
     return tokenizer
 
 
@@ -118,7 +120,10 @@ def test_the_analysis_channel_is_the_thought_and_the_final_one_the_reply(tmp_pat
     engine, start = engine_of(tmp_path), "<|start|>user<|message|>Which?<|end|><|start|>assistant"
     assert theirs.decode(engine.encode_chat(chat)) == f"{start}<|channel|>final<|message|>"
 
-    prompt, constraints = engine.encode_chat(chat, thinking=True), Constraints(engine.tokenizer, 300, {theirs.eos_token_id})
+    prompt, constraints = (
+        engine.encode_chat(chat, thinking=True),
+        Constraints(engine.tokenizer, 300, {theirs.eos_token_id}),
+    )
     reply = ThinkingReply(prompt, 99, FormattedReply(prompt, FORMAT[2:], constraints), constraints)
     for token in theirs.encode("Not final: A.<|end|>"):
         reply.accept(token)
