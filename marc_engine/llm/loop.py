@@ -70,7 +70,7 @@ class Loop:
                 if request.future.cancelled():
                     scheduler.remove(request)
                 else:
-                    scheduler.waiting.add(request)
+                    scheduler.add(request)
             try:
                 if self.failure is None:
                     unread = self._step(unread)

@@ -7,11 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from marc_engine.llm.fairness import FairQueue, may_preempt
+from marc_engine.llm.forecast import Forecast
 from marc_engine.llm.memory import Capacity
 from marc_engine.llm.prefix_tree import Match, Page, PrefixTree
 from marc_engine.llm.request import Request
 from marc_engine.llm.stats import Stats
 from marc_kernels.ops import PAGE
+
+PINNED_PER_SLOT = 2
+"""Waiting requests beyond this many are too far from their turn to hold pages."""
 
 
 class Span(NamedTuple):
@@ -80,10 +84,20 @@ class Scheduler:
         self.tree = PrefixTree(capacity.pages)
         self.waiting = FairQueue()
         self.running: list[Request] = []
+        self.pinned: dict[Request, list[Page]] = {}
+        """The cached prefixes of waiting requests, which new replies would otherwise evict."""
+        self.forecast = Forecast()
         self.page_table = np.zeros((capacity.slots, _pages(capacity.context)), np.int32)
         self._slots = list(reversed(range(capacity.slots)))
         self._share_prefixes = share_prefixes
         self._draft_rows = min(draft_rows, capacity.slots)
+
+    def add(self, request: Request) -> None:
+        self.waiting.add(request)
+        if len(self.pinned) < PINNED_PER_SLOT * self.capacity.slots:
+            match = self.tree.match(request.tokens, request.reusable, request.root)
+            self.pinned[request] = [*match.pages, match.partial] if match.partial else match.pages
+            self.tree.share(self.pinned[request])
 
     def schedule(self) -> Step:
         if self.waiting and not self._slots and may_preempt(self.waiting[0], self.running[-1]):
@@ -102,6 +116,7 @@ class Scheduler:
         if request.slot is None:
             if request in self.waiting:
                 self.waiting.remove(request)
+                self.tree.release(self.pinned.pop(request, ()))
             return
         if self._share_prefixes:
             self.tree.publish(
@@ -112,6 +127,7 @@ class Scheduler:
             )
         self.tree.release(request.pages)
         self.running.remove(request)
+        self.forecast.stop(request)
         self._slots.append(request.slot)
         request.slot, request.pages = None, []
         request.rewind(0)
@@ -155,7 +171,7 @@ class Scheduler:
 
     def _make_room(self, request: Request, length: int) -> bool:
         """Gives `request` pages for `length` tokens, preempting the youngest requests, itself at last."""
-        while self.tree.available < _pages(length) - len(request.pages):
+        while not self._unpin_for(_pages(length) - len(request.pages)):
             if self._preempt_youngest(place=0) is request:
                 return False
         while len(request.pages) < _pages(length):
@@ -163,6 +179,12 @@ class Scheduler:
             self.page_table[request.slot, len(request.pages)] = page.number
             request.pages.append(page)
         return True
+
+    def _unpin_for(self, pages: int) -> bool:
+        """Whether this many pages can be had, if need be from the waiting requests that came last."""
+        while self.tree.available < pages and self.pinned:
+            self.tree.release(self.pinned.popitem()[1])
+        return self.tree.available >= pages
 
     def _preempt_youngest(self, place: int) -> Request:
         youngest = self.running[-1]
@@ -174,7 +196,7 @@ class Scheduler:
     def _admit_waiting(self, step: Step) -> None:
         if not self._slots or self._is_full(step):
             return
-        reserved = sum(map(_expected_growth, self.running))
+        owed = sum(_owed(request) for request in self.running if request.scheduled < len(request.tokens))
         deferred: list[Request] = []
         while self.waiting and len(deferred) < len(self._slots) and not self._is_full(step):
             request = self.waiting[0]
@@ -183,32 +205,35 @@ class Scheduler:
                 # A whole page can be shared in the step that writes it, but a copy has to wait for it.
                 deferred.append(self.waiting.popleft())
                 continue
-            if not self._fits(request, match, reserved):
+            if not self._fits(request, match, owed):
                 break
             self._admit(step, self.waiting.start_first(), match)
-            reserved += _expected_growth(request)
+            owed += _owed(request)
         self.waiting.extendleft(reversed(deferred))
 
     def _match(self, request: Request) -> Match | None:
         """What it starts from, or None if it should wait for more."""
         return self.tree.match(request.tokens, request.reusable, request.root)
 
-    def _fits(self, request: Request, match: Match, reserved: int) -> bool:
-        """Whether its pages can be had, beside those reserved for requests that it may not preempt."""
+    def _fits(self, request: Request, match: Match, owed: int) -> bool:
+        """Whether its pages can be had, beside those that requests will need which it may not preempt."""
         if not self.running:
             return True
         if may_preempt(request, self.running[-1]):
-            needed = _pages(len(request.tokens))
-        else:
-            needed = reserved + _expected_growth(request)
-        return needed - sum(page.users > 0 for page in match.pages) <= self.tree.available
+            self._unpin_for(_owed(request) - len(match.pages))
+        spare = self.tree.available - _owed(request) + sum(page.users > 0 for page in match.pages)
+        if may_preempt(request, self.running[-1]):
+            return spare >= 0
+        return self.forecast.grows_within(spare - owed, self.running, request)
 
     def _is_full(self, step: Step) -> bool:
         return step.rows == self.capacity.rows or step.sampled_rows == self.capacity.slots
 
     def _admit(self, step: Step, request: Request, match: Match) -> None:
         self.tree.share(match.pages)
+        self.tree.release(self.pinned.pop(request, ()))
         self.running.append(request)
+        self.forecast.start(request)
         request.slot, request.pages, request.scheduled = self._slots.pop(), match.pages[:], match.length
         self.page_table[request.slot, : len(match.pages)] = [page.number for page in match.pages]
         self._extend(step, request)
@@ -239,6 +264,6 @@ def _pages(tokens: int) -> int:
     return -(-tokens // PAGE)
 
 
-def _expected_growth(request: Request) -> int:
-    """Pages still to come, counting half of the reply's budget, since most end early."""
-    return max(_pages((len(request.tokens) + request.reply.limit) // 2) - len(request.pages), 0)
+def _owed(request: Request) -> int:
+    """The pages that it still needs for the tokens that it has."""
+    return _pages(len(request.tokens)) - len(request.pages)

@@ -1,5 +1,6 @@
 """Small engines and prompts for the tests."""
 
+import math
 import random
 
 from marc_engine import Engine
@@ -23,3 +24,9 @@ def tokens_of(completions):
 def every_page_is_back(engine):
     engine.loop.wait()
     return engine.loop.scheduler.tree.available == engine.capacity.pages
+
+
+def overbooked(engine):
+    """Makes it expect no reply to grow, so that it admits all it can, and must preempt in a small pool."""
+    engine.loop.scheduler.forecast.budgeted = math.inf
+    return engine

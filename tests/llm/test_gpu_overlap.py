@@ -16,7 +16,7 @@ from marc_engine.llm import Choice, Number, Sampling, Text
 from marc_kernels.cpu import CpuKernels
 from marc_kernels.ops import PAGE
 from tests import tiny_models
-from tests.llm.engines import engine_of, every_page_is_back, random_prompts
+from tests.llm.engines import engine_of, every_page_is_back, overbooked, random_prompts
 
 pytestmark = pytest.mark.triton
 
@@ -114,15 +114,13 @@ def test_running_ahead_changes_no_reply(engine_ahead, calls_and_outcomes, room):
 
 
 def test_a_call_that_is_preempted_with_a_token_in_flight_resumes_exactly(engine_ahead, plain):
-    """Half of each budget is promised at admission, so replies that use all of theirs exhaust the pool."""
     form = ("WHY:", Text("why", 90, stop=()), *FORMAT[2:])
     calls = [
         (prompt[:40], replace(sampling, max_tokens=120, stop=(), ignore_eos=True), reply and form)
         for prompt, sampling, reply in random_calls(seed=3)[:10]
     ]
-    # These alone are promised 3 pages each, beside the shared one, and need 4.
     calls = [call for call in calls if not call[2]] + calls
-    engine = engine_ahead(kv_tokens=13 * PAGE)
+    engine = overbooked(engine_ahead(kv_tokens=13 * PAGE))
     assert outcomes(engine, calls) == outcomes(plain, calls)
     assert engine.stats.preemptions > 0
     assert every_page_is_back(engine)

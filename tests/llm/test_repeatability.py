@@ -6,7 +6,7 @@ from marc_engine.errors import PromptTooLongError
 from marc_engine.llm import Sampling
 from marc_kernels.cpu import instruction_sets
 from marc_kernels.ops import PAGE
-from tests.llm.engines import engine_of, every_page_is_back, random_prompts, tokens_of
+from tests.llm.engines import engine_of, every_page_is_back, overbooked, random_prompts, tokens_of
 from tests.tiny_models import SMOL
 
 SAMPLED = {"temperature": 0.8, "top_p": 0.9, "seed": 3, "logprobs": 2, "repetition_penalty": 1.05}
@@ -26,7 +26,7 @@ def check_every_setting(model, prompts, new_tokens, tight_pool, **settings):
     assert run(usual) == alone
     assert run(usual, prompts[::-1]) == alone[::-1]  # on a warm cache
     tight = engine_of(model, kv_tokens=tight_pool, max_step_tokens=23, threads=1, **settings)
-    assert run(tight) == alone
+    assert run(overbooked(tight)) == alone
     assert tight.stats.preemptions > 0
     assert every_page_is_back(usual) and every_page_is_back(tight)
 

@@ -46,7 +46,7 @@ def launch(engine, calls):
     """One step, on this thread."""
     scheduler = engine.loop.scheduler
     for call in calls:
-        scheduler.waiting.add(engine._request(*call))
+        scheduler.add(engine._request(*call))
     return engine.loop.runner.launch(scheduler.schedule(), scheduler.page_table)
 
 

@@ -59,6 +59,7 @@ def run_step(scheduler, cache, rng):
 
 def check_pages(scheduler):
     held = Counter(page for request in scheduler.running for page in request.pages)
+    held.update(page for pages in scheduler.pinned.values() for page in pages)
     assert all(page.users == count for page, count in held.items())
     assert len({page.number for page in held}) == len(held)
     assert len(held) + scheduler.tree.available == scheduler.capacity.pages
@@ -74,6 +75,7 @@ def test_no_page_is_leaked_or_shared_wrongly(seed):
     rows = rng.choice([7, 40, 300])
     capacity = Capacity(rng.choice([6, 9, 40]), min(rng.choice([2, 12]), rows), rows, context=6 * PAGE)
     scheduler = Scheduler(capacity, Stats(), draft_rows=rng.choice([0, 12]))
+    scheduler.forecast.budgeted = rng.choice([1, 1e9])  # the second expects no reply to grow, and so preempts
     cache, requests, cancelled = empty_cache(capacity), [], set()
     for _ in range(20_000):
         while len(requests) < 25 and rng.random() < 0.4:
@@ -81,7 +83,7 @@ def test_no_page_is_leaked_or_shared_wrongly(seed):
             prompt = start + rng.choices(range(2), k=rng.choice([0, 0, 3, PAGE]) + (not start))
             budget = rng.randint(1, min(capacity.context - len(prompt), 90))
             requests.append(request_for(prompt, budget, scored=rng.random() < 0.2))
-            scheduler.waiting.add(requests[-1])
+            scheduler.add(requests[-1])
         if (live := [*scheduler.running, *scheduler.waiting]) and rng.random() < 0.02:
             cancelled.add(victim := rng.choice(live))
             scheduler.remove(victim)

@@ -7,7 +7,7 @@ import torch
 
 from marc_engine.llm import Choice, Json, Message, Number, Sampling, Text
 from tests import tiny_models
-from tests.llm.engines import engine_of, every_page_is_back, random_prompts, tokens_of
+from tests.llm.engines import engine_of, every_page_is_back, overbooked, random_prompts, tokens_of
 
 EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
 DELTA_RULE = {
@@ -57,7 +57,7 @@ def test_greedy_tokens_are_transformers_own_cold_and_warm(kind):
 
 def test_preemption_changes_no_token(kind):
     folder, _, reference, _ = kind
-    engine, prompts = engine_of(folder, kv_tokens=96, threads=1), random_prompts([22, 21, 20])
+    engine, prompts = overbooked(engine_of(folder, kv_tokens=96, threads=1)), random_prompts([22, 21, 20])
     got = tokens_of(engine.generate(prompts, max_tokens=16))
     assert engine.stats.preemptions and got == [tiny_models.greedy(reference, each, 16) for each in prompts]
 

@@ -13,7 +13,7 @@ from marc_engine.llm.hybrid import LEAST_GAP
 from marc_kernels.cpu import instruction_sets
 from marc_kernels.ops import PAGE
 from tests.devices import TRITON_DEVICE
-from tests.llm.engines import engine_of, every_page_is_back, random_prompts
+from tests.llm.engines import engine_of, every_page_is_back, overbooked, random_prompts
 from tests.llm.families import small
 from tests.tiny_models import greedy
 
@@ -83,7 +83,7 @@ def test_tokens_are_transformers_cold_warm_and_after_preemption(expected, kernel
     cramped = engine_of(
         expected.folder, kernels=kernels, threads=1, kv_tokens=7 * PAGE, without=["speculation"]
     )
-    preempted = cramped.generate(prompts[::-1], **settings)[::-1]
+    preempted = overbooked(cramped).generate(prompts[::-1], **settings)[::-1]
     assert cramped.stats.preemptions and every_page_is_back(cramped)
     for replies in warm, preempted:  # to the last bit
         assert [reply.logprobs for reply in replies] == [reply.logprobs for reply in cold]
@@ -93,7 +93,7 @@ def test_tokens_are_transformers_cold_warm_and_after_preemption(expected, kernel
 def test_tokens_are_transformers_on_a_gpu_cold_warm_and_after_preemption(expected):
     prompts, settings = nested_prompts(), {"max_tokens": NEW_TOKENS, "logprobs": 3}
     engine = engine_of(expected.folder, device="cuda", max_step_tokens=48, kv_tokens=7 * PAGE)
-    expected.assert_same(engine.generate(prompts[::-1], **settings), prompts[::-1])
+    expected.assert_same(overbooked(engine).generate(prompts[::-1], **settings), prompts[::-1])
     assert engine.stats.preemptions and engine.stats.replayed_steps and every_page_is_back(engine)
     *_, warm = (engine.generate(prompts[:1], **settings) for _ in range(3))
     expected.assert_same(warm, prompts[:1])
@@ -122,7 +122,7 @@ def test_tokens_are_transformers_on_the_triton_kernels(tmp_path, name):
     expected = Expected(name, small.save(tmp_path, name), small.reference(tmp_path, name))
     prompts = random_prompts([2, 1], shared=2 * PAGE - 3)
     engine = engine_of(tmp_path, device=TRITON_DEVICE, kernels="triton", kv_tokens=4 * PAGE)
-    replies = engine.generate(prompts, max_tokens=4, logprobs=3)
+    replies = overbooked(engine).generate(prompts, max_tokens=4, logprobs=3)
     expected.assert_same(replies, prompts)
     assert replies[1].cached_tokens > PAGE and engine.stats.preemptions and every_page_is_back(engine)
     warm = engine.generate(prompts[1:], max_tokens=2, logprobs=3)
