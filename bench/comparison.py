@@ -55,7 +55,10 @@ class RowComparison:
         self.traces = [[TraceCall(**call) for call in calls] for calls in saved["traces"]]
         self._outputs = saved["outputs"]
         wanted = self._row.title, self._row.model, self._conditions.machine, self._target
-        return (self.result.title, self.result.model, self.result.machine, self.result.target) == wanted
+        result = self.result
+        done = {*result.slices, *(peer.name for peer in result.peers)}
+        self.result = replace(result, absent={name: NOT_YET for name in self._peers if name not in done})
+        return (result.title, result.model, result.machine, result.target) == wanted
 
     @property
     def _target(self) -> float | None:
@@ -111,17 +114,17 @@ class RowComparison:
         result, calls = self.result, self.traces[0]
         best = min(filter(None, result.slices.values()), default=None)
         seconds = None
-        if len(self._peers) > 1:
+        if has_rivals := len(self._peers) > 1:
             try:
                 seconds = peer.run(slice_of(calls), best and HOPELESS * best).seconds
             except TimeoutError:
                 peer.close()
             print(f"{self._name}: {peer.name}, the slice: {seconds or 'too slow'}", file=sys.stderr)
-        if best is None or (seconds and seconds <= CLOSE * best):
+        if best is None or not has_rivals or (seconds and seconds <= CLOSE * best):
             timings = list(map(peer.run, self.traces))
             same = same_first_token(calls, self._outputs, timings[0].outputs)
             result.peers.append(self._entry(peer, [timed.seconds for timed in timings], same))
-        if len(self._peers) > 1:
+        if has_rivals:
             result.slices[peer.name] = seconds
         del result.absent[peer.name]
         result.save(self._options.out)

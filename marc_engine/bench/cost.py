@@ -41,6 +41,8 @@ class Prices:
         body = sum(
             math.prod(shape) for layer in config.layers for shape in layer.matrices(config.width).values()
         )
+        # Only rows that sample go through the last feed-forward part.
+        last = sum(map(math.prod, config.layers[-1].feed_forward.matrices(config.width).values()))
         attention = list(config.attention_layers.values())
         flops = [4 * each.heads.query * each.heads.size for each in attention]
         keys = [each.heads.kv * each.heads.size for each in attention]
@@ -50,8 +52,8 @@ class Prices:
             info.weight_bytes / config.parameters,
         )
         return cls(
-            row_flops=2 * body,
-            sampled_row_flops=2 * head,
+            row_flops=2 * (body - last),
+            sampled_row_flops=2 * (last + head),
             attended_flops=sum(flops),
             step_bytes=round((body + head) * weight_bytes),
             kv_bytes=kv_bytes,

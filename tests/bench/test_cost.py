@@ -67,7 +67,8 @@ def test_prices_match_torchs_count_of_a_forward_pass(subject):
     with FlopCounterMode(display=False) as counter:
         model(torch.arange(tokens)[None], logits_to_keep=3)
     priced = Prices.of(subject.load()).flops(rows=tokens, sampled_rows=3, attended_tokens=tokens * tokens)
-    assert priced == pytest.approx(counter.get_total_flops(), abs=1000)  # torch counts RoPE's angles too
+    spared = (tokens - 3) * 2 * sum(each.numel() for each in model.model.layers[-1].mlp.parameters())
+    assert priced + spared == pytest.approx(counter.get_total_flops(), abs=1000)  # with RoPE's angles
 
 
 def test_a_windowed_layer_is_priced_at_no_more_than_it_attends_to(tmp_path):
