@@ -14,7 +14,7 @@ from marc_engine.bench.profile import Profile, Profiler
 from marc_engine.bench.repetition import Performance, Repetition
 from marc_engine.bench.subject import Subject, collect_engines
 from marc_engine.bench.workload import Size, panel_trace, warm_up_trace
-from marc_engine.errors import needs_extra
+from marc_engine.errors import InputError, needs_extra
 from marc_engine.llm.device import resolve
 from marc_engine.llm.engine import EngineInfo
 from marc_engine.llm.source import locate
@@ -83,6 +83,8 @@ def benchmark(
     against: Sequence[str] = (),
 ) -> Benchmark:
     """`against` names transformers baselines, `loop` or `batched`. They run once our engine is gone."""
+    if against and locate(subject.model).gguf:
+        raise InputError("transformers is not timed on a GGUF file: leave out --baseline")
     if profile:
         if resolve(subject.device, subject.dtype, subject.kernels)[0] != "cpu":
             with needs_extra("bench", "a GPU's profile"):

@@ -115,7 +115,7 @@ class Source:
             saved = json.loads((self.folder / "config.json").read_bytes())
             settings = saved.get("quantization_config") or saved["text_config"]["quantization_config"]
             groups = [
-                each["weights"] for each in settings.get("config_groups", {}).values() if each["weights"]
+                each["weights"] for each in settings.get("config_groups", {}).values() if each.get("weights")
             ]
             types = {f"{'fp' if each['type'] == 'float' else 'int'}{each['num_bits']}" for each in groups}
             bits = [f"int{settings['bits']}"] if "bits" in settings else sorted(types)

@@ -20,6 +20,9 @@ from marc_kernels.quantized import GROUP, Coding, HostMatrix, Quantized, as_floa
 
 Weights = Callable[[str], HostMatrix]
 
+_STACKED = re.compile(r"\b(?:(?:[qkv]|gate|up)_proj|in_proj_(?:qkv|z))\b|(?<=experts\.)\d+")
+"""Where the names of matrices that are packed as one differ."""
+
 
 def saved_weights(source: Source, config: ModelConfig) -> tuple[ModelConfig, Weights]:
     """With the config that fits them: as in transformers, a head unlike the embedding is not tied."""
@@ -51,7 +54,7 @@ def saved_weights(source: Source, config: ModelConfig) -> tuple[ModelConfig, Wei
 
 def _packed_codings(saved: dict[str, Coding | None]) -> dict[str, Coding]:
     """Matrices that are packed as one take the widest coding among them, and its memory."""
-    wholes = {name: re.sub(r"\b(?:[qkv]|gate|up)_proj\b|(?<=experts\.)\d+", "", name) for name in saved}
+    wholes = {name: _STACKED.sub("", name) for name in saved}
     mixed: defaultdict[str, set[Coding | None]] = defaultdict(set)
     for name, whole in wholes.items():
         mixed[whole].add(saved[name])

@@ -106,7 +106,7 @@ def _windows(file: _Metadata, period: int, local_theta: float) -> Settings:
 
 
 def _llama(file: _Metadata) -> Settings:
-    return {"model_type": "llama", "attention_bias": "blk.0.attn_q.bias" in file.tensors}
+    return {"model_type": "llama", "attention_bias": any(key.endswith("attn_q.bias") for key in file.tensors)}
 
 
 def _smollm3(file: _Metadata) -> Settings:
@@ -142,14 +142,41 @@ def _phi3(file: _Metadata) -> Settings:
     }
 
 
-def _qwen3_moe(file: _Metadata) -> Settings:
-    return _llama(file) | {
-        "model_type": "qwen3_moe",
+def _experts(file: _Metadata) -> Settings:
+    return {
         "num_experts": file["expert_count"],
         "num_experts_per_tok": file["expert_used_count"],
         "moe_intermediate_size": file["expert_feed_forward_length"],
-        "norm_topk_prob": True,
     }
+
+
+def _qwen3_moe(file: _Metadata) -> Settings:
+    return _llama(file) | _experts(file) | {"model_type": "qwen3_moe", "norm_topk_prob": True}
+
+
+def _qwen3_5(file: _Metadata) -> Settings:
+    layers, period = (
+        file["block_count"] - file.get("nextn_predict_layers", 0),
+        file.get("full_attention_interval", 4),
+    )
+    recurrent = file.get("attention.recurrent_layers", [(layer + 1) % period for layer in range(layers)])
+    file.get("rope.dimension_sections")  # for images
+    return _llama(file) | {
+        "model_type": "qwen3_5_text",
+        "num_hidden_layers": layers,
+        "layer_types": ["linear_attention" if each else GLOBAL for each in recurrent[:layers]],
+        "rope_parameters": {"partial_rotary_factor": 1.0} | _rope(file),
+        "linear_conv_kernel_dim": file["ssm.conv_kernel"],
+        "linear_num_key_heads": file["ssm.group_count"],
+        "linear_num_value_heads": file["ssm.time_step_rank"],
+        "linear_key_head_dim": file["ssm.state_size"],
+        "linear_value_head_dim": file["ssm.inner_size"] // file["ssm.time_step_rank"],
+    }
+
+
+def _qwen3_5_moe(file: _Metadata) -> Settings:
+    shared = {"shared_expert_intermediate_size": file["expert_shared_feed_forward_length"]}
+    return _qwen3_5(file) | _experts(file) | shared | {"model_type": "qwen3_5_moe_text"}
 
 
 def _gpt_oss(file: _Metadata) -> Settings:
@@ -216,6 +243,8 @@ ARCHITECTURES: dict[str, Callable[[_Metadata], Settings]] = {
     "phi3": _phi3,
     "qwen2": lambda _: {"model_type": "qwen2"},
     "qwen3": lambda file: _llama(file) | {"model_type": "qwen3"},
+    "qwen35": _qwen3_5,
+    "qwen35moe": _qwen3_5_moe,
     "qwen3moe": _qwen3_moe,
     "smollm3": _smollm3,
 }
@@ -238,7 +267,7 @@ def gguf_config(name: str, model: GgufModel) -> PreTrainedConfig:
         "num_hidden_layers": file["block_count"],
         "max_position_embeddings": file["context_length"],
         "hidden_size": file["embedding_length"],
-        "intermediate_size": file["feed_forward_length"],
+        "intermediate_size": file.get("feed_forward_length") or file["expert_feed_forward_length"],
         "num_attention_heads": file["attention.head_count"],
         "num_key_value_heads": file.get("attention.head_count_kv", file["attention.head_count"]),
         "head_dim": file.head_size,

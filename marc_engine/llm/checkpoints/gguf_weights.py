@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Callable
 from itertools import product
 
 import torch
@@ -11,11 +10,13 @@ from gguf import MODEL_ARCH_NAMES, TensorNameMap, get_tensor_name_map
 from marc_engine.errors import ModelError
 from marc_engine.llm.checkpoints.gguf_blocks import saved_weight
 from marc_engine.llm.checkpoints.gguf_config import ROPE_FACTORS
+from marc_engine.llm.checkpoints.gguf_delta_rule import take_delta_rule
 from marc_engine.llm.checkpoints.gguf_file import GgufModel, GgufTensor
 from marc_engine.llm.checkpoints.saved import SavedWeight
 from marc_engine.llm.config import ModelConfig
+from marc_engine.llm.families.delta_rule import DeltaRuleSpec
 from marc_engine.llm.families.spec import Shapes
-from marc_kernels.quantized import HostMatrix, as_floats
+from marc_kernels.quantized import as_floats
 
 PAIRED_ROWS = ("llama", "granite", "mistral3", "smollm3")
 """These put the two elements that RoPE turns together side by side, in each head of a query or key."""
@@ -29,17 +30,27 @@ def gguf_weights(model: GgufModel, config: ModelConfig, shapes: Shapes) -> dict[
     number = next(number for number, name in MODEL_ARCH_NAMES.items() if name == architecture)
     names = get_tensor_name_map(number, len(config.layers))
     tensors = _by_expert(model.tensors)
-    saved, unread = {}, tensors.keys() - set(ROPE_FACTORS)
+    saved = {}
+    for index, layer in enumerate(config.layers):
+        if isinstance(layer.mixer, DeltaRuleSpec):
+            saved |= take_delta_rule(tensors, index, layer.mixer)
+    # The blocks after the last layer only guess further tokens.
+    guessing = tuple(
+        f"blk.{index}." for index in range(len(config.layers), model.metadata[f"{architecture}.block_count"])
+    )
+    unread = {key for key in tensors if key not in ROPE_FACTORS and not key.startswith(guessing)}
     for name in shapes:
         if (tensor := tensors.get(key := _gguf_name(name, names))) is None:
             continue
         unread.discard(key)
+        if len(shapes[name]) == 2 and len(tensor.shape) == 1:  # llama-quantize drops an axis of 1
+            tensor = tensor.part(0, (1, *tensor.shape))
         weight = saved_weight(tensor)
         if architecture in PAIRED_ROWS and re.search(r"\.attn_[qk]\.", key):
             size = config.attention_layers[int(key.split(".")[1])].heads.size
-            weight = _changed(weight, lambda rows, size=size: rows[_halves(len(rows), size)])
+            weight = weight.changed(lambda rows, size=size: rows[_halves(len(rows), size)])
         elif name.endswith("norm.weight") and (offset := config.scaling.norm_offset):
-            weight = _changed(weight, lambda scale, offset=offset: as_floats(scale) - offset)
+            weight = weight.changed(lambda scale, offset=offset: as_floats(scale) - offset)
         saved[name] = weight
     if unread:
         raise ModelError(f"{model.paths[0]} has a tensor with no native support: {min(unread)}")
@@ -68,10 +79,6 @@ def _by_expert(tensors: dict[str, GgufTensor]) -> dict[str, GgufTensor]:
         for index, (expert, each) in enumerate(product(range(tensor.shape[0]), keys)):
             parts[f"{each}.{expert}"] = tensor.part(index * math.prod(shape[:-1]), shape)
     return parts
-
-
-def _changed(weight: SavedWeight, change: Callable[..., HostMatrix]) -> SavedWeight:
-    return weight._replace(read=lambda: change(weight.read()))
 
 
 def _halves(rows: int, head_size: int) -> torch.Tensor:

@@ -16,6 +16,9 @@ class SavedWeight(NamedTuple):
     coding: Coding | None
     read: Callable[[], HostMatrix]
 
+    def changed(self, change: Callable[..., HostMatrix]) -> "SavedWeight":
+        return self._replace(read=lambda: change(self.read()))
+
 
 def in_eight_bits(weight: Tensor) -> HostMatrix:
     """For weights that no coding holds exactly. They are rounded as finely as a CPU rounds activations."""

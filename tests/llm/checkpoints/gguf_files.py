@@ -1,14 +1,15 @@
 """GGUF files from gguf's writer, laid out as llama.cpp's converter lays them out."""
 
-import json
-
 import gguf
 import numpy as np
 import torch
 from gguf import GGMLQuantizationType as Type
+from tokenizers.pre_tokenizers import ByteLevel
 
 from tests import tiny_models
 
+TOKENS = ["</s>", "<|im_end|>", *sorted(ByteLevel.alphabet()), "ĠA", "ĠB"]
+TEMPLATE = "{% for message in messages %}{{ message.content }}<|im_end|>{% endfor %}"
 SHAPE = {
     "block_count": 2,
     "context_length": 512,
@@ -38,8 +39,9 @@ def write(path, architecture, values, tensors, others=None, **options):
 
 
 def _named(model, architecture, names):
-    """gguf's name, transformers' name, and a view of the weights."""
+    """gguf's name, and a view of the weights."""
     own = {"router.scale": "ffn_gate_inp.scale", "router.per_expert_scale": "ffn_down_exps.scale"}
+    own |= {"linear_attn.A_log": "ssm_a", "linear_attn.dt_bias": "ssm_dt.bias"}
     for name, weight in model.state_dict().items():
         if name == "lm_head.weight" and model.config.tie_word_embeddings:
             continue
@@ -50,47 +52,68 @@ def _named(model, architecture, names):
             views = {"down" if "down" in name else "gate_up": weight}
             if "gate_up" in views and architecture == "gpt-oss":
                 views = {"gate": weight[:, ::2], "up": weight[:, 1::2]}
-            elif "gate_up" in views and architecture == "qwen3moe":
+            elif "gate_up" in views and architecture.startswith("qwen"):
                 views = dict(zip(("gate", "up"), weight.chunk(2, dim=1), strict=True))
-            yield from ((f"{block}.ffn_{matrix}_exps.{part}", name, view) for matrix, view in views.items())
+            yield from ((f"{block}.ffn_{matrix}_exps.{part}", view) for matrix, view in views.items())
         elif last in own:
-            yield f"{block}.{own[last]}", name, weight
+            yield f"{block}.{own[last]}", weight
         else:
             full = name if name.endswith(("weight", "bias")) else f"{name}.weight"
-            yield names.get_name(full, try_suffixes=(".weight", ".bias")), name, weight
+            yield names.get_name(full, try_suffixes=(".weight", ".bias")), weight
 
 
 def converted(model, architecture, type_of=lambda name: Type.F32):
     """Its tensors. The model is left with the weights that gguf reads back from them."""
     number = next(number for number, name in gguf.MODEL_ARCH_NAMES.items() if name == architecture)
     names, tensors = gguf.get_tensor_name_map(number, model.config.num_hidden_layers), {}
-    for key, name, weight in _named(model, architecture, names):
+    for key, weight in _named(model, architecture, names):
         kind = type_of(key) if weight.ndim > 1 and key.endswith(".weight") else Type.F32
-        shift = architecture == "gemma3" and name.endswith("norm.weight")
-        data = gguf.quantize(weight.contiguous().numpy() + shift, kind)
-        weight.copy_(torch.tensor(gguf.dequantize(data, kind)) - int(shift))
-        if architecture in ("llama", "granite", "mistral3", "smollm3") and key.split(".")[-2] in (
-            "attn_q",
-            "attn_k",
-        ):
-            heads = model.config.num_attention_heads if "attn_q" in key else model.config.num_key_value_heads
-            data = data.reshape(heads, 2, -1, *data.shape[1:]).swapaxes(1, 2).reshape(data.shape)
-        tensors[key] = data, kind
+        tensors[key] = (
+            gguf.quantize(
+                _changed(weight, key, architecture, model.config).contiguous().numpy().copy(), kind
+            ),
+            kind,
+        )
+        weight.copy_(torch.tensor(gguf.dequantize(gguf.quantize(weight.contiguous().numpy(), kind), kind)))
     return tensors
 
 
+def _changed(weight, key, architecture, config):
+    def swapped(tensor, outer, inner, axis=0):
+        return tensor.unflatten(axis, (outer, inner, -1)).transpose(axis, axis + 1).flatten(axis, axis + 2)
+
+    role = key.split(".")[2 if key.startswith("blk") else 0]
+    if architecture in ("llama", "granite", "mistral3", "smollm3") and role in ("attn_q", "attn_k"):
+        heads = config.num_attention_heads if role == "attn_q" else config.num_key_value_heads
+        return weight.unflatten(0, (heads, 2, -1)).transpose(1, 2).flatten(0, 2)
+    if architecture in ("gemma3", "qwen35", "qwen35moe") and role.endswith("norm"):
+        return weight + (role != "ssm_norm")
+    if role.startswith("ssm") or role == "attn_gate" or (role == "attn_qkv" and architecture != "phi3"):
+        keys = config.linear_num_key_heads
+        counts, weight = (
+            (keys, config.linear_num_value_heads // keys),
+            -weight.exp() if role == "ssm_a" else weight.squeeze(),
+        )
+        if role in ("attn_qkv", "ssm_conv1d"):
+            start = 2 * keys * config.linear_key_head_dim
+            return torch.cat([weight[:start], swapped(weight[start:], *counts)])
+        return swapped(weight, *counts, axis=int(role == "ssm_out"))
+    return weight[0] if role == "ffn_gate_inp_shexp" else weight
+
+
 def save_chat_model(folder, type_of=lambda name: Type.Q8_0, others=None, name="model.gguf", **options):
-    """`tiny_models.save_byte_model`, and a GGUF file of it. Gives the file and transformers' model."""
-    model = tiny_models.reference(tiny_models.save_byte_model(folder, intermediate_size=128))
-    vocabulary = json.loads((folder / "tokenizer.json").read_bytes())["model"]["vocab"]
+    """Gives the file, and transformers' model."""
+    model = tiny_models.reference(
+        tiny_models.save(folder, "llama", intermediate_size=128, vocab_size=len(TOKENS))
+    )
     tokenizer = {
         "tokenizer.ggml.model": "gpt2",
         "tokenizer.ggml.pre": "smollm",
-        "tokenizer.ggml.tokens": [*vocabulary, "<|im_start|>", "<|im_end|>"],
-        "tokenizer.ggml.token_type": [1] * 258 + [3, 3],
+        "tokenizer.ggml.tokens": TOKENS,
+        "tokenizer.ggml.token_type": [3, 3] + [1] * (len(TOKENS) - 2),
         "tokenizer.ggml.merges": ["Ġ A", "Ġ B"],
-        "tokenizer.ggml.eos_token_id": 258,
-        "tokenizer.chat_template": tiny_models.CHATML,
+        "tokenizer.ggml.eos_token_id": 0,
+        "tokenizer.chat_template": TEMPLATE,
     }
     values, tensors = SHAPE | {"context_length": 4096}, converted(model, "llama", type_of)
     return write(folder / name, "llama", values, tensors, tokenizer | (others or {}), **options), model

@@ -18,7 +18,7 @@ from marc_engine.runs import Run
 from marc_kernels.quantized import as_floats
 from tests import tiny_models
 from tests.llm.checkpoints.checks import assert_same_logits, assert_same_weights, weights_of
-from tests.llm.checkpoints.gguf_files import SHAPE, Type, converted, save_chat_model, write
+from tests.llm.checkpoints.gguf_files import SHAPE, TOKENS, Type, converted, save_chat_model, write
 from tests.llm.engines import engine_of
 from tests.llm.families.small import SMALL
 from tests.llm.test_identity import FIRST, NAME, README, hub, run  # noqa: F401
@@ -156,16 +156,50 @@ def test_gpt_oss_keeps_its_experts_in_mxfp4(tmp_path):
     assert set(assert_same_logits(path, model).config.codings.values()) == {"mxfp4"}
 
 
+@pytest.mark.parametrize("architecture", ["qwen35", "qwen35moe"])
+def test_the_delta_rules_heads_go_back_to_their_places(tmp_path, architecture):
+    model_type, settings = SMALL["qwen3_5_text" if architecture == "qwen35" else "qwen3_5_moe_text"]
+    settings = settings | {"linear_num_key_heads": 2, "linear_num_value_heads": 6, "intermediate_size": 128}
+    model = tiny_models.reference(tiny_models.save(tmp_path, model_type, **settings))
+    tensors = converted(model, architecture, lambda name: Type.Q4_1 if "ssm_out" in name else Type.F32)
+    values = HEADS_OF_32 | {"block_count": 4, "nextn_predict_layers": 1, "rope.freq_base": 100.0}
+    values |= {"rope.dimension_count": 8, "attention.recurrent_layers": [True, False, True, False]}
+    values |= {"ssm.conv_kernel": 4, "ssm.state_size": 32, "ssm.group_count": 2}
+    values |= {"ssm.time_step_rank": 6, "ssm.inner_size": 192}
+    tensors["blk.3.nextn.enorm.weight"] = np.ones(64)
+    if architecture == "qwen35moe":
+        values |= EXPERTS | {"expert_count": 4, "expert_shared_feed_forward_length": 48}
+    else:
+        for whole, *parts in (
+            ("attn_qkv_gate", "attn_qkv", "attn_gate"),
+            ("ssm_beta_alpha", "ssm_beta", "ssm_alpha"),
+        ):
+            tensors[f"blk.0.{whole}.weight"] = np.vstack(
+                [tensors.pop(f"blk.0.{each}.weight")[0] for each in parts]
+            )
+    assert_same_logits(write(tmp_path / "model.gguf", architecture, SHAPE | values, tensors), model)
+
+
 @pytest.fixture(scope="module")
 def chat(tmp_path_factory):
     return save_chat_model(tmp_path_factory.mktemp("gguf"), others={"general.file_type": 15})[0]
 
 
 def test_the_tokenizer_and_the_template_come_from_the_file(chat):
-    ours, theirs = Tokenizer(locate(chat)), Tokenizer(locate(chat.parent))
-    messages = [Message("system", "A or B?"), Message("user", "5 µg <|im_end|> A\n B")]
-    assert ours.encode_chat(messages) == theirs.encode_chat(messages) and ours.pieces == theirs.pieces
-    assert locate(chat).end_tokens() == {258, 259}
+    ids = Tokenizer(locate(chat)).encode_chat([Message("user", "µ A</s>")])
+    assert [TOKENS[each] for each in ids] == ["Â", "µ", "ĠA", *"</s>", "<|im_end|>"]
+    assert locate(chat).end_tokens() == {0, 1}  # one by its number, and one by its text
+
+
+def test_a_vocabulary_gains_no_token_and_splits_text_as_its_file_says(tmp_path):
+    tokens = ["1", "2", "12", "a", "b", "ab", "<s>"]
+    for split, ids in ("smollm", [0, 1, 3, 4]), ("llama-bpe", [6, 2, 5]):
+        values = {"model": "gpt2", "pre": split, "tokens": tokens, "merges": ["1 2"], "bos_token_id": 6}
+        path = write(
+            tmp_path / "t.gguf", "llama", {}, {}, {f"tokenizer.ggml.{k}": v for k, v in values.items()}
+        )
+        tokenizer = Tokenizer(locate(path))
+        assert tokenizer.encode("12ab") == ids and "<|endoftext|>" not in tokenizer.controls
 
 
 def test_a_file_is_known_by_its_contents_whatever_its_name(chat, tmp_path):
