@@ -52,7 +52,7 @@ TINY_GEMMA = {
         (TINY_GEMMA | {"num_attention_heads": 4, "num_key_value_heads": 1}, 23e9),
         (
             PUBLISHED["Qwen3-30B-A3B"]
-            | {"num_hidden_layers": 1, "num_experts": 8, "moe_intermediate_size": 40_000},
+            | {"decoder_sparse_step": 48, "num_experts": 8, "moe_intermediate_size": 40_000},
             33e9,
         ),
     ],
