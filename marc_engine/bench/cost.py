@@ -47,10 +47,8 @@ class Prices:
         flops = [4 * each.heads.query * each.heads.size for each in attention]
         keys = [each.heads.kv * each.heads.size for each in attention]
         kv_bytes = info.kv_bytes // info.kv_tokens
-        mixtures, weight_bytes = (
-            [each.mixture for each in config.expert_layers.values()],
-            info.weight_bytes / config.parameters,
-        )
+        mixtures = [each.mixture for each in config.expert_layers.values()]
+        weight_bytes = info.weight_bytes / config.parameters
         return cls(
             row_flops=2 * (body - last),
             sampled_row_flops=2 * (last + head),

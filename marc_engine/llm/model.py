@@ -50,8 +50,7 @@ class Transformer:
         self.space = space = StepWorkspace(kernels, config, capacity)
         self.caches, self.states = space.caches, space.states
         self.normed, self.delta = (space.zeros(capacity.rows, config.width) for _ in range(2))
-        self.sampled_space = copy(space)  # the same buffers, but for the residual stream
-        self.sampled_space.residual = space.zeros(capacity.slots, config.width, dtype=torch.float32)
+        self.sampled_residual = space.zeros(capacity.slots, config.width, dtype=torch.float32)
         self.logits = space.zeros(capacity.slots, config.vocabulary, dtype=torch.float32)
 
     def copy_pages(self, pairs: Tensor) -> None:
@@ -67,7 +66,8 @@ class Transformer:
 
     def compute_logits(self, sampled: SampledRows) -> Tensor:
         """Of some rows of the last `forward`. No others need the last feed-forward part."""
-        k, space, cap = self.kernels, self.sampled_space, self.config.scaling.logit_cap
+        k, space, cap = self.kernels, copy(self.space), self.config.scaling.logit_cap
+        space.residual = self.sampled_residual  # the same buffers, but for the residual stream
         logits = self.logits[: len(sampled.row)]
         k.gather(self.space.residual, sampled.row, space.residual[: len(logits)], sampled.count)
         rows = Rows(sampled.count, *[sampled.row] * 3)  # a feed-forward part reads only their number

@@ -9,6 +9,7 @@ from marc_kernels import reference
 from marc_kernels.mixture import HostExpert, Mixture, Routes
 from marc_kernels.quantized import GROUP, Quantized
 from marc_kernels.rounding import quantize
+from tests.devices import TRITON_DEVICE
 from tests.kernels.steps import PADDING, ints, padded, poisoned, rounded
 from tests.kernels.test_ops import assert_rows_match
 
@@ -100,6 +101,22 @@ def test_a_rows_result_depends_on_neither_the_batch_nor_the_threads(cpu_kernels,
         assert torch.equal(run(one, weights, x[rows], scores[rows]), together[rows])
     expected = reference.experts(x, scores, mixture, experts.__getitem__)
     assert (together - expected).norm() < 0.03 * expected.norm()
+
+
+@pytest.mark.gpu_or_interpreter
+def test_the_self_check_passes_sound_experts_and_no_others(monkeypatch):
+    from marc_kernels.gpu import TritonKernels
+    from marc_kernels.gpu.checked import CheckedKernels, MismatchError
+
+    kernels = TritonKernels(torch.device(TRITON_DEVICE), torch.float16, quantize="int4")
+    mixture = Mixture(3, 2, 32, "clamped_swiglu")
+    weights = kernels.pack_experts(mixture, random_experts(kernels, mixture, 64, biases=True), torch.randn(3))
+    given = weights, rounded(kernels, 5, 64), torch.randn(5, 4), rounded(kernels, 5, 64)
+    run(CheckedKernels(kernels), *given)
+    sound = kernels.experts
+    monkeypatch.setattr(kernels, "experts", lambda x, scores, *rest: sound(x, scores.flip(1), *rest))
+    with pytest.raises(MismatchError, match="experts gave"):
+        run(CheckedKernels(kernels), *given)
 
 
 @pytest.mark.gpu

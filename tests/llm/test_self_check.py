@@ -112,14 +112,10 @@ def test_so_is_attention_that_loses_a_shared_page(model, monkeypatch):
         self_check.check(model, PAGED)
 
 
-@pytest.mark.parametrize("name", ["gpt_oss", *["sparse gemma4_text"] * ON_GPU])
-def test_so_is_a_fault_in_the_experts(tmp_path, monkeypatch, name):
-    model_type, settings = small.SMALL[name]
-    one_layer = (
-        {} if ON_GPU else {"num_hidden_layers": 1, "layer_types": [small.GLOBAL], "num_key_value_heads": 1}
-    )
-    folder = tiny_models.save(tmp_path, model_type, **settings | one_layer)
-    model = load(folder, quantize="int4" if ON_GPU else None).loop.runner.model
+@pytest.mark.gpu
+@pytest.mark.parametrize(("name", "quantize"), [("gpt_oss", "int4"), ("sparse gemma4_text", None)])
+def test_so_is_a_fault_in_the_experts(tmp_path, monkeypatch, name, quantize):
+    model = load(small.save(tmp_path, name), quantize=quantize).loop.runner.model
     assert self_check.check(model, SHORT)
     plant(monkeypatch, "experts", 4, one_value)
     with pytest.raises(ModelError, match="experts gave"):

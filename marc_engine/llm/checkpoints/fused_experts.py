@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
+
 from marc_engine.errors import ModelError
 from marc_engine.llm.checkpoints.packed import nibbles
 from marc_engine.llm.checkpoints.safetensor_files import FLOATS, SavedTensor
 from marc_engine.llm.checkpoints.saved import SavedWeight
 from marc_engine.llm.config import ModelConfig
-from marc_engine.llm.families.experts import ExpertsSpec
-from marc_kernels.quantized import GROUP, HostMatrix, Quantized
+from marc_engine.llm.families.experts import PROJECTIONS, ExpertsSpec
+from marc_kernels.quantized import GROUP, Coding, HostMatrix, Quantized
 
 SUFFIXES = ("", "_blocks", "_scales", "_bias")
 
@@ -21,17 +23,12 @@ def take_fused_experts(
     saved = {}
     for index, spec in config.expert_layers.items():
         prefix, inner = f"model.layers.{index}.{spec.experts}", spec.mixture.width
-        halves = (
-            [slice(0, None, 2), slice(1, None, 2)] if spec.interleaved else [slice(inner), slice(inner, None)]
-        )
+        gate, up = (np.s_[::2], np.s_[1::2]) if spec.interleaved else (np.s_[:inner], np.s_[inner:])
         gate_up = _Fused(misfit, tensors, f"{prefix}.gate_up_proj", spec, 2 * inner, config.width)
         down = _Fused(misfit, tensors, f"{prefix}.down_proj", spec, config.width, inner)
-        for fused, name, rows in (
-            (gate_up, "gate", halves[0]),
-            (gate_up, "up", halves[1]),
-            (down, "down", slice(None)),
-        ):
-            saved |= {f"{prefix}.{n}.{name}_proj.{part}": weight for n, part, weight in fused.views(rows)}
+        views = gate_up.views(gate), gate_up.views(up), down.views(np.s_[:])
+        for name, found in zip(PROJECTIONS, views, strict=True):
+            saved |= {f"{prefix}.{n}.{name}.{part}": weight for n, part, weight in found}
     return saved
 
 
@@ -70,13 +67,9 @@ class _Fused:
     def views(self, rows: slice) -> Iterator[tuple[int, str, SavedWeight]]:
         """These outputs of each expert's weight and bias."""
         outputs = len(range(self._outputs)[rows])
+        coding: Coding | None = "mxfp4" if "_blocks" in self._parts else None
         for n in range(self._spec.mixture.experts if self._parts else 0):
-            read = partial(self._matrix, n, rows)
-            yield (
-                n,
-                "weight",
-                SavedWeight((outputs, self._inputs), "mxfp4" if "_blocks" in self._parts else None, read),
-            )
+            yield n, "weight", SavedWeight((outputs, self._inputs), coding, partial(self._matrix, n, rows))
             if self._spec.bias:
                 yield n, "bias", SavedWeight((outputs,), None, partial(self._bias, n, rows))
 
