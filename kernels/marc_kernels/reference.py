@@ -1,6 +1,6 @@
 """Each operation in plain float64. The tests hold every back end to these, and so does a GPU's self-check."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
@@ -44,6 +44,7 @@ def experts(
     weights_of: Callable[[int], HostExpert],
     gains: Tensor | None = None,
     shared: Tensor | None = None,
+    expert: Callable[[Tensor, HostExpert, Mixture], Tensor] = expert,
 ) -> Tensor:
     routed = scores[:, : mixture.experts].double()
     chosen = routed.argsort(descending=True, stable=True).argsort() < mixture.chosen
@@ -108,8 +109,15 @@ def attention(
 
 def delta_rule(x: Tensor, gates: Tensor, weights: DeltaWeights) -> Tensor:
     """The gated delta rule over one whole sequence."""
+    reads = torch.stack([(query @ matrix)[:, 0] for query, matrix in delta_states(x, gates, weights)])
+    gate = activate(x[:, weights.heads.channels :].double(), "silu")
+    return rms_norm(reads, weights.norm, weights.eps).flatten(1) * gate
+
+
+def delta_states(x: Tensor, gates: Tensor, weights: DeltaWeights) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each token's queries, [value heads, 1, size], and the matrices that they read, which then change."""
     heads, functional = weights.heads, torch.nn.functional
-    x, gate = x.double().split([heads.channels, heads.value * heads.size], dim=1)
+    x = x[:, : heads.channels].double()
     windows = functional.pad(x, (0, 0, heads.taps - 1, 0)).unfold(0, heads.taps, 1)
     convolved = functional.silu((windows * weights.convolution.T).sum(-1)).unflatten(1, (-1, heads.size))
     query, key, value = convolved.split([heads.key, heads.key, heads.value], dim=1)
@@ -121,12 +129,11 @@ def delta_rule(x: Tensor, gates: Tensor, weights: DeltaWeights) -> Tensor:
     )
     strength, time = gates.double().chunk(2, dim=1)
     decay = (-weights.rate * functional.softplus(time + weights.time_bias)).exp()
-    matrix, reads = x.new_zeros(heads.value, heads.size, heads.size), []
+    matrix = x.new_zeros(heads.value, heads.size, heads.size)
     for q, k, v, beta, alpha in zip(query, key, value, strength.sigmoid(), decay, strict=True):
         matrix *= alpha[:, None, None]
         matrix += k[:, :, None] * beta[:, None, None] * (v[:, None] - k[:, None] @ matrix)
-        reads.append((q[:, None] @ matrix)[:, 0] * heads.size**-0.5)
-    return rms_norm(torch.stack(reads), weights.norm, weights.eps).flatten(1) * functional.silu(gate)
+        yield q[:, None] * heads.size**-0.5, matrix
 
 
 def probabilities(

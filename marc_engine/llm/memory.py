@@ -1,6 +1,5 @@
 """Whether a model fits, and how much is left for its KV pool and its batch."""
 
-import gc
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,12 +56,10 @@ class Capacity:
 
 def free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
-        from marc_kernels.gpu.graphs import CAPTURING
+        from marc_kernels.gpu.graphs import release_unused_memory
 
         index = torch.cuda.current_device() if device.index is None else device.index
-        with CAPTURING:
-            gc.collect()  # an engine that was dropped holds the card until its cycles are collected
-            torch.cuda.empty_cache()
+        release_unused_memory()
         free, total = torch.cuda.mem_get_info(index)
         allowed = total * torch.cuda.get_per_process_memory_fraction(index)
         return int(min(free, allowed - torch.cuda.memory_reserved(index)))

@@ -3,6 +3,7 @@
 import copy
 import ctypes
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -28,7 +29,11 @@ from marc_engine.llm.sampling import Sampling
 from marc_engine.llm.scheduler import Scheduler
 from marc_engine.llm.stats import Stats
 from marc_kernels.gpu.checked import CheckedKernels, MismatchError
+from marc_kernels.gpu.graphs import release_unused_memory
+from marc_kernels.gpu.tiles import ROW_CLASSES, cache_folder
 
+ROW_COUNTS = (*ROW_CLASSES[:-1], 2 * ROW_CLASSES[-2])
+"""One count of each class that has tiles of its own."""
 ROOM = {"pages": 16, "slots": 8, "rows": 256, "context": 154, "snapshots": 2}
 """The most that it uses. The prefix has pages enough for attention to split, and part of one to copy."""
 SAMPLINGS = (
@@ -45,18 +50,25 @@ def check_once(model: Transformer, capacity: Capacity, settings: object) -> None
     """Runs `check`, unless it has passed with this model, these `settings`, this card and this code."""
     if os.environ.get("MARC_SELF_CHECK") == "0":
         return
-    kernels = model.kernels
+    kernels: Any = model.kernels
     room = replace(capacity, **{name: min(most, getattr(capacity, name)) for name, most in ROOM.items()})
     folders = Path(__file__).parent, Path(marc_kernels.__file__).parent
     source = [path.read_text("utf-8") for folder in folders for path in sorted(folder.rglob("*.py"))]
     versions = _card(kernels.device), torch.__version__, triton.__version__
-    key = repr((model.config, kernels.name, kernels.dtype, kernels.quantize, settings, room, versions))
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    passed = Path(cache, "marc-engine", "self-checks", digest([key, source]))
-    if not os.path.exists(passed) and check(model, room):
+    coding, tiles = (
+        (kernels.dtype, kernels.quantize, kernels.cache_dtype),
+        sorted(kernels.tiles.chosen.items()),
+    )
+    row_counts = [rows for rows in ROW_COUNTS if rows <= capacity.rows]
+    key = repr((model.config, kernels.name, coding, tiles, settings, room, row_counts, versions))
+    passed = cache_folder() / "self-checks" / digest([key, source])
+    if os.path.exists(passed):
+        return
+    if check(model, room, row_counts):
         with suppress(OSError):
             passed.parent.mkdir(parents=True, exist_ok=True)
             passed.touch()
+    release_unused_memory()
 
 
 def _card(device: torch.device) -> tuple[str, bytes]:
@@ -70,11 +82,11 @@ def _card(device: torch.device) -> tuple[str, bytes]:
     return torch.cuda.get_device_name(device), version.value
 
 
-def check(model: Transformer, room: Capacity) -> bool:
+def check(model: Transformer, room: Capacity, row_counts: Sequence[int] = ()) -> bool:
     """Raises `ModelError` on a mismatch. Returns False if the model overflowed, which shows too little."""
     checked: Any = copy.copy(model)
     checked.space = copy.copy(model.space)
-    checked.kernels = checked.space.kernels = CheckedKernels(model.kernels)
+    checked.kernels = checked.space.kernels = CheckedKernels(model.kernels, row_counts)
     try:
         if (expected := _play(checked, room)) is None:
             return False  # The engine says so itself, if a real prompt overflows too.

@@ -1,7 +1,10 @@
 """The self-check finds a fault in any kernel, and nothing else. On a GPU if there is one."""
 
+from dataclasses import replace
+
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 from marc_engine.errors import ModelError
 from marc_engine.llm.memory import Capacity
@@ -21,7 +24,7 @@ from marc_kernels.gpu import TritonKernels
 pytestmark = pytest.mark.gpu_or_interpreter
 
 # The interpreter is slow: there, the prefix is one token, or just over a page.
-WHOLE = Capacity(**self_check.ROOM)
+WHOLE = Capacity(**self_check.ROOM | {"snapshots": 0})
 SHORT, PAGED = (WHOLE, WHOLE) if ON_GPU else (Capacity(16, 2, 8, 5), Capacity(16, 8, 64, 38))
 
 
@@ -153,6 +156,60 @@ def test_huge_outliers_pass_and_the_check_leaves_no_trace(folder, monkeypatch):
     assert not any(cache.any() for cache in model.caches)
 
 
+def test_a_fault_in_the_tiles_of_larger_steps_is_refused(model, monkeypatch):
+    plant(monkeypatch, "gated_linear", 2, lambda out: out[259:].zero_())
+    with pytest.raises(ModelError, match="gated_linear of 260 rows gave 0 "):
+        self_check.check(model, SHORT, [260])
+
+
+@pytest.fixture(scope="module")
+def hybrid(tmp_path_factory):
+    """A recurrent layer and one of gated attention, each with experts."""
+    layers = {"num_hidden_layers": 2, "layer_types": small.QWEN3_5["layer_types"][:2], "num_experts": 2}
+    return tiny_models.save(tmp_path_factory.mktemp("qwen"), "qwen3_5_moe_text", **small.QWEN3_5_MOE | layers)
+
+
+@pytest.mark.parametrize(("operation", "argument"), [("delta_rule", 6), ("experts", 4), ("sigmoid_gate", 0)])
+def test_so_is_one_in_a_hybrid_with_experts(hybrid, monkeypatch, operation, argument):
+    model = load(hybrid).loop.runner.model
+    plant(monkeypatch, operation, argument, one_value)
+    with pytest.raises(ModelError, match=f"{operation} gave"):
+        self_check.check(model, replace(SHORT, snapshots=2))
+
+
+def test_so_is_one_in_quantizing_to_fp8(hybrid, monkeypatch):
+    model = load(hybrid, "float16", quantize="fp8").loop.runner.model
+    monkeypatch.setattr("marc_kernels.gpu.fp8.quantize_rows", lambda x, *_: x.zero_())
+    with pytest.raises(ModelError, match="to_operand gave"):
+        self_check.check(model, replace(SHORT, snapshots=2))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("quantize", [None, "fp8", "int4"])
+@pytest.mark.parametrize("name", ["qwen2", "gpt_oss", "qwen3_5_moe_text"])
+def test_no_coding_raises_a_false_alarm_where_some_weights_are_huge(tmp_path, monkeypatch, name, quantize):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    load(with_outliers(tmp_path, name), quantize=quantize)
+    assert len(list(tmp_path.glob("marc-engine/self-checks/*"))) == 1
+
+
+def with_outliers(folder, name):
+    """A few rows and columns of every matrix dwarf the others, and recurrent heads forget at once."""
+    model_type, settings = small.SMALL[name]
+    wider = {"intermediate_size": 128, "shared_expert_intermediate_size": 64}
+    fitting = {key: size for key, size in wider.items() if key in tiny_models.SHAPE | settings}
+    file = tiny_models.save(folder, model_type, **settings | fitting) / "model.safetensors"
+    tensors = load_file(file)
+    for key, tensor in tensors.items():
+        if key.endswith("A_log"):
+            tensor.fill_(3)
+        elif tensor.ndim > 1 and "conv" not in key:
+            tensor[..., 1::64, :] *= 30 if "down_proj" in key or "o_proj" in key else 3
+            tensor[..., 2::64] *= 3
+    save_file(tensors, file, {"format": "pt"})
+    return folder
+
+
 @pytest.mark.filterwarnings("ignore:overflow")
 def test_a_model_that_overflows_is_no_kernels_fault_and_no_pass(folder):
     model = load(folder, "float16").loop.runner.model
@@ -165,6 +222,7 @@ def test_a_pass_is_remembered_until_something_changes(model, monkeypatch, tmp_pa
     outcomes, card = [], ["RTX 5090", b"580.1"]
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(self_check, "_card", lambda _: tuple(card))
+    monkeypatch.setattr(self_check, "release_unused_memory", lambda: None)
     monkeypatch.setattr(self_check, "check", lambda *_: outcomes.pop())
 
     def is_checked(passes=True, settings=()):
@@ -178,6 +236,10 @@ def test_a_pass_is_remembered_until_something_changes(model, monkeypatch, tmp_pa
     assert is_checked() and not is_checked()
     monkeypatch.setattr(model.kernels, "quantize", "fp8")
     assert is_checked() and not is_checked()
+    monkeypatch.setattr(model.kernels, "fp8_cache", True)
+    assert is_checked()
+    model.kernels.tiles.chosen["a matmul"] = (16, 16, 16, 1, 1)
+    assert is_checked()
 
     (tmp_path / "file").touch()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))

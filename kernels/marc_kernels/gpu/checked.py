@@ -4,6 +4,7 @@ The reference is given the very inputs that the kernel had, so errors do not add
 and a mismatch belongs to one operation. This looks for wrong results, not for a lost bit or two.
 """
 
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -37,18 +38,26 @@ TOLERANCE = 2**-5
 SLICE = 1 << 23
 """The most weights that are held in float32 at once."""
 
+Multiply = Callable[[Callable[[Tensor], Tensor], Tensor, Tensor], None]
+"""Runs a matmul, given a function that picks its rows out of an input, and `out` and `count`."""
+
 
 class MismatchError(Exception):
     """An operation's result is further from the reference than rounding explains."""
 
 
 class CheckedKernels:
-    """Stands in for `kernels`, and records nothing. Whatever has no method here is passed on unchecked."""
+    """Stands in for `kernels`, and records nothing. Whatever has no method here is passed on unchecked.
+
+    Matmuls pick their tiles by the count of rows, so each kind also runs once with each of `row_counts`.
+    """
 
     replays = False
 
-    def __init__(self, kernels: Any) -> None:
-        self._kernels = kernels
+    def __init__(self, kernels: Any, row_counts: Sequence[int] = ()) -> None:
+        self._kernels, self._row_counts = kernels, row_counts
+        self._kinds: set[object] = set()
+        self._first_experts: dict[object, PackedExperts] = {}
         self._first_states: Tensor | None = None
         self._recurrent_inputs: dict[int, Tensor] = {}  # of the tokens in each of those states
 
@@ -102,19 +111,24 @@ class CheckedKernels:
         return operand
 
     def linear(self, x: Tensor, weight: Matrix, out: Tensor, count: Tensor) -> None:
-        self._kernels.linear(x, weight, out, count)
-        _compare("linear", out, *_matmul(x[: int(count)], weight, out.shape[1]))
+        def multiply(rows_of: Callable[[Tensor], Tensor], out: Tensor, count: Tensor) -> None:
+            self._kernels.linear(rows_of(x), weight, out, count)
+
+        expected = _matmul(x[: int(count)], weight, out.shape[1])
+        self._compare_matmul("linear", _kind(weight), multiply, out, count, *expected)
 
     def gated_linear(
         self, x: Tensor, weight: Matrix, out: Tensor, count: Tensor, activation: Activation = "silu"
     ) -> None:
-        self._kernels.gated_linear(x, weight, out, count, activation)
+        def multiply(rows_of: Callable[[Tensor], Tensor], out: Tensor, count: Tensor) -> None:
+            self._kernels.gated_linear(rows_of(x), weight, out, count, activation)
+
         sums, terms = _matmul(x[: int(count)], weight, 2 * out.shape[1])
         (gate, up), (gate_size, up_size) = sums.chunk(2, dim=1), (sums.abs() + terms).chunk(2, dim=1)
-        # Gate and up are rounded before they are multiplied, and either may overflow.
         product = reference.activate(gate, activation) * up
-        product[torch.maximum(gate_size, up_size) > torch.finfo(out.dtype).max] = torch.nan
-        _compare("gated_linear", out, product, gate_size * up_size)
+        self._compare_matmul(
+            "gated_linear", _kind(weight), multiply, out, count, product, gate_size * up_size
+        )
 
     def experts(
         self,
@@ -126,13 +140,41 @@ class CheckedKernels:
         count: Tensor,
         shared: Tensor | None = None,
     ) -> None:
-        self._kernels.experts(x, scores, weights, routes, out, count, shared)
-        live, weights_of = int(count), partial(unstack_expert, weights, x.shape[1])
-        rest = weights.gains, None if shared is None else shared[:live]
-        expected = reference.experts(x[:live], scores[:live], weights.mixture, weights_of, *rest)
-        if x.dtype == torch.float16:  # An expert's own values are rounded too, and may overflow.
-            expected[~routes.results[:live].isfinite().all(dim=(1, 2))] = torch.nan
-        _compare("experts", out, expected)
+        """Only the first layer of a kind is compared, since the reference takes one expert at a time."""
+
+        def multiply(rows_of: Callable[[Tensor], Tensor], out: Tensor, count: Tensor) -> None:
+            rest = out, count, None if shared is None else rows_of(shared)
+            self._kernels.experts(rows_of(x), rows_of(scores), weights, routes, *rest)
+
+        kind, live = (_kind(weights.gate_up), _kind(weights.down)), int(count)
+        if self._first_experts.setdefault(kind, weights) is not weights:
+            return self._kernels.experts(x, scores, weights, routes, out, count, shared)
+        weights_of = partial(unstack_expert, weights, x.shape[1])
+        mix = partial(reference.experts, x[:live], scores[:live], weights.mixture, weights_of, weights.gains)
+        expected, terms = mix(None if shared is None else shared[:live]), mix(expert=_expert_sizes).abs()
+        self._compare_matmul("experts", kind, multiply, out, count, expected, terms)
+
+    def _compare_matmul(
+        self,
+        operation: str,
+        kind: object,
+        multiply: Multiply,
+        out: Tensor,
+        count: Tensor,
+        expected: Tensor,
+        terms: Tensor,
+    ) -> None:
+        multiply(lambda x: x, out, count)
+        _compare(operation, out, expected, terms)
+        if (kind, out.dtype) in self._kinds or not len(expected):
+            return
+        self._kinds.add((kind, out.dtype))
+        for rows in (rows for rows in self._row_counts if rows * out.shape[1] <= 8 * SLICE):
+            index = torch.arange(rows, device=out.device) % len(expected)
+            repeated = out.new_full((rows, out.shape[1]), torch.nan)
+            multiply(partial(_rows_at, index), repeated, torch.full_like(count, rows))
+            for got, some in zip(repeated.split(256), index.split(256), strict=True):
+                _compare(f"{operation} of {rows:,} rows", got, expected[some], terms[some])
 
     def soft_cap(self, x: Tensor, cap: float, count: Tensor) -> None:
         expected = cap * (x[: int(count)] / cap).tanh()
@@ -217,7 +259,7 @@ class CheckedKernels:
             whole = torch.cat([self._recurrent_inputs.get(slot, inputs)[:start], inputs[own]])
             self._recurrent_inputs[slot] = whole
             parts = whole.split([x.shape[1], gates.shape[1]], dim=1)
-            expected, terms = reference.delta_rule(*parts, weights), _gate_sizes(parts[0], weights)
+            expected, terms = reference.delta_rule(*parts, weights), _read_sizes(*parts, weights)
             _compare("delta_rule", out[own], expected[start:], terms[start:])
 
     def gather(self, x: Tensor, index: Tensor, out: Tensor, count: Tensor) -> None:
@@ -257,24 +299,50 @@ class CheckedKernels:
                 raise MismatchError("sample gave probabilities that do not add up to 1")
 
 
-def _gate_sizes(x: Tensor, weights: DeltaWeights) -> Tensor:
-    """What a normed value of 1 would come out as. A head's rounding is spread over all its values."""
+def _kind(weight: Matrix) -> object:
+    return weight.weight.shape, weight.coding, weight.bias is None, weight.gated
+
+
+def _rows_at(index: Tensor, x: Tensor) -> Tensor:
+    return fp8.codes_in(fp8.whole_rows(x, torch.int16)[index]) if x.dtype == FP8 else x[index]
+
+
+def _term_sizes(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """For each output of a matmul, the root of its squared terms, and its bias."""
+    return (x.float().square() @ weight.square().T).sqrt_() + (0 if bias is None else bias.abs())
+
+
+def _expert_sizes(x: Tensor, weights: Any, _: object) -> Tensor:
+    """Likewise for an expert. They are infinite where its own values may overflow."""
+    both = torch.cat([weights.gate, weights.up]), weights.gate_up_bias
+    gate, up = (reference.linear(x, *both).abs() + _term_sizes(x, *both)).chunk(2, dim=1)
+    sizes = _term_sizes(gate * up, weights.down, weights.down_bias)
+    largest = torch.maximum((gate * up).amax(1, keepdim=True), 4 * sizes)
+    return sizes.masked_fill(largest > torch.finfo(x.dtype).max, torch.inf)
+
+
+def _read_sizes(x: Tensor, gates: Tensor, weights: DeltaWeights) -> Tensor:
+    """And for the delta rule. Where a query all but misses the keys, the norm magnifies the rounding."""
+    sizes = []
+    for query, matrix in reference.delta_states(x, gates, weights):
+        read, squares = (query @ matrix).square(), query.square() @ matrix.square()
+        spread = squares + squares.mean(-1, keepdim=True) + torch.finfo(x.dtype).tiny ** 2
+        sizes.append((spread / (read.mean(-1, keepdim=True) + weights.eps)).sqrt() * weights.norm)
     gate = reference.activate(x[:, weights.heads.channels :].float(), "silu")
-    return (gate * weights.norm.repeat(weights.heads.value)).abs()
+    return (torch.stack(sizes).flatten(1) * gate).abs()
 
 
 def _matmul(x: Tensor, weight: Matrix, outputs: int) -> tuple[Tensor, Tensor]:
-    """The sums, and the root of their squared terms. In float32, since most cards are slow in float64."""
-    x, step = fp8.values(x), max(SLICE // x.shape[1], 1)
-    sums, squares = x.new_empty(2, len(x), outputs)
+    """The sums, and the sizes of their terms. In float32, since most cards are slow in float64."""
+    values, step = fp8.values(x), max(SLICE // x.shape[1], 1)
+    sums, terms = values.new_empty(2, len(x), outputs)
     for start in range(0, outputs, step):
         part = weight.dequantized(start, min(start + step, outputs))
-        sums[:, start : start + step] = x @ part.T
-        squares[:, start : start + step] = x.square() @ part.square().T
-    if weight.bias is not None:
-        sums += weight.bias
-        squares += weight.bias.float().square()
-    return sums, squares.sqrt_()
+        sums[:, start : start + step] = values @ part.T
+        terms[:, start : start + step] = _term_sizes(values, part)
+    if x.dtype == FP8:  # An H100 cuts these sums to 14 bits after every 32 terms.
+        terms += (terms + sums.abs()) * (x.shape[1] / 32 * 2**-14 / TOLERANCE)
+    return (sums, terms) if weight.bias is None else (sums + weight.bias, terms + weight.bias.abs())
 
 
 def _compare_operand(operation: str, got: Tensor, expected: Tensor) -> None:

@@ -6,9 +6,15 @@ from collections.abc import Callable
 
 import torch
 
-CAPTURING = threading.Lock()
-"""torch allows one capture at a time in a process. Whatever waits for a whole card, or empties torch's cache
-of its memory, would break that capture, and so holds this too."""
+_CAPTURING = threading.Lock()
+"""torch allows one capture at a time in a process."""
+
+
+def release_unused_memory() -> None:
+    """Gives torch's cached memory back to the card. That would break a capture, so it waits for its turn."""
+    with _CAPTURING:
+        gc.collect()  # an engine that was dropped holds the card until its cycles are collected
+        torch.cuda.empty_cache()
 
 
 class Recorder:
@@ -31,7 +37,7 @@ class Recorder:
         def replay() -> None:
             nonlocal graph
             if graph is None:
-                with CAPTURING:  # for the warm-up too, since torch may give two recorders one stream
+                with _CAPTURING:  # for the warm-up too, since torch may give two recorders one stream
                     self._warm_up(step)
                     graph = self._capture(step)
             else:

@@ -42,7 +42,7 @@ def test_a_capture_ends_before_another_thread_does_what_would_break_it(monkeypat
         intrude()
         y.add_(1)
 
-    monkeypatch.setattr(memory.gc, "collect", intrude)
+    monkeypatch.setattr("gc.collect", intrude)
     with ThreadPoolExecutor() as threads:
         first = threads.submit(Recorder(DEVICE).record(step))
         assert capturing.wait(60)
