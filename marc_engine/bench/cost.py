@@ -33,6 +33,8 @@ class Prices:
     """Each windowed layer's window, and its parts of `attended_flops` and `kv_bytes`."""
     experts: tuple[tuple[int, float], ...] = ()
     """For each layer that has experts: the bytes of them all, and the share of them that a row chooses."""
+    state_bytes: int = 0
+    """A sequence's recurrent matrices. Each token that it draws must read them, but need not write them."""
 
     @classmethod
     def of(cls, engine: "Engine") -> "Prices":
@@ -49,8 +51,10 @@ class Prices:
         kv_bytes = info.kv_bytes // info.kv_tokens
         mixtures = [each.mixture for each in config.expert_layers.values()]
         weight_bytes = info.weight_bytes / config.parameters
+        cells = sum(heads.value * heads.size**2 for heads in config.recurrent_layers.values())
         return cls(
-            row_flops=2 * (body - last),
+            row_flops=2 * (body - last) + 6 * cells,  # two reads and an update, of two operations each
+            state_bytes=4 * cells,
             sampled_row_flops=2 * (last + head),
             attended_flops=sum(flops),
             step_bytes=round((body + head) * weight_bytes),
@@ -92,7 +96,8 @@ class Prices:
         return self.step_bytes + round(sum(more))
 
     def bytes(self, steps: int, sampled_rows: int, kv_reads: int) -> int:
-        return steps * self.weights_read(sampled_rows / steps) + kv_reads * self.kv_bytes
+        weights = steps * self.weights_read(sampled_rows / steps)
+        return weights + kv_reads * self.kv_bytes + sampled_rows * self.state_bytes
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,8 @@ class Engine(Frontend):
         threads: CPU threads; by default torch's count.
         kv_tokens: The size of the KV pool; by default a share of the free memory.
         leave_gb: The GPU memory that a default pool leaves free; by default enough for the models of cases.
-        max_sequences: The most sequences in a step; by default one for each 512 tokens of the pool.
+        max_sequences: The most sequences in a step; by default one for each 512 tokens of the pool,
+            or each 1,024 in a hybrid model.
         max_step_tokens: The most tokens in a step. Longer prompts are prefilled in chunks.
         random_weights: Uses only the model's config, for benchmarks.
         without: Which of `prefix_cache`, `shared_attention`, `replay`, `overlap`, `speculation`,
@@ -133,8 +134,7 @@ class Engine(Frontend):
         ahead = kernels in GPU_KERNELS or device != "cpu"
         shares = loaded.shares_prefixes and "prefix_cache" not in without
         if capacity.snapshots:
-            pieces = tokenizer.pieces if tokenizer else ()
-            scheduler: Scheduler = HybridScheduler(capacity, self.stats, pieces, share_prefixes=shares)
+            scheduler: Scheduler = HybridScheduler(capacity, self.stats, share_prefixes=shares)
         else:
             drafts = 0 if ahead or "speculation" in without else DRAFT_ROWS
             scheduler = Scheduler(capacity, self.stats, share_prefixes=shares, draft_rows=drafts)
@@ -231,20 +231,10 @@ class Engine(Frontend):
         self, source: Source, config: memory.Dimensions, asked: _Asked, weight_bytes: int, token_bytes: int
     ) -> memory.Capacity:
         device, slots = self.kernels.device, asked.max_sequences
-        state_bytes = config.state_bytes if isinstance(config, ModelConfig) else 0
         tokens = memory.pool_tokens(
-            source.name,
-            config,
-            device,
-            weight_bytes,
-            token_bytes,
-            asked.kv_tokens,
-            slots,
-            asked.leave_gb,
-            state_bytes,
+            source.name, config, device, weight_bytes, token_bytes, asked.kv_tokens, slots, asked.leave_gb
         )
-        capacity = memory.capacity(config, device, tokens, slots, asked.max_step_tokens)
-        return replace(capacity, snapshots=capacity.slots) if state_bytes else capacity
+        return memory.capacity(config, device, tokens, slots, asked.max_step_tokens)
 
     @property
     def concurrency(self) -> int:

@@ -216,7 +216,8 @@ class Frontend:
         images = prompt if isinstance(prompt, ImagePrompt) else None
         if images and sampling.prompt_logprobs:
             raise InputError("a prompt with images has no prompt_logprobs")
-        return Request(reply, len(tokens), sampling, self._client, images=images)
+        piece = self._tokenizer.whole_piece if self._tokenizer else None
+        return Request(reply, len(tokens), sampling, self._client, images=images, piece=piece)
 
     def encode(self, prompt: Prompt) -> list[int]:
         """A raw prompt's token ids, checked."""

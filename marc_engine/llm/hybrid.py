@@ -8,7 +8,7 @@ snapshot is as large as over a thousand tokens' pages, so prefill stops for one 
 - a guess at where a later call will fork: the prompt's last paragraph breaks, and just before its end.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
@@ -42,16 +42,13 @@ class _Trail:
 
 
 class HybridScheduler(Scheduler):
-    """It drafts nothing, since a state can take back only its last token. `pieces` are the tokens' texts."""
+    """It drafts nothing, since a state can take back only its last token."""
 
-    def __init__(
-        self, capacity: Capacity, stats: Stats, pieces: Sequence[str] = (), *, share_prefixes: bool = True
-    ) -> None:
+    def __init__(self, capacity: Capacity, stats: Stats, *, share_prefixes: bool = True) -> None:
         super().__init__(capacity, stats, share_prefixes=share_prefixes)
         self.snapshots = Snapshots(self.tree, range(capacity.slots, capacity.slots + capacity.snapshots))
-        self._line_ends = {token: piece for token, piece in enumerate(pieces) if piece.endswith("\n")}
         self._trails: dict[Request, _Trail] = {}
-        self._awaited: dict[Request, list[Snapshot]] = {}
+        self._awaited: dict[Request, Snapshot] = {}
         self._stops: dict[Request, tuple[int, bool]] = {}  # of the prompts in the step being scheduled
         self._copies: list[tuple[int, int]] = []
 
@@ -59,8 +56,6 @@ class HybridScheduler(Scheduler):
         step = super().schedule()
         if step.rows:  # or it is not launched
             step.state_copies, self._copies = self._copies, []
-        if self._stops:
-            self._protect_waiting()
         for request, (stop, guessed) in self._stops.items():
             if request.scheduled == stop:
                 self._save(request, guessed)
@@ -73,18 +68,34 @@ class HybridScheduler(Scheduler):
             self.snapshots.use(trail.snapshots, -1)
         super().remove(request)
 
-    def _match(self, request: Request) -> Match | None:
-        tokens, reusable = request.tokens, request.reusable
-        match = self.snapshots.match(tokens, reusable, request.root)
-        for other in self._stops:
-            end = other.scheduled
-            if match.length < end <= reusable and end < other.prompt_length and _share(request, other, end):
-                return None  # the other is on its way to their fork
-        return match
+    def _match(self, request: Request) -> StateMatch:
+        return self.snapshots.match(request.tokens, request.reusable, request.root)
+
+    def _pin(self, request: Request, match: Match) -> None:
+        """Or a request that lacks its snapshot would evict the next one's, and so on down the queue."""
+        assert isinstance(match, StateMatch)
+        super()._pin(request, match)
+        if match.snapshots:
+            self._awaited[request] = match.snapshots[-1]
+            match.snapshots[-1].awaited += 1
+
+    def _stop_waiting(self, request: Request) -> None:
+        if snapshot := self._awaited.pop(request, None):
+            snapshot.awaited -= 1
+
+    def _must_wait(self, step: Step, request: Request, match: Match) -> bool:
+        """It also waits for a prompt that is on its way to their fork."""
+        start, reusable = match.length, request.reusable
+        return super()._must_wait(step, request, match) or any(
+            start < other.scheduled <= min(reusable, other.prompt_length - 1)
+            and _share(request, other, other.scheduled)
+            for other in self._stops
+        )
 
     def _admit(self, step: Step, request: Request, match: Match) -> None:
         assert isinstance(match, StateMatch)
-        self._trails[request] = _Trail(match.snapshots, match.length, match.fork, self._paragraphs(request))
+        paragraphs = list(islice(_paragraph_starts(request, match.length), PARAGRAPHS))
+        self._trails[request] = _Trail(match.snapshots, match.length, match.fork, paragraphs)
         self.snapshots.use(match.snapshots, 1)
         self._stop_waiting(request)
         super()._admit(step, request, match)
@@ -110,34 +121,9 @@ class HybridScheduler(Scheduler):
             stops.append((length - ENDING, True))
         for other in islice(self.waiting, LOOKAHEAD if first <= last else 0):
             if _share(request, other, first):
-                common = first + common_start(
-                    request.tokens[first : last + 1], other.tokens[first : last + 1]
-                )
-                stops.append((min(common, other.reusable, length - 1), False))
+                more = common_start(request.tokens[first : last + 1], other.tokens[first : last + 1])
+                stops.append((min(first + more, other.reusable, length - 1), False))
         return min((stop for stop in stops if first <= stop[0] <= last), default=(end + 1, False))
-
-    def _paragraphs(self, request: Request) -> list[int]:
-        """Where its last few begin. Breaks at the very end are the chat template's."""
-        tokens, ends = request.tokens[: max(request.prompt_length - LEAST_GAP, 0)], self._line_ends
-        breaks = (
-            at + 1
-            for at in range(len(tokens) - 1, 0, -1)
-            if tokens[at] in ends and (ends.get(tokens[at - 1], "") + ends[tokens[at]]).endswith("\n\n")
-        )
-        return list(islice(breaks, PARAGRAPHS)) if ends else []
-
-    def _protect_waiting(self) -> None:
-        """Or one request that lacks its snapshot would evict the next one's, and so on down the queue."""
-        for request in islice(self.waiting, 2 * self.capacity.slots):
-            if request not in self._awaited:
-                match = self.snapshots.match(request.tokens, request.reusable, request.root)
-                self._awaited[request] = match.snapshots[-1:]
-                for snapshot in self._awaited[request]:
-                    snapshot.awaited += 1
-
-    def _stop_waiting(self, request: Request) -> None:
-        for snapshot in self._awaited.pop(request, ()):
-            snapshot.awaited -= 1
 
     def _save(self, request: Request, guessed: bool) -> None:
         """The copy is made after the step that has just been scheduled, as the next one starts."""
@@ -149,6 +135,15 @@ class HybridScheduler(Scheduler):
             self.snapshots.use([snapshot], 1)
             trail.snapshots.append(snapshot)
             trail.last = request.scheduled
+
+
+def _paragraph_starts(request: Request, after: int) -> Iterator[int]:
+    """The last one first. Breaks at the prompt's very end are the chat template's."""
+    if piece := request.piece:
+        for at in range(request.prompt_length - LEAST_GAP, after + 1, -1):
+            text = piece(request.tokens[at - 1])
+            if text.endswith("\n") and (piece(request.tokens[at - 2]) + text).endswith("\n\n"):
+                yield at
 
 
 def _share(request: Request, other: Request, length: int) -> bool:

@@ -17,6 +17,7 @@ GB = 10**9
 WORKING_ROOM = {"cpu": GB // 2, "cuda": 2 * GB}  # for activations, logits, graphs and loading
 GPU_ROWS = 8192  # tokens in a step
 TOKENS_PER_SLOT = 512
+TOKENS_PER_STATE = 1024  # a slot with a state is so dear that it should not stand empty for want of pages
 CPU_POOL_TOKENS = 131_072  # a CPU's batch is full long before this
 SMALLEST_POOL_TOKENS = 4096  # one question's longest call
 SMALLER_MODELS = {
@@ -39,6 +40,8 @@ class Dimensions(Protocol):
     def context(self) -> int: ...
     @property
     def row_bytes(self) -> int: ...
+    @property
+    def state_bytes(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -91,7 +94,6 @@ def pool_tokens(
     asked: int | None,
     slots: int | None = None,
     leave_gb: float = CASE_MODELS_GB,
-    state_bytes: int = 0,
 ) -> int:
     """The KV pool's size. Refuses a model that does not fit, which needs only its config.
 
@@ -103,9 +105,10 @@ def pool_tokens(
         room = max(room, GB + GPU_ROWS * config.row_bytes)
     slot_bytes = 4 * (config.vocabulary + config.context)  # its logits and its tokens
     room += (slots or 0) * slot_bytes
+    state_bytes = 2 * config.state_bytes
 
     def pool_bytes(tokens: int, slots: int | None) -> int:
-        return tokens * token_bytes + 2 * (slots or _usual_slots(tokens, device)) * state_bytes
+        return tokens * token_bytes + (slots or _usual_slots(config, device, tokens)) * state_bytes
 
     least = pool_bytes(asked or SMALLEST_POOL_TOKENS, slots)
     if weights + least + room > free:
@@ -127,9 +130,9 @@ def pool_tokens(
     if device.type == "cuda":
         spare -= int(min(leave_gb * GB, spare / 2))
     if slots:
-        spare -= 2 * slots * state_bytes
+        spare -= slots * state_bytes
     else:
-        token_bytes += 2 * state_bytes // TOKENS_PER_SLOT
+        token_bytes += state_bytes // TOKENS_PER_STATE
     left = spare // token_bytes
     share = left * 19 // 20 if device.type == "cuda" else min(left // 2, CPU_POOL_TOKENS)
     if device.type == "cuda" and not slots:
@@ -141,10 +144,12 @@ def pool_tokens(
 def capacity(
     config: Dimensions, device: torch.device, tokens: int, slots: int | None, rows: int | None
 ) -> Capacity:
-    pages, slots = -(-tokens // PAGE), slots or _usual_slots(tokens, device)
+    pages, slots = -(-tokens // PAGE), slots or _usual_slots(config, device, tokens)
     rows = rows or max(GPU_ROWS if device.type == "cuda" else 256, slots)
-    return Capacity(pages, min(slots, rows), rows, min(config.context, pages * PAGE))
+    slots = min(slots, rows)
+    return Capacity(pages, slots, rows, min(config.context, pages * PAGE), slots if config.state_bytes else 0)
 
 
-def _usual_slots(tokens: int, device: torch.device) -> int:
-    return min(max(tokens // TOKENS_PER_SLOT, 16), 2048 if device.type == "cuda" else 256)
+def _usual_slots(config: Dimensions, device: torch.device, tokens: int) -> int:
+    each = TOKENS_PER_STATE if config.state_bytes else TOKENS_PER_SLOT
+    return min(max(tokens // each, 16), 2048 if device.type == "cuda" else 256)

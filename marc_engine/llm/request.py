@@ -37,10 +37,12 @@ class Request:
         client: Client,
         on_token: OnToken | None = None,
         images: ImagePrompt | None = None,
+        piece: Callable[[int], str] | None = None,
     ) -> None:
         self.reply, self.prompt_length = reply, prompt_length
         self.sampling, self.on_token = sampling, on_token
-        self.tokens = reply.tokens
+        self.tokens, self.piece = reply.tokens, piece
+        """`piece` gives a token's text, where there is a tokenizer."""
         self.future: Future[Completion] = Future()
         self.logprobs: list[TokenLogprobs] = []
         self.prompt_logprobs: list[TokenLogprobs | None] = [None]

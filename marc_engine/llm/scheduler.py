@@ -95,9 +95,11 @@ class Scheduler:
     def add(self, request: Request) -> None:
         self.waiting.add(request)
         if len(self.pinned) < PINNED_PER_SLOT * self.capacity.slots:
-            match = self.tree.match(request.tokens, request.reusable, request.root)
-            self.pinned[request] = [*match.pages, match.partial] if match.partial else match.pages
-            self.tree.share(self.pinned[request])
+            self._pin(request, self._match(request))
+
+    def _pin(self, request: Request, match: Match) -> None:
+        self.pinned[request] = [*match.pages, match.partial] if match.partial else match.pages
+        self.tree.share(self.pinned[request])
 
     def schedule(self) -> Step:
         if self.waiting and not self._slots and may_preempt(self.waiting[0], self.running[-1]):
@@ -201,8 +203,7 @@ class Scheduler:
         while self.waiting and len(deferred) < len(self._slots) and not self._is_full(step):
             request = self.waiting[0]
             match = self._match(request)
-            if not match or (match.partial and match.extra > step.unfinished.get(match.partial, PAGE)):
-                # A whole page can be shared in the step that writes it, but a copy has to wait for it.
+            if self._must_wait(step, request, match):
                 deferred.append(self.waiting.popleft())
                 continue
             if not self._fits(request, match, owed):
@@ -211,9 +212,12 @@ class Scheduler:
             owed += _owed(request)
         self.waiting.extendleft(reversed(deferred))
 
-    def _match(self, request: Request) -> Match | None:
-        """What it starts from, or None if it should wait for more."""
+    def _match(self, request: Request) -> Match:
         return self.tree.match(request.tokens, request.reusable, request.root)
+
+    def _must_wait(self, step: Step, request: Request, match: Match) -> bool:
+        """A whole page can be shared in the step that writes it, but a copy has to wait for it."""
+        return match.partial is not None and match.extra > step.unfinished.get(match.partial, PAGE)
 
     def _fits(self, request: Request, match: Match, owed: int) -> bool:
         """Whether its pages can be had, beside those that requests will need which it may not preempt."""

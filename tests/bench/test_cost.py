@@ -102,6 +102,15 @@ def test_a_sparse_model_is_priced_by_the_experts_that_its_rows_choose():
     assert len(read_config(locate(shapes_folder("qwen3-30b-a3b", layers=3))).expert_layers) == 3
 
 
+def test_a_hybrid_model_is_priced_with_its_states():
+    config = read_config(locate(shapes_folder("qwen3.5-4b")))
+    info = SimpleNamespace(weight_bytes=2 * config.parameters, kv_bytes=1, kv_tokens=1)
+    prices, cells = Prices.of(SimpleNamespace(config=config, info=info)), 24 * 32 * 128 * 128
+    assert config.kv_bytes_per_token(torch.bfloat16) == 8 * 2 * 4 * 256 * 2
+    assert prices.bytes(1, 10, 0) - prices.bytes(1, 0, 0) == 10 * 4 * cells
+    assert prices.flops(1, 1, 0) == pytest.approx(2 * config.parameters + 6 * cells, rel=1e-3)
+
+
 def test_kernels_that_cannot_time_themselves_get_torchs_rates(monkeypatch):
     monkeypatch.setattr("marc_engine.bench.machine.best_seconds", lambda work: work() * 0 + 10)
     model = SimpleNamespace(caches=[torch.ones(2, 500)])

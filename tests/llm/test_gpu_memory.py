@@ -48,6 +48,7 @@ TINY_GEMMA = {
     ("config", "free"),
     [
         (PUBLISHED["gemma-3-12b-it"], 33e9),
+        (PUBLISHED["Qwen3.5-4B"], 23e9),
         (PUBLISHED["gemma-4-31B-it"], 84e9),
         (TINY_GEMMA | {"num_attention_heads": 4, "num_key_value_heads": 1}, 23e9),
         (

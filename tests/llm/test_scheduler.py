@@ -19,9 +19,10 @@ def request_for(prompt, new_tokens, client=None, scored=False):
     return Request(PlainReply(prompt, sampling, (), lambda _: ""), len(prompt), sampling, client or Client())
 
 
-def run_step(scheduler, cache, rng):
+def run_step(scheduler, cache, rng, check=lambda step: None):
     """Writes each row's prefix into its entry, and checks that every row then reads its own prefixes."""
     step = scheduler.schedule()
+    check(step)
     assert step.rows == sum(span.rows for span in step.spans) <= scheduler.capacity.rows
     assert step.sampled_rows == sum(span.sampled_rows for span in step.spans) <= scheduler.capacity.slots
     for source, target in step.copies:

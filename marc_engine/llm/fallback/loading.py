@@ -33,6 +33,7 @@ class Blueprint:
     context: int
     row_bytes: int
     """A generous guess at a row's activations."""
+    state_bytes = 0  # its passes keep any states, and count them with the tokens
 
     @property
     def takes_images(self) -> bool:
