@@ -131,27 +131,6 @@ def test_so_is_a_page_that_is_not_copied(model, monkeypatch):
         self_check.check(model, SHORT)
 
 
-@pytest.fixture
-def hybrid(tmp_path):
-    settings = {"num_hidden_layers": 2, "layer_types": small.QWEN3_5["layer_types"][:2]}
-    return load(tiny_models.save(tmp_path, "qwen3_5_text", **small.QWEN3_5 | settings)).loop.runner.model
-
-
-@pytest.mark.parametrize(("operation", "argument"), [("delta_rule", -1), ("sigmoid_gate", 0)])
-def test_so_is_a_fault_in_a_hybrid_models_operations(hybrid, monkeypatch, operation, argument):
-    plant(monkeypatch, operation, argument, one_value)
-    with pytest.raises(ModelError, match=f"{operation} gave"):
-        self_check.check(hybrid, replace(SHORT, snapshots=1))
-
-
-@pytest.mark.gpu
-def test_a_hybrid_model_passes_unless_a_snapshot_is_lost(hybrid, monkeypatch):
-    assert self_check.check(hybrid, Capacity(**self_check.ROOM))
-    plant(monkeypatch, "copy_pages", 0, lambda cache: cache.ndim == 3 and cache.zero_())
-    with pytest.raises(ModelError, match="delta_rule gave"):
-        self_check.check(hybrid, Capacity(**self_check.ROOM))
-
-
 def test_so_is_a_graph_that_does_not_replay(folder, monkeypatch):
     if not ON_GPU:
         record_on_tapes(monkeypatch)
@@ -196,6 +175,14 @@ def test_so_is_one_in_a_hybrid_with_experts(hybrid, monkeypatch, operation, argu
     plant(monkeypatch, operation, argument, one_value)
     with pytest.raises(ModelError, match=f"{operation} gave"):
         self_check.check(model, replace(SHORT, snapshots=2))
+
+
+@pytest.mark.gpu
+def test_so_is_a_snapshot_that_is_lost(hybrid, monkeypatch):
+    model = load(hybrid).loop.runner.model
+    plant(monkeypatch, "copy_pages", 0, lambda cache: cache.ndim == 3 and cache.zero_())
+    with pytest.raises(ModelError, match="delta_rule gave"):
+        self_check.check(model, replace(WHOLE, snapshots=2))
 
 
 def test_so_is_one_in_quantizing_to_fp8(hybrid, monkeypatch):
