@@ -259,6 +259,8 @@ def gguf_config(name: str, model: GgufModel) -> PreTrainedConfig:
         file.refuse("general.architecture", file.architecture)
     if (embedding := model.tensors.get("token_embd.weight")) is None:
         file.refuse("token_embd.weight", "missing")
+    if file["block_count"] > len(model.tensors):
+        file.refuse("block_count", file["block_count"])
     file.require("attention.value_length", file.head_size)
     largest = max(
         model.tensors.values(), key=lambda each: each.rows * each.shape[-1] * (each.type.name in FLOATS)

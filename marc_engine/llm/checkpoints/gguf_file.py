@@ -111,10 +111,10 @@ class _Header:
         if version not in (2, 3):
             raise ValueError(f"it has GGUF version {version}, and only little-endian 2 and 3 are read")
         values = {self._text(): self._value(*self._numbers("I")) for _ in range(value_count)}
-        entries = [(self._text(), *self._numbers(f"{self._numbers('I')[0]}QIQ")) for _ in range(tensor_count)]
+        entries = [(self._text(), self._numbers(f"{self._numbers('I')[0]}QIQ")) for _ in range(tensor_count)]
         start = self._at + -self._at % values.get("general.alignment", GGUF_DEFAULT_ALIGNMENT)
         tensors = {}
-        for name, *sizes, kind, offset in entries:
+        for name, (*sizes, kind, offset) in entries:
             tensor = GgufTensor(path, start + offset, GGMLQuantizationType(kind), tuple(reversed(sizes)))
             if tensor.shape[-1] % GGML_QUANT_SIZES[tensor.type][0]:
                 raise ValueError(

@@ -30,7 +30,7 @@ def gguf_weights(model: GgufModel, config: ModelConfig, shapes: Shapes) -> dict[
     number = next(number for number, name in MODEL_ARCH_NAMES.items() if name == architecture)
     names = get_tensor_name_map(number, len(config.layers))
     tensors = _by_expert(model.tensors)
-    saved = {}
+    saved: dict[str, SavedWeight] = {}
     for index, layer in enumerate(config.layers):
         if isinstance(layer.mixer, DeltaRuleSpec):
             saved |= take_delta_rule(tensors, index, layer.mixer)
@@ -71,7 +71,7 @@ def _by_expert(tensors: dict[str, GgufTensor]) -> dict[str, GgufTensor]:
     """A tensor that holds all of a layer's experts becomes one for each, with its number after the name."""
     parts = {}
     for key, tensor in tensors.items():
-        if not key.endswith(("_exps.weight", "_exps.bias")):
+        if len(tensor.shape) < 2 or not key.endswith(("_exps.weight", "_exps.bias")):
             parts[key] = tensor
             continue
         keys = [key.replace("gate_up", half) for half in ("gate", "up")] if "gate_up" in key else [key]

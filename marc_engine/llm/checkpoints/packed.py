@@ -90,7 +90,9 @@ class PackedMatrix:
         coding: Coding
         if is_packed := "weight_packed" in self._parts:
             widths = {4 if each == "int4" else 8 for each in self._scheme.codings - {"fp8"}}
-            shapes = {(self._outputs, -(-self._inputs * bits // 32)): bits for bits in widths}
+            shapes: dict[tuple[int, ...], int] = {
+                (self._outputs, -(-self._inputs * bits // 32)): bits for bits in widths
+            }
             codes = self._take("weight_packed", ("I32",), *shapes)
             bits = shapes[codes.shape]
             coding = "int4" if bits == 4 else "int8"

@@ -244,6 +244,7 @@ def test_a_run_takes_one_file_of_a_hub_repository_and_resumes(hub, run, chat, tm
         ({"llama.rope.dimension_count": 8}, "partial_rotary_factor = 0.5"),
         ({"llama.rope.scaling.type": "other"}, "rope.scaling.type = 'other'"),
         ({"llama.block_count": 1}, "no native support: blk.1.attn_k.weight"),
+        ({"llama.block_count": 2**24}, "block_count = 16777216"),
         ({"llama.block_count": 3}, "layers.2.* is missing"),
         ({"llama.feed_forward_length": 96}, r"is \(128, 64\), not \(96, 64\)"),
         ({"tokenizer.ggml.pre": "falcon"}, "tokenizer.ggml.pre = 'falcon'"),
