@@ -408,7 +408,7 @@ std::vector<std::pair<std::string, const Loops*>> instruction_sets() {
   std::vector<std::pair<std::string, const Loops*>> sets;
 #if defined(__x86_64__)
 #define HAS __builtin_cpu_supports
-  const bool has_avx2 = HAS("avx2") && HAS("fma") && HAS("f16c");
+  const bool has_avx2 = HAS("avx2") && HAS("fma");
   const bool has_avx512 = has_avx2 && HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl");
   if (has_avx512 && HAS("avx512vnni") && HAS("avx512bf16")) sets.emplace_back("avx512_bf16", &avx512_bf16::loops);
   if (has_avx512) sets.emplace_back("avx512", &avx512::loops);

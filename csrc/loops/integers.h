@@ -16,7 +16,7 @@ constexpr bool kWideSums = kVnni || kLanes == 4;
 #if MARC_LANES > 4 && !defined(MARC_EMULATED)
 #define KEEP(sum) asm("" : "+v"(sum))
 #else
-#define KEEP(sum)
+#define KEEP(sum) void()
 #endif
 
 // The code of a weight of 0.

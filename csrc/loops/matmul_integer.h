@@ -50,8 +50,10 @@ INLINE void multiply_block(Ints (&whole)[R][V], const char* a, const char* codes
       if (S == Storage::int8 || half == 0) next.advance<V>();
       Bits right[V];
       UNROLL for (int v = 0; v < V; ++v) right[v] = unpack[v](unsigned(pair) * 2 + half);
-      UNROLL for (int r = 0; r < R; ++r) UNROLL for (int v = 0; v < V; ++v)
+      UNROLL for (int r = 0; r < R; ++r) UNROLL for (int v = 0; v < V; ++v) {
         whole[r][v] = dot4(whole[r][v], right[v], broadcast(a + r * kPanel + pair * 8 + half * 4));
+        if (!kVnni) KEEP(whole[r][v]);
+      }
     }
   }
 #if MARC_LANES > 4

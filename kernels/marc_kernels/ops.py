@@ -202,6 +202,15 @@ class Kernels[Weight, Plan](ABC):
         """`pack` for the embedding and the head, for `embed` and `linear`."""
         return self.pack(weight)
 
+    @property
+    def sensitive_coding(self) -> Coding | None:
+        """`quantize` for the few matrices of the layers whose errors cost the most."""
+        return self.quantize
+
+    def pack_sensitive(self, weight: HostMatrix, bias: Tensor | None = None) -> Weight:
+        """`pack` for those matrices."""
+        return self.pack(weight, bias)
+
     @abstractmethod
     def pack_gated(self, gate: HostMatrix, up: HostMatrix) -> Weight:
         """Copies two host matrices [outputs, inputs] for `gated_linear`. They are `quantized.alike`."""

@@ -124,8 +124,9 @@ class Packer:
 
     def _fill(self, panels: Tensor, parts: Sequence[HostMatrix], layout: Layout) -> bool:
         step, width = max(CHUNK // (PANEL * parts[0].shape[1]), self._machine.threads), PANEL // len(parts)
+        dtype = _source_dtype(parts, layout)
         for first in range(0, len(panels), step):
-            rows = [_readable(part[first * width : (first + step) * width], layout) for part in parts]
+            rows = [_readable(part[first * width : (first + step) * width], dtype) for part in parts]
             if not self._machine.pack(rows, (panels[first : first + step].numpy(), layout)):
                 return False
         return True
@@ -138,12 +139,18 @@ def _scales_and_offsets(weight: Quantized) -> Tensor:
     return torch.stack([scales, offsets + 8 * scales if weight.coding == "int4" else offsets], dim=-1)
 
 
-def _readable(rows: HostMatrix, layout: Layout) -> NDArray[Any]:
-    """Copies only what the C++ cannot read where it lies."""
-    if isinstance(rows, Quantized) and not layout.rotated:
-        values = rows.codes.view(torch.uint8)
-    else:
-        values = as_floats(rows)
-        narrow = values.dtype == torch.bfloat16 if layout.rotated else layout.storage != "float32"
-        values = values.to(torch.bfloat16 if narrow else torch.float32)
-    return as_array(values.contiguous() if values.data_ptr() % 4 == 0 else values.contiguous().clone())
+def _source_dtype(parts: Sequence[HostMatrix], layout: Layout) -> torch.dtype:
+    """What the C++ reads to pack this layout."""
+    if layout.rotated:
+        narrow = all(isinstance(part, Tensor) and part.dtype == torch.bfloat16 for part in parts)
+        return torch.bfloat16 if narrow else torch.float32
+    floats = {"float32": torch.float32, "bfloat16": torch.bfloat16, "compact": torch.bfloat16}
+    return floats.get(layout.storage, torch.uint8)
+
+
+def _readable(rows: HostMatrix, dtype: torch.dtype) -> NDArray[Any]:
+    """Copies only what cannot be read where it lies."""
+    if isinstance(rows, Quantized) and dtype == torch.uint8:
+        rows = rows.codes.view(dtype)
+    values = as_floats(rows).to(dtype).contiguous()
+    return as_array(values.clone() if values.data_ptr() % 4 else values)

@@ -52,7 +52,7 @@ def parse(arguments: Sequence[str] | None) -> Namespace:
     add("--linear", action="store_true", help="our matmul against oneDNN's")
     add("--scores", action="store_true", help="our scores against scikit-learn's and torchmetrics'")
     add("--speculation", metavar="FILE", help="speculation's gain on these questions, one at a time")
-    add("--changes", metavar="FILE", help="how many answers to these questions the batch and int8 change")
+    add("--changes", metavar="FILE", help="how many answers to these the batch and quantizing change")
     add("--specialists", nargs="*", choices=BUILT_IN, help="fused inference against PyTorch's; default: all")
     add("--read", nargs="+", metavar=("DIR", "FILE"), help="where a trained specialist's time goes on files")
     others.add_argument("--mode", default="full", help="the panel's mode for a FILE: full, vote or fast")

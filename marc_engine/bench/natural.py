@@ -90,12 +90,13 @@ class VerdictChanges:
 
 
 def changes(subject: Subject, file: str, count: int | None, mode: str) -> VerdictChanges:
-    """The answers in one batch, against those of each question alone and, on a CPU, of int8."""
+    """The answers in one batch, against those of each question alone and, on a CPU, of int8 and int4."""
     questions, subject = _first_questions(file, count), replace(subject, quantize=None)
     base = Invocation.run(subject, questions, mode, alone=False)
     invocations = {"in one batch": base, "each alone": Invocation.run(subject, questions, mode, alone=True)}
     if resolve(subject.device, subject.dtype)[0] == "cpu":
-        invocations["int8"] = Invocation.run(replace(subject, quantize="int8"), questions, mode, alone=False)
+        for name in ("int8", "int4"):
+            invocations[name] = Invocation.run(replace(subject, quantize=name), questions, mode, alone=False)
     found = [VerdictChange.between(base, other, cause) for cause, other in invocations.items()]
     return VerdictChanges(subject.model, mode, len(questions), found)
 

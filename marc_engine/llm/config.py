@@ -13,7 +13,7 @@ from marc_engine.llm.checkpoints.schemes import Scheme, read_scheme
 from marc_engine.llm.families import FAMILIES, MULTIMODAL
 from marc_engine.llm.families.delta_rule import DeltaRuleSpec
 from marc_engine.llm.families.experts import ExpertsSpec, MlpAndExpertsSpec
-from marc_engine.llm.families.spec import AttentionSpec, Family, LayerSpec, ModelScaling
+from marc_engine.llm.families.spec import AttentionSpec, Family, LayerSpec, MlpSpec, ModelScaling
 from marc_engine.llm.families.values import ConfigValues
 from marc_engine.llm.source import Source
 from marc_kernels.mixture import Mixture
@@ -46,6 +46,17 @@ class ModelConfig:
         }
         shapes |= {EMBEDDING: (self.vocabulary, self.width), FINAL_NORM: (self.width,)}
         return shapes if self.tied_head else shapes | {HEAD: shapes[EMBEDDING]}
+
+    def sensitive(self, index: int) -> tuple[str, ...]:
+        """A layer's matrices that lose the most in 4 bits, named as in its description.
+
+        Early attention passes its errors on to all later layers. The MLPs at either end make and remove the
+        residual stream's few huge values.
+        """
+        (mixer, mlp), count = self.layers[index].parts, len(self.layers)
+        early, at_an_end = index < count // 3, min(index, count - 1 - index) < round(count / 8)
+        qkv = mixer.qkv if early and isinstance(mixer, AttentionSpec) else ()
+        return (*qkv, mlp.down) if at_an_end and isinstance(mlp, MlpSpec) else qkv
 
     @property
     def parameters(self) -> int:

@@ -76,10 +76,14 @@ def free_bytes(device: torch.device) -> int:
 def weight_bytes(config: ModelConfig, kernels: Kernels[Any, Any]) -> int:
     kept_narrow = kernels.device.type == "cpu" and config.saved_dtype == torch.bfloat16
     float_bits = 16 if kept_narrow else 8 * kernels.dtype.itemsize
+    at_load = dict.fromkeys((EMBEDDING, HEAD), kernels.vocabulary_coding) | {
+        f"model.layers.{index}.{name}.weight": kernels.sensitive_coding
+        for index in range(len(config.layers))
+        for name in config.sensitive(index)
+    }
 
     def bits(name: str) -> float:
-        at_load = kernels.vocabulary_coding if name in (EMBEDDING, HEAD) else kernels.quantize
-        coding = config.codings.get(name, at_load)
+        coding = config.codings.get(name, at_load.get(name, kernels.quantize))
         return kernels.weight_bits(coding) if coding else float_bits
 
     return int(sum(math.prod(shape) * bits(name) for name, shape in config.shapes().items())) // 8

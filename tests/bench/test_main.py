@@ -74,9 +74,10 @@ def test_linear_times_each_matrix_of_the_model(arguments, monkeypatch):
     assert str(result).endswith("of 10.")
 
 
-def test_on_a_cpu_int8_changes_verdicts_and_the_batch_does_not(arguments, questions_file):
+def test_on_a_cpu_quantizing_changes_verdicts_and_the_batch_does_not(arguments, questions_file):
     result = measure(parse([*arguments, "--changes", questions_file, "--mode", "fast"]))
-    assert {c.cause: c.verdicts for c in result.changes} == {"in one batch": 0, "each alone": 0, "int8": 2}
+    changed = {change.cause: change.verdicts for change in result.changes}
+    assert changed == {"in one batch": 0, "each alone": 0, "int8": 2, "int4": 2}
     assert "2 questions in fast mode" in str(result)
 
 

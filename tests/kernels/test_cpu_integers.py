@@ -118,3 +118,13 @@ def test_a_weight_that_no_scale_can_hold_spoils_its_own_output(name, coding, val
     weight[:32, 150:182].fill_diagonal_(value)
     finite = matmul(kernels, torch.ones(1, 200), kernels.pack(weight), 33)[0].isfinite()
     assert not finite[:32].any() and finite[32]
+
+
+@pytest.mark.parametrize("coding", [None, "int8", "int4"])
+def test_matrices_are_packed_alike_whatever_their_type_strides_and_alignment(name, coding):
+    torch.manual_seed(0)
+    kernels, x = CpuKernels(torch.float32, name, quantize=coding), torch.randn(3, 131)
+    gate, up = torch.randn(1 + 2 * 17 * 131).bfloat16()[1:].view(2, 17, 131)
+    pairs = [(gate.float(), up.float()), (gate, up), (gate, up.double().T.contiguous().T)]
+    first, *others = (matmul(kernels, x, kernels.pack_gated(*pair), 17, "gated_linear") for pair in pairs)
+    assert all(torch.equal(first, other) for other in others)

@@ -32,7 +32,9 @@ def check_every_setting(model, prompts, new_tokens, tight_pool, **settings):
 
 
 @pytest.mark.parametrize("kernels", instruction_sets())
-@pytest.mark.parametrize("precision", [{"dtype": "float32"}, {"dtype": "bfloat16"}, {"quantize": "int8"}])
+@pytest.mark.parametrize(
+    "precision", [{"dtype": "float32"}, {"dtype": "bfloat16"}, {"quantize": "int8"}, {"quantize": "int4"}]
+)
 def test_results_are_the_same_alone_in_a_batch_warm_and_preempted(bare_model, kernels, precision):
     prompts = random_prompts([1, 5, 27, 30, 64, 65, 90, 3, 8, 13], shared=37)
     check_every_setting(bare_model, prompts, 120, 12 * PAGE, kernels=kernels, **precision)

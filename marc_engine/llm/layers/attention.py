@@ -54,6 +54,6 @@ def _without_gate(spec: AttentionSpec, tensors: LayerTensors) -> list[Any]:
     head = torch.arange(len(weight)) // heads.size
     is_gate = (head < 2 * heads.query) & (head % 2 == 1)
     return [
-        tensors.kernels.pack(weight[outputs], None if bias is None else bias[outputs])
+        tensors.pack(spec.qkv[0], weight[outputs], None if bias is None else bias[outputs])
         for outputs in (~is_gate, is_gate)
     ]

@@ -33,7 +33,12 @@ class LayerTensors:
     def matrix(self, *names: str, bias: bool = False) -> Any:
         """For `linear`: the named matrices' outputs, one after another."""
         biases = as_floats(self.stacked(*names, part="bias")) if bias else None
-        return self.kernels.pack(self.stacked(*names), biases)
+        return self.pack(names[0], self.stacked(*names), biases)
+
+    def pack(self, name: str, weight: HostMatrix, bias: Tensor | None) -> Any:
+        """For `linear`, from outputs that are or include those of the named matrix."""
+        is_sensitive = name in self.config.sensitive(self.index)
+        return (self.kernels.pack_sensitive if is_sensitive else self.kernels.pack)(weight, bias)
 
     def gated(self, names: tuple[str, ...], width: int) -> Any:
         """For `gated_linear`, from two matrices or from one that stacks them."""
