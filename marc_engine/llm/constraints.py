@@ -45,8 +45,7 @@ class Constraints:
         self.marks = lru_cache(maxsize=64)(tokenizer.encode_marks)
         self.closers = lru_cache(maxsize=16)(self._closers)
         self.spellings = lru_cache(maxsize=256)(self._spellings)
-        self.ordinary: Callable[[frozenset[str]], set[int]] = lru_cache(maxsize=16)(lambda _: set())
-        """The tokens seen so far that are whole characters, and hold none of these."""
+        self.ordinary = lru_cache(maxsize=16)(self._ordinary)
 
     @cached_property
     def opening(self) -> Constraint:
@@ -94,6 +93,14 @@ class Constraints:
                     node.leads_to.add(value)
                 node.value, depth = value, max(depth, len(tokens))
         return root, depth
+
+    def _ordinary(self, initials: frozenset[str]) -> bytes:
+        """1 for each token that is whole, ends nothing, and has none of these characters."""
+        flags, is_whole = bytearray(self._vocabulary), self.tokenizer.is_whole
+        for token in self._where(initials.isdisjoint):
+            if token < len(flags) and token not in self.end_tokens:
+                flags[token] = is_whole[token]
+        return bytes(flags)
 
     def _closers(self, marks: Marks) -> set[int]:
         """The control tokens that end a thought."""

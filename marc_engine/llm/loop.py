@@ -97,7 +97,7 @@ class Loop:
         results, finished = launch.results(), time.perf_counter()
         if -1 in results.drawn:
             raise ArithmeticError("its logits are not finite; try another dtype, or check its weights")
-        stats, step, at = self.stats, launch.step, 0
+        stats, step, drawn, at = self.stats, launch.step, results.drawn, 0
         stats.steps += 1
         stats.replayed_steps += launch.replayed
         stats.rows += step.rows
@@ -110,10 +110,12 @@ class Loop:
             elif start < request.scored_rows:
                 scores = [results.logprobs[at + offset] for offset in range(count)]
                 request.prompt_logprobs[start + 1 : start + 1 + count] = scores
-            elif count == 1:
+            elif count > 1:
+                self._take_draft(request, step.drafts[index], results, at)
+            elif request.on_token or at in results.logprobs or not request.reply.accept_ordinary(drawn[at]):
                 self._take(request, results, at)
             else:
-                self._take_draft(request, step.drafts[index], results, at)
+                stats.output_tokens += 1
             at += count
         if self.records is not None:
             times = started, launch.time, finished, time.perf_counter()

@@ -40,8 +40,8 @@ class Reply:
         self.constraint = UNCONSTRAINED
         self.room = 1
         """How many more tokens can be drawn under `constraint`, if nothing ends them early."""
-        self._ordinary: Collection[int] = ()
-        """Tokens that would now only be appended, so that the reading need not wake for them."""
+        self._ordinary = b""
+        """If any, flags the tokens that would now only be appended. The reading does not wake for them."""
         self.text = ""
         """So far; never anything that a later token could take back."""
         self.fields: dict[str, Field] = {}
@@ -54,10 +54,16 @@ class Reply:
         self._reading = reading
         next(reading, None)
 
-    def accept(self, token: int, watched: Sequence[float] = ()) -> None:
-        if token in self._ordinary and self.room > 1:
+    def accept_ordinary(self, token: int) -> bool:
+        """Takes the token if it changes nothing but `tokens` and `room`."""
+        if self._ordinary and self._ordinary[token] and self.room > 1:
             self.tokens.append(token)
             self.room -= 1
+            return True
+        return False
+
+    def accept(self, token: int, watched: Sequence[float] = ()) -> None:
+        if self.accept_ordinary(token):
             return
         try:  # noqa: SIM105 - `suppress` is slower
             self._reading.send((token, watched))
@@ -150,11 +156,11 @@ class FormattedReply(Reply):
         self.constraint, self.room = constraints.opening, 1
         limit, longest = len(self.tokens) + part.max_tokens, max(map(len, part.stop), default=1)
         initials = frozenset(stop[0] for stop in part.stop)
-        ordinary = constraints.ordinary(initials)
+        ordinary, pieces = constraints.ordinary(initials), constraints.tokenizer.pieces
         while (read := len(self.tokens)) < limit:
             token, _ = yield
-            kept += "".join(map(decode, self.tokens[read:]))
-            self._ordinary = ()
+            kept += "".join(map(pieces.__getitem__, self.tokens[read:]))
+            self._ordinary = b""
             if token in constraints.end_tokens:
                 break
             written = kept + decode(token)
@@ -165,13 +171,11 @@ class FormattedReply(Reply):
             kept = written
             if not kept.isspace() and kept:
                 self.constraint, self.room = constraints.text, limit - len(self.tokens)
-                piece = constraints.tokenizer.whole_piece(token)
-                if piece and initials.isdisjoint(piece + kept[-longest:]):  # no stop string has begun
-                    ordinary.add(token)
+                if ordinary[token] and initials.isdisjoint(kept[-longest:]):  # no stop string has begun
                     self._ordinary = ordinary
         else:
             cut = True
-        value, self._ordinary = kept if value is None else value, ()
+        value, self._ordinary = kept if value is None else value, b""
         self.fields[part.name] = Field(value.strip(), cut=cut)
         self._close(kept, value, label)
 

@@ -64,7 +64,7 @@ class Tokenizer:
         self._escape = uuid.uuid4().hex
         self._escaped = re.compile(f"{self._escape}([0-9a-f]+);")
         self._encode_turn = lru_cache(maxsize=256)(self._encode_turn_uncached)
-        self.whole_piece = cache(self._whole_piece_uncached)
+        self._whole_piece = cache(self._whole_piece_uncached)
 
     def encode(self, text: str) -> list[int]:
         """A raw prompt, as transformers encodes it: control tokens in it are control tokens."""
@@ -142,7 +142,7 @@ class Tokenizer:
 
     def stream(self) -> Callable[[int], str]:
         """A function from each next token to its text. Part of a character waits for the rest."""
-        whole_piece, stream = self.whole_piece, None
+        whole_piece, stream = self._whole_piece, None
 
         def decode(token: int) -> str:
             nonlocal stream
@@ -157,12 +157,20 @@ class Tokenizer:
         return decode
 
     def _whole_piece_uncached(self, token: int) -> str:
-        """Empty unless the token is whole characters, and leaves the next to read as after the anchor."""
-        anchor = self._anchor
-        lead, twice = self.decode(anchor), self.decode(anchor * 2)
-        text, followed = self.decode([*anchor, token]), self.decode([*anchor, token, *anchor])
-        is_whole = "\ufffd" not in text and followed == text + twice.removeprefix(lead)
-        return text.removeprefix(lead) if is_whole else ""
+        piece, is_whole = self._read_piece(self._full.decode([*self._anchor, token, *self._anchor]))
+        return piece if is_whole else ""
+
+    def _read_piece(self, between_anchors: str) -> tuple[str, bool]:
+        """A token's text. It is whole if it is whole characters, and does not change how the next reads."""
+        first, later = self._anchor_texts
+        piece = between_anchors[len(first) :]
+        return piece.removesuffix(later), piece.endswith(later) and "\ufffd" not in piece
+
+    @cached_property
+    def _anchor_texts(self) -> tuple[str, str]:
+        """At the start of a text, and after itself."""
+        first = self.decode(self._anchor)
+        return first, self.decode(self._anchor * 2).removeprefix(first)
 
     @cached_property
     def _anchor(self) -> list[int]:
@@ -171,12 +179,20 @@ class Tokenizer:
     @cached_property
     def pieces(self) -> list[str]:
         """Each token's text. It is empty for control tokens and unused ids."""
-        size = self._full.get_vocab_size()
-        pieces = [
-            text[1:] for text in self._full.decode_batch([[*self._anchor, token] for token in range(size)])
-        ]
         controls = set(self.controls.values())
-        return ["" if token in controls else piece for token, piece in enumerate(pieces)]
+        return ["" if token in controls else piece for token, piece in enumerate(self._read_pieces[0])]
+
+    @property
+    def is_whole(self) -> Sequence[bool]:
+        """For each token, whether its text is always its piece."""
+        return self._read_pieces[1]
+
+    @cached_property
+    def _read_pieces(self) -> tuple[Sequence[str], Sequence[bool]]:
+        anchor, tokens = self._anchor, range(self._full.get_vocab_size())
+        texts = self._full.decode_batch([[*anchor, token, *anchor] for token in tokens])
+        pieces, is_whole = zip(*map(self._read_piece, texts), strict=True)
+        return pieces, is_whole
 
 
 def load_tokenizer(source: Source) -> Tokenizer | None:

@@ -62,21 +62,24 @@ def test_added_line_breaks_are_text_as_in_gemma(tmp_path):
             ),
             ["▁a", "▁", "β", ("<0xCE>", "<0xB2>"), "<0x0A>"],
         ),
-        (decoders.BPEDecoder(), ["a", "a</w>", "b</w>"]),
+        (decoders.BPEDecoder(), ["a", "a</w>", "x</w>"]),
         (decoders.WordPiece(), ["a", "##b", "."]),
     ],
 )
 def test_streamed_text_is_that_of_the_librarys_own_stream(tmp_path, decoder, pieces):
     runs = [each if isinstance(each, tuple) else (each,) for each in ["x", *pieces, "<t>"]]
     ids = {piece: index for index, piece in enumerate(piece for run in runs for piece in run)}
-    backend, rng = Backend(BPE(ids, [])), random.Random(0)
+    suffix = {"end_of_word_suffix": "</w>"} if "x</w>" in ids else {}
+    backend, rng = Backend(BPE(ids, [], **suffix)), random.Random(0)
     backend.decoder = decoder
     backend.add_special_tokens(["<t>"])
     PreTrainedTokenizerFast(tokenizer_object=backend).save_pretrained(tmp_path)
     tokenizer = Tokenizer(Source("made up", tmp_path, None))
+    whole = [token for token, is_whole in enumerate(tokenizer.is_whole) if is_whole]
+    assert "".join(map(tokenizer.stream(), whole)) == "".join(tokenizer.pieces[token] for token in whole)
     for _ in range(200):
         tokens = [ids[piece] for run in rng.choices(runs, k=8) for piece in run]
-        theirs = decoders.DecodeStream([0], skip_special_tokens=True)
+        theirs = decoders.DecodeStream(backend.encode("x").ids, skip_special_tokens=True)
         assert list(map(tokenizer.stream(), tokens)) == [theirs.step(backend, each) or "" for each in tokens]
 
 
