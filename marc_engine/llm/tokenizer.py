@@ -64,7 +64,7 @@ class Tokenizer:
         self._escape = uuid.uuid4().hex
         self._escaped = re.compile(f"{self._escape}([0-9a-f]+);")
         self._encode_turn = lru_cache(maxsize=256)(self._encode_turn_uncached)
-        self._whole_piece = cache(self._whole_piece_uncached)
+        self.whole_piece = cache(self._whole_piece_uncached)
 
     def encode(self, text: str) -> list[int]:
         """A raw prompt, as transformers encodes it: control tokens in it are control tokens."""
@@ -142,7 +142,7 @@ class Tokenizer:
 
     def stream(self) -> Callable[[int], str]:
         """A function from each next token to its text. Part of a character waits for the rest."""
-        whole_piece, stream = self._whole_piece, None
+        whole_piece, stream = self.whole_piece, None
 
         def decode(token: int) -> str:
             nonlocal stream
