@@ -21,7 +21,7 @@ from marc_engine.llm.stats import Stats
 from marc_kernels.ops import PAGE
 
 LEAST_GAP = 16
-"""Fewer tokens than this since the last snapshot are computed again, and get none."""
+"""Fewer tokens than this since the last snapshot are as a rule computed again, and get none."""
 LONG_GAP = 96
 """With this many, a prompt gets one `ENDING` tokens before its end."""
 ENDING = 32
@@ -115,8 +115,13 @@ class HybridScheduler(Scheduler):
     def _next_stop(self, request: Request, end: int) -> tuple[int, bool]:
         """The first position up to `end` that gets a snapshot, or else one past it; and if it is a guess."""
         trail, length = self._trails[request], request.prompt_length
-        first, last = max(request.scheduled + 1, trail.last + LEAST_GAP), min(end, length - 1)
-        stops = [(trail.fork, False), *((at, True) for at in trail.paragraphs)]
+        # A fork in the next page is always worth it, or each prompt would add this page to the tree again.
+        gap = min(LEAST_GAP, PAGE - trail.last % PAGE)
+        first, last = max(request.scheduled + 1, trail.last + gap), min(end, length - 1)
+        stops = [
+            (trail.fork, False),
+            *((at, True) for at in trail.paragraphs if at >= trail.last + LEAST_GAP),
+        ]
         if length - ENDING >= trail.last + LONG_GAP:
             stops.append((length - ENDING, True))
         for other in islice(self.waiting, LOOKAHEAD if first <= last else 0):

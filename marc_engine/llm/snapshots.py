@@ -9,7 +9,10 @@ from operator import attrgetter
 from marc_engine.llm.prefix_tree import Match, Page, PrefixTree
 from marc_kernels.ops import PAGE
 
-_tokens = attrgetter("tokens")
+MOST_TWINS = 8
+"""Of the pages that hold the same tokens at the same place, a match follows only the newest few."""
+
+_tokens, _tail = attrgetter("tokens"), attrgetter("tail")
 
 
 @dataclass(eq=False, slots=True)
@@ -47,18 +50,19 @@ class Snapshots:
 
         Tokens that were computed again, for want of a state, are in the tree twice. Both are followed.
         """
-        nodes, start, fork, last, found = [root or self._tree.root], 0, 0, Match([]), []
+        nodes, start, fork, last = [root or self._tree.root], 0, 0, Match([])
+        found: list[Snapshot] = []
         while nodes:
             chunk = tokens[start : min(start + PAGE, length)]
-            for each in sorted((each for node in nodes for each in self._at.get(node, ())), key=_tail_length):
-                if chunk[: len(each.tail)] == each.tail:
-                    tail = self._tree.match(each.tail, len(each.tail), each.node)
-                    if tail.length == len(each.tail):
-                        last, found = tail, [*found, each]
+            here = (each for node in nodes for each in self._at.get(node, ()))
+            for each in sorted((each for each in here if chunk[: len(each.tail)] == each.tail), key=_tail):
+                tail = self._tree.match(each.tail, len(each.tail), each.node)
+                if tail.length == len(each.tail):
+                    last, found = tail, [*found, each]
             twins = [page for node in nodes for page in _children(node, chunk)] if len(chunk) == PAGE else []
             if not twins:
                 fork = start + max(self._tree.match(chunk, len(chunk), node).length for node in nodes)
-            nodes, start = twins, start + PAGE
+            nodes, start = twins[-MOST_TWINS:], start + PAGE
         return StateMatch(_path(found[-1].node) if found else [], last.partial, last.extra, found, fork)
 
     def add(self, node: Page, tail: list[int], guessed: bool) -> Snapshot | None:
@@ -88,10 +92,6 @@ class Snapshots:
         if not self._at[snapshot.node]:
             del self._at[snapshot.node]
         return snapshot.number
-
-
-def _tail_length(snapshot: Snapshot) -> int:
-    return len(snapshot.tail)
 
 
 def _children(node: Page, tokens: list[int]) -> list[Page]:

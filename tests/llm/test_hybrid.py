@@ -116,6 +116,12 @@ def test_a_fork_that_comes_to_light_later_is_computed_again_once():
     assert [states.rows_of(stem + rest + [8]) for rest in ([], options, [5] * 39)] == [1, 1, 1]
 
 
+def test_a_fork_just_past_a_page_does_not_fill_the_tree_with_copies_of_that_page():
+    states, shared = ample(), [1] * (PAGE - 3)
+    states.rows_of([*shared, 2], [*shared, 3])
+    assert [states.rows_of(shared + [4] * 6 + [ending] * 9) for ending in (5, 6, 7, 8)] == [15, 15, 9, 9]
+
+
 def test_a_long_prompt_with_another_ending_costs_only_its_end():
     states, document = ample(), random_prompts([500])[0]
     assert [states.rows_of(document + [ending] * 9) for ending in range(3)] == [509, ENDING, 9]

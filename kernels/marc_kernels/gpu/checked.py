@@ -258,7 +258,7 @@ class CheckedKernels:
             start = int(rows.position[own[0]])
             whole = torch.cat([self._recurrent_inputs.get(slot, inputs)[:start], inputs[own]])
             self._recurrent_inputs[slot] = whole
-            parts = whole.split([x.shape[1], gates.shape[1]], dim=1)
+            parts = whole[:, : x.shape[1]], whole[:, x.shape[1] :]
             expected, terms = reference.delta_rule(*parts, weights), _read_sizes(*parts, weights)
             _compare("delta_rule", out[own], expected[start:], terms[start:])
 

@@ -11,7 +11,7 @@ from marc_kernels.ops import DELTA_LAG, DeltaWeights, Rows
 
 DECODE = {"num_warps": 8, "maxnreg": 128}
 """With more threads than a head has elements, Triton loads each vector in the matrix's own layout."""
-PREFILL = {"STRIP": 32, "CHUNK": 16, "num_warps": 2}
+PREFILL = {"STRIP": 32, "num_warps": 2}
 MOST_SHORT, MOST_LONG = 128, 32
 """The sequences that run side by side. Programs take others in turn, since an idle one costs its launch."""
 ROWS = 16

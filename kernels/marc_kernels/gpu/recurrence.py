@@ -19,6 +19,8 @@ import triton.language as tl
 
 from marc_kernels.gpu.rowwise import _one_plus_decay
 
+CHUNK = tl.constexpr(16)
+
 
 @triton.jit
 def log_decay_of(rate: tl.tensor, time: tl.tensor) -> tl.tensor:
@@ -31,9 +33,8 @@ def note_sequences(
     settled: tl.tensor,
 ) -> None:  # fmt: skip
     """Adds the chosen first rows to a list: a count, and from word 4 on, four words for each sequence."""
-    entry = listed + 4 * (
-        tl.atomic_add(listed, tl.sum(chosen.to(tl.int32))) + tl.cumsum(chosen.to(tl.int32), 0)
-    )
+    before = tl.atomic_add(listed, tl.sum(chosen.to(tl.int32)))
+    entry = listed + 4 * (before + tl.cumsum(chosen.to(tl.int32), 0))
     tl.store(entry, row.to(tl.int32), chosen)
     tl.store(entry + 1, slot, chosen)
     tl.store(entry + 2, position, chosen)
@@ -60,12 +61,9 @@ def decode(
     key_start, value_start = head // (VALUES // KEYS) * SIZE, (KEYS + head) * SIZE
     for index in range(tl.program_id(1), tl.load(listed), tl.num_programs(1)):
         row, slot, position, settled = _entry(listed, index)
-        state, query = states + slot.to(tl.int64) * STATE, convolved + row * (UPDATE + KEYS * SIZE)
-        key, value, query = (
-            query + KEYS * SIZE + key_start,
-            query + KEYS * SIZE + value_start,
-            query + key_start,
-        )
+        state, inputs = states + slot.to(tl.int64) * STATE, convolved + row * (UPDATE + KEYS * SIZE)
+        query, key = inputs + key_start, inputs + KEYS * SIZE + key_start
+        value = inputs + KEYS * SIZE + value_start
         cells, kept = state + head * SIZE * SIZE + (down * SIZE + along), settled + token < position
         old_keys, old_changes = state + UPDATES + key_start, state + UPDATES + value_start
         matrix = tl.load(cells, along < tl.where(settled > 0, SIZE, 0), 0.0)
@@ -91,9 +89,8 @@ def decode(
             matrix = tl.load(cells, along < tl.where(settled > 0, SIZE, 0), 0.0)  # again, to spare registers
             for older in range(LAG):
                 matrix *= tl.exp(tl.load(log_decays + older * VALUES))
-                matrix += tl.load(old_keys + older * UPDATE + down) * tl.load(
-                    old_changes + older * UPDATE + along
-                )
+                old_key = tl.load(old_keys + older * UPDATE + down)
+                matrix += old_key * tl.load(old_changes + older * UPDATE + along)
             tl.store(cells, matrix)
         tl.debug_barrier()  # All threads must have read the changes that one of them overwrites.
         tl.store(old_changes + position % LAG * UPDATE + along, change)
@@ -115,7 +112,7 @@ def prefill(
     convolved: tl.tensor, gates: tl.tensor, rates: tl.tensor, time_biases: tl.tensor, states: tl.tensor,
     out: tl.tensor, listed: tl.tensor, ends: tl.tensor,
     KEYS: tl.constexpr, VALUES: tl.constexpr, SIZE: tl.constexpr, STATE: tl.constexpr,
-    LAG: tl.constexpr, UPDATES: tl.constexpr, DECAYS: tl.constexpr, STRIP: tl.constexpr, CHUNK: tl.constexpr,
+    LAG: tl.constexpr, UPDATES: tl.constexpr, DECAYS: tl.constexpr, STRIP: tl.constexpr,
 ) -> None:  # fmt: skip
     """Sequences with several rows, in chunks. A program holds a strip of a matrix, transposed."""
     UPDATE: tl.constexpr = (KEYS + VALUES) * SIZE
@@ -130,13 +127,11 @@ def prefill(
         row, slot, position, settled = _entry(listed, index)
         state, end = states + slot.to(tl.int64) * STATE, tl.load(ends + slot)
         cells, kept = state + head * SIZE * SIZE + part * STRIP, settled + token < position
-        changes = state + UPDATES + KEYS * SIZE + strip
+        keys, changes = state + UPDATES + key_start, state + UPDATES + KEYS * SIZE + strip
         matrix = _updated(
             tl.load(cells + (along * SIZE + down), down < tl.where(settled > 0, STRIP, 0), 0.0),
             tl.load(changes + (token[None, :] * UPDATE + down), kept[None, :], 0.0),
-            tl.load(state + UPDATES + key_start + (token[:, None] * UPDATE + along), kept[:, None], 0.0).to(
-                dtype
-            ),
+            tl.load(keys + (token[:, None] * UPDATE + along), kept[:, None], 0.0).to(dtype),
             tl.load(state + DECAYS + head + token * VALUES, kept, 0.0),
         )
         tl.debug_barrier()  # All threads must have read the changes that one of them overwrites.
@@ -150,9 +145,8 @@ def prefill(
             query = tl.load(inputs + key_start + (token[:, None] * CHANNELS + along), live[:, None], 0.0)
             inputs += KEYS * SIZE
             key = tl.load(inputs + key_start + (token[:, None] * CHANNELS + along), live[:, None], 0.0)
-            value = tl.load(
-                inputs + KEYS * SIZE + strip + (token[None, :] * CHANNELS + down), live[None, :], 0.0
-            )
+            inputs += KEYS * SIZE
+            value = tl.load(inputs + strip + (token[None, :] * CHANNELS + down), live[None, :], 0.0)
             gate = gates + row * (2 * VALUES) + head + token * (2 * VALUES)
             strength = 1 / _one_plus_decay(tl.load(gate, live, 0.0).to(tl.float32))
             time = tl.load(gate + VALUES, live, 0.0).to(tl.float32) + time_bias
@@ -183,14 +177,13 @@ def _chunk(
     between = tl.exp(tl.where(earlier <= later, total[None, :] - total[:, None], -float("inf")))
     change = strength[None, :] * (value.to(tl.float32) - since_start * _dot(matrix, tl.trans(key)))
     system = _dot(key, tl.trans(key)) * between * strength[None, :]
-    # The inverse of the diagonal blocks of 2 tokens, then of 4, 8 and 16.
+    # The inverse of its diagonal blocks of 2 tokens, then of 4, 8 and 16. A power series would cancel badly.
     inverse = tl.where(earlier == later, 1.0, tl.where((earlier ^ later) == 1, -system, 0.0))
     PRECISION: tl.constexpr = "ieee" if key.dtype == tl.float32 else "tf32"
     for level in tl.static_range(1, 4):
         corners = tl.where((earlier ^ later) >> level == 1, system, 0.0)
-        inverse -= tl.dot(
-            tl.dot(inverse, corners, input_precision=PRECISION), inverse, input_precision=PRECISION
-        )
+        left = tl.dot(inverse, corners, input_precision=PRECISION)
+        inverse -= tl.dot(left, inverse, input_precision=PRECISION)
     change = _dot(change, inverse.to(key.dtype))
     overlap = (_dot(key, tl.trans(query)) * between).to(key.dtype)
     return change, since_start * _dot(matrix, tl.trans(query)) + _dot(change, overlap)
