@@ -223,9 +223,10 @@ class LlamaCpp(Peer):
 
     def weights(self, model: Path, terms: Terms) -> Path:
         script = self.bindings / "vendor" / "llama.cpp" / "convert_hf_to_gguf.py"
-        whole = self.converted(
-            model, "bf16.gguf", [self.python, script, model, "--outtype", "bf16", "--outfile"]
-        )
+        command: list[str | Path] = [self.python, script, model, "--outtype", "bf16"]
+        if "qwen3_5" in (model / "config.json").read_text():  # It would look for a layer that writes drafts.
+            command.append("--no-mtp")
+        whole = self.converted(model, "bf16.gguf", [*command, "--outfile"])
         if not terms.bits:
             return whole
         kind = {8: "Q8_0", 4: "Q4_K_M"}[terms.bits]
