@@ -12,7 +12,8 @@ from marc_engine.bench.cost import prompt_nodes
 from marc_engine.bench.machine import cpu_name
 from marc_engine.bench.workload import TraceCall
 
-LEAST_KV_BYTES = 3 * 2**30
+USUAL_KV_BYTES = 3 * 2**30
+USUAL_KV_TOKENS = 2**16  # a peer adds recurrent states in proportion to its tokens
 KV_GRAIN = 256  # tokens; a whole number of every engine's pages
 SLACK = 128  # tokens a call, for the largest page that a peer leaves partly empty
 
@@ -44,7 +45,8 @@ class Conditions:
 
     def terms(self, *traces: Sequence[TraceCall]) -> Terms:
         """The KV pool holds every question at once, so that no engine loses by its way of preempting."""
-        tokens = max([*map(widest_stage, traces), LEAST_KV_BYTES // self.kv_bytes_per_token])
+        usual = min(USUAL_KV_TOKENS, USUAL_KV_BYTES // self.kv_bytes_per_token)
+        tokens = max([usual, *map(widest_stage, traces)])
         tokens = -(-tokens // KV_GRAIN) * KV_GRAIN
         context = max((len(call.prompt) + call.max_tokens for calls in traces for call in calls), default=0)
         pool, count = tokens * self.kv_bytes_per_token, max(map(len, traces), default=0)

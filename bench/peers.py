@@ -253,6 +253,8 @@ class OpenVino(Peer):
         """fp16 is its only 16-bit format for storage. The driver sets the precision of the arithmetic."""
         export: list[str | Path] = [self.home / "bin" / "optimum-cli", "export", "openvino", "--model", model]
         kind = f"int{terms.bits}" if terms.bits else "fp16"
+        if terms.bits == 4:  # Its usual values. Unstated, some models get a recipe that downloads data.
+            export += ["--group-size", "128", "--ratio", "1.0"]
         return self.converted(
             model, kind, [*export, "--task", "text-generation-with-past", "--weight-format", kind]
         )

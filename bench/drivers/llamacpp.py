@@ -2,9 +2,10 @@
 
 llama-server reuses a prefix only within one slot. Here a new call takes its longest cached prefix from any
 slot. A unified cache then shares those cells; otherwise they are copied to the slot's own stream.
+A recurrent state cannot be cut short, so for such a model spare slots keep snapshots where prompts fork.
 """
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bench.drivers import Settings, Terms
+from marc_engine.bench.cost import prompt_nodes
 from marc_engine.bench.workload import Frontier, TraceCall
 
 MAX_SLOTS = 256  # LLAMA_MAX_SEQ
@@ -30,6 +32,7 @@ class CacheSlot:
     call: int | None = None
     sampler: Any = None
     output: list[int] = field(default_factory=list)
+    is_snapshot: bool = False
 
     def match(self, prompt: NDArray[np.int64]) -> int:
         """How many tokens of `prompt` need no computing. Its last always does."""
@@ -45,6 +48,8 @@ class LlamaCppDriver:
         self.model = llama.llama_model_load_from_file(weights.encode(), llama.llama_model_default_params())
         if not self.model:
             raise RuntimeError(f"cannot load {weights}")
+        self.is_recurrent = llama.llama_model_is_hybrid(self.model)
+        self.forks: dict[int, list[int]] = defaultdict(list)
         self.batch = llama.llama_batch_init(settings["step_tokens"], 0, 1)
         unified = settings["cache"].startswith("unified")
         longest = terms.context + CELL_PADDING
@@ -67,6 +72,11 @@ class LlamaCppDriver:
     def run(self, calls: Sequence[TraceCall]) -> list[list[int]]:
         llama.llama_memory_clear(self.memory, False)  # an earlier trace's cells would slow attention
         self.slots = [CacheSlot(id) for id in range(self.slot_count)]
+        self.forks.clear()
+        for _, end, under in prompt_nodes(calls) if self.is_recurrent else ():
+            for index in under:
+                if len(under) > 1 and end < len(calls[index].prompt):
+                    self.forks[index].append(end)
         frontier = Frontier(calls)
         waiting = deque(frontier.start())
         while frontier.unfinished:
@@ -98,21 +108,41 @@ class LlamaCppDriver:
 
     def _admit(self, calls: Sequence[TraceCall], waiting: deque[int]) -> None:
         """Each prompt is a batch of its own: attention then reads only that sequence's cells."""
-        while waiting and (idle := [slot for slot in self.slots if slot.call is None]):
+        while waiting and (idle := [s for s in self.slots if s.call is None and not s.is_snapshot]):
             index = waiting.popleft()
             call, prompt = calls[index], np.array(calls[index].prompt)
-            donor = max(self.slots, key=lambda slot: (slot.match(prompt), slot.call is None))
-            cached = donor.match(prompt)
-            slot = donor if donor.call is None else idle[0]
-            if slot is not donor:
-                llama.llama_memory_seq_rm(self.memory, slot.id, -1, -1)
-                if cached:
-                    llama.llama_memory_seq_cp(self.memory, donor.id, slot.id, -1, -1)
+            donor, cached = self._donor(prompt)
+            slot = donor if donor.call is None and not donor.is_snapshot else idle[0]
+            if slot is not donor and cached:
+                self._copy(donor, slot)
             llama.llama_memory_seq_rm(self.memory, slot.id, cached, -1)
             slot.prompt, slot.call, slot.sampler, slot.output = prompt, index, _sampler(call, index), []
-            rows = [(slot, call.prompt[at], at, at == len(prompt) - 1) for at in range(cached, len(prompt))]
-            for start in range(0, len(rows), self.settings["step_tokens"]):
-                self._decode(rows[start : start + self.settings["step_tokens"]])
+            spare = [each for each in idle if each is not slot]
+            for fork in self.forks[index]:
+                if fork > cached and spare:
+                    self._prefill(slot, cached, fork)
+                    self._copy(slot, snapshot := spare.pop())
+                    snapshot.prompt, snapshot.is_snapshot, cached = prompt[:fork], True, fork
+            self._prefill(slot, cached, len(prompt))
+
+    def _donor(self, prompt: NDArray[np.int64]) -> tuple[CacheSlot, int]:
+        """The slot that can give the most of `prompt`, by preference an idle one, and how much that is."""
+
+        def offer(slot: CacheSlot) -> int:
+            length = slot.match(prompt)
+            return length if not self.is_recurrent or (slot.is_snapshot and length == len(slot.prompt)) else 0
+
+        donor = max(self.slots, key=lambda slot: (offer(slot), slot.call is None))
+        return donor, offer(donor)
+
+    def _copy(self, source: CacheSlot, target: CacheSlot) -> None:
+        llama.llama_memory_seq_rm(self.memory, target.id, -1, -1)
+        llama.llama_memory_seq_cp(self.memory, source.id, target.id, -1, -1)
+
+    def _prefill(self, slot: CacheSlot, start: int, end: int) -> None:
+        rows = [(slot, int(slot.prompt[at]), at, at == len(slot.prompt) - 1) for at in range(start, end)]
+        for first in range(0, len(rows), self.settings["step_tokens"]):
+            self._decode(rows[first : first + self.settings["step_tokens"]])
 
     def _release(self, slot: CacheSlot) -> list[int]:
         llama.llama_memory_seq_rm(self.memory, slot.id, len(slot.prompt), -1)

@@ -34,8 +34,8 @@ class OpenVinoDriver:
         self.pipeline = genai.ContinuousBatchingPipeline(weights, scheduler, "CPU", properties)
         self.run(plain_trace(1, 1, 1))
         pool = self.pipeline.get_metrics().kv_cache_size_in_bytes
-        if pool != terms.kv_bytes:
-            raise RuntimeError(f"its KV pool has {pool} bytes, not {terms.kv_bytes}: another precision")
+        if pool < terms.kv_bytes:  # recurrent states make it larger
+            raise RuntimeError(f"its KV pool has {pool} bytes, not {terms.kv_bytes}: a lower precision")
 
     def run(self, calls: Sequence[TraceCall]) -> list[list[int]]:
         frontier = Frontier(calls)

@@ -20,7 +20,7 @@ from marc_engine.bench.workload import TraceCall, panel_trace
 @pytest.fixture(autouse=True)
 def small_home(tmp_path, monkeypatch):
     monkeypatch.setattr(peers, "HOME", tmp_path / "peers")
-    monkeypatch.setattr(conditions, "LEAST_KV_BYTES", 2**24)
+    monkeypatch.setattr(conditions, "USUAL_KV_BYTES", 2**24)
 
 
 class Broken(peers.System):

@@ -52,5 +52,5 @@ def test_only_float32_on_a_cpu_is_shortened_by_default():
 
 
 def test_what_the_peers_import_needs_only_the_standard_library(request):
-    code = "import bench.drivers.__main__, marc_engine.bench.workload"
+    code = "import bench.drivers.__main__, marc_engine.bench.cost"
     assert subprocess.run([sys.executable, "-S", "-c", code], cwd=request.config.rootpath).returncode == 0
