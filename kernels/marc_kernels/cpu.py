@@ -117,10 +117,6 @@ class CpuKernels(Kernels[Packed, CpuPlan]):
     def pack_vocabulary(self, weight: HostMatrix) -> Packed:
         return self._pack([weight], self.vocabulary_coding)
 
-    @property
-    def sensitive_coding(self) -> Coding | None:
-        return self.vocabulary_coding
-
     def pack_sensitive(self, weight: HostMatrix, bias: Tensor | None = None) -> Packed:
         return self._pack([weight], self.sensitive_coding, bias)
 

@@ -205,11 +205,11 @@ class Kernels[Weight, Plan](ABC):
     @property
     def sensitive_coding(self) -> Coding | None:
         """`quantize` for the few matrices of the layers whose errors cost the most."""
-        return self.quantize
+        return "int8" if self.quantize == "int4" else self.quantize
 
+    @abstractmethod
     def pack_sensitive(self, weight: HostMatrix, bias: Tensor | None = None) -> Weight:
         """`pack` for those matrices."""
-        return self.pack(weight, bias)
 
     @abstractmethod
     def pack_gated(self, gate: HostMatrix, up: HostMatrix) -> Weight:

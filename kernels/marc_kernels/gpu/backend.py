@@ -103,6 +103,9 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
     def pack_vocabulary(self, weight: HostMatrix) -> Matrix:
         return pack([weight], None, self.device, self.dtype, self.vocabulary_coding)
 
+    def pack_sensitive(self, weight: HostMatrix, bias: Tensor | None = None) -> Matrix:
+        return pack([weight], bias, self.device, self.dtype, self.sensitive_coding)
+
     def pack_router(self, weight: Tensor, bias: Tensor | None = None) -> Matrix:
         return pack([weight], bias, self.device, self.dtype, None)
 
