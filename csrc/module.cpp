@@ -10,6 +10,9 @@
 #include <optional>
 #include <string>
 #include <utility>
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
 
 #include "ops.h"
 
@@ -411,7 +414,11 @@ std::vector<std::pair<std::string, const Loops*>> instruction_sets() {
   const bool has_avx2 = HAS("avx2") && HAS("fma");
   const bool has_avx512 = has_avx2 && HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl");
   if (has_avx512 && HAS("avx512vnni") && HAS("avx512bf16")) sets.emplace_back("avx512_bf16", &avx512_bf16::loops);
+  if (has_avx512 && HAS("avx512vnni")) sets.emplace_back("avx512_vnni", &avx512_vnni::loops);
   if (has_avx512) sets.emplace_back("avx512", &avx512::loops);
+  unsigned features, other;  // older compilers have no name for AVX-VNNI to ask by
+  if (has_avx2 && __get_cpuid_count(7, 1, &features, &other, &other, &other) && features & bit_AVXVNNI)
+    sets.emplace_back("avx2_vnni", &avx2_vnni::loops);
   if (has_avx2) sets.emplace_back("avx2", &avx2::loops);
 #endif
   sets.emplace_back("portable", &portable::loops);

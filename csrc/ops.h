@@ -253,7 +253,9 @@ struct Loops {
 
 namespace portable { extern const Loops loops; }
 namespace avx2 { extern const Loops loops; }
+namespace avx2_vnni { extern const Loops loops; }
 namespace avx512 { extern const Loops loops; }
+namespace avx512_vnni { extern const Loops loops; }
 namespace avx512_bf16 { extern const Loops loops; }
 
 constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }

@@ -71,7 +71,8 @@ class Engine(Frontend):
         dtype: `float32`, `bfloat16` or on a GPU `float16`; `auto` takes bfloat16 where it is fast.
         quantize: Rounds the weights to `int8`, `int4` or on a GPU `fp8`. There, `kv` keeps the KV cache in
             FP8, alone or as in `fp8+kv`. Each changes answers.
-        kernels: `avx512_bf16`, `avx512`, `avx2`, `portable`, `triton` or `flash_attn`, if not the fastest.
+        kernels: `avx512_bf16`, `avx512_vnni`, `avx512`, `avx2_vnni`, `avx2`, `portable`, `triton` or
+            `flash_attn`, if not the fastest.
         threads: CPU threads; by default torch's count.
         kv_tokens: The size of the KV pool; by default a share of the free memory.
         leave_gb: The GPU memory that a default pool leaves free; by default enough for the models of cases.
