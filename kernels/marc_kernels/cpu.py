@@ -128,16 +128,15 @@ class CpuKernels(Kernels[Packed, CpuPlan]):
 
     def _pack(self, parts: Sequence[HostMatrix], coding: Coding | None, bias: Tensor | None = None) -> Packed:
         """`coding` is for floats. No CPU multiplies FP8, so that becomes int8, whose steps are finer."""
-        first, count = parts[0], len(parts) * parts[0].shape.numel()
-        if isinstance(first, Quantized):
-            coding, codes = first.coding, [part for part in parts if isinstance(part, Quantized)]
-            packed = (
-                self._packer.floats(parts, AT_LOAD["int8"]) if coding == "fp8" else self._packer.codes(codes)
-            )
+        count = len(parts) * parts[0].shape.numel()
+        codes = [part for part in parts if isinstance(part, Quantized)]
+        coding = codes[0].coding if codes else coding
+        if codes and coding != "fp8":
+            packed = self._packer.codes(codes)
         elif coding:
-            packed = self._packer.floats(parts, AT_LOAD[coding])
+            packed = self._packer.floats(parts, AT_LOAD["int8" if coding == "fp8" else coding])
         else:
-            wide = self.dtype == torch.float32 and any(part.dtype != torch.bfloat16 for part in parts)
+            wide = self.dtype == torch.float32 and not packing.all_bfloat16(parts)
             storage = "float32" if wide else "compact" if self._compact else "bfloat16"
             packed = self._packer.floats(parts, Layout(storage))
         if coding:

@@ -139,11 +139,14 @@ def _scales_and_offsets(weight: Quantized) -> Tensor:
     return torch.stack([scales, offsets + 8 * scales if weight.coding == "int4" else offsets], dim=-1)
 
 
+def all_bfloat16(parts: Sequence[HostMatrix]) -> bool:
+    return all(isinstance(part, Tensor) and part.dtype == torch.bfloat16 for part in parts)
+
+
 def _source_dtype(parts: Sequence[HostMatrix], layout: Layout) -> torch.dtype:
     """What the C++ reads to pack this layout."""
     if layout.rotated:
-        narrow = all(isinstance(part, Tensor) and part.dtype == torch.bfloat16 for part in parts)
-        return torch.bfloat16 if narrow else torch.float32
+        return torch.bfloat16 if all_bfloat16(parts) else torch.float32
     floats = {"float32": torch.float32, "bfloat16": torch.bfloat16, "compact": torch.bfloat16}
     return floats.get(layout.storage, torch.uint8)
 
