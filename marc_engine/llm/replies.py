@@ -33,6 +33,8 @@ class Thought:
 class Reply:
     """A reply in the making. It appends to `tokens`, and says how the next token must be drawn."""
 
+    __slots__ = ("__dict__", "_ordinary", "room", "tokens")  # those that every step reads
+
     def __init__(self, prompt: Sequence[int]) -> None:
         self.tokens = list(prompt)
         self.limit = len(prompt)

@@ -29,6 +29,22 @@ class Client:
 
 
 class Request:
+    # Those that every step reads lie together, since thousands of requests overflow the processor's caches.
+    __slots__ = (
+        "__dict__",
+        "__weakref__",
+        "_uniforms",
+        "on_token",
+        "prompt_length",
+        "reply",
+        "scheduled",
+        "scored_rows",
+        "slot",
+        "stale_from",
+        "tokens",
+        "version",
+    )
+
     def __init__(
         self,
         reply: Reply,
@@ -55,6 +71,8 @@ class Request:
         if images:
             self.root = client.image_roots.setdefault(images.prefix, Page(-1))
         self.slot: int | None = None
+        self.admitted = 0
+        """Rises along the running requests."""
         self.pages: list[Page] = []
         self.scheduled = 0
         """Tokens whose keys and values are computed, or will be by a step already launched."""

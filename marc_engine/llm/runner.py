@@ -66,10 +66,12 @@ class Runner:
 
     def launch(self, step: Step, page_table: NDArray[np.int32]) -> Launch:
         with self.kernels.one_upload():
-            for index, request in enumerate(step.requests):
-                if request.stale_from is not None or index in step.drafts:
-                    self._refresh(request, step.drafts.get(index, ()))
-            slots = np.array([request.slot for request in step.requests], np.int32)
+            for index, draft in step.drafts.items():
+                self._refresh(step.requests[index], draft)
+            for request in step.requests:
+                if request.stale_from is not None:
+                    self._refresh(request, ())
+            slots = np.array(step.slots, np.int32)
             counts, sampled_counts = np.array(step.row_counts), np.array(step.sampled_counts)
             slot, position = slots.repeat(counts), _ranges(np.array(step.starts), counts)
             sampled = _ranges(counts.cumsum() - sampled_counts, sampled_counts)

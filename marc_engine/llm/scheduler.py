@@ -1,7 +1,9 @@
 """Continuous batching: which tokens go into the next step, and which pages hold them."""
 
+from bisect import bisect_left
 from dataclasses import dataclass, field
 from itertools import islice
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +41,7 @@ class Step:
     """Its spans are kept as columns, since thousands of new tuples a step keep the garbage collector busy."""
 
     requests: list[Request] = field(default_factory=list)
+    slots: list[int | None] = field(default_factory=list)
     versions: list[int] = field(default_factory=list)
     starts: list[int] = field(default_factory=list)
     row_counts: list[int] = field(default_factory=list)
@@ -53,9 +56,12 @@ class Step:
     """Likewise, a hybrid model's recurrent states."""
     unfinished: dict[Page, int] = field(default_factory=dict)
     """Published pages that this step writes to, and how many tokens each holds before it."""
+    owed: int = 0
+    """The pages that the prompts which it leaves unfinished will still need."""
 
     def add(self, request: Request, rows: int, sampled_rows: int) -> None:
         self.requests.append(request)
+        self.slots.append(request.slot)
         self.versions.append(request.version)
         self.starts.append(request.scheduled)
         self.row_counts.append(rows)
@@ -128,7 +134,7 @@ class Scheduler:
                 request.root,
             )
         self.tree.release(request.pages)
-        self.running.remove(request)
+        del self.running[bisect_left(self.running, request.admitted, key=attrgetter("admitted"))]
         self.forecast.stop(request)
         self._slots.append(request.slot)
         request.slot, request.pages = None, []
@@ -137,14 +143,15 @@ class Scheduler:
     def _extend(self, step: Step, request: Request) -> None:
         """Adds a request's next rows to the step, if it has any and there is room for them."""
         start = request.scheduled
-        decodes = start == len(request.tokens) and request.reply.room > 1
-        if decodes and start % PAGE and not self._is_full(step):
+        decodes = start == len(request.tokens) and request.reply.room > 1 and start % PAGE
+        if decodes and step.rows < self.capacity.rows and step.sampled_rows < self.capacity.slots:
             return step.add(request, 1, 1)  # most rows on a GPU: its next token is unread, and has a page
         rows, sampled_rows = self._next_rows(step, request)
         end = start + rows
         if not rows or (end > len(request.pages) * PAGE and not self._make_room(request, end)):
             return
         step.add(request, rows, sampled_rows)
+        step.owed += max(_owed(request), 0)
         if start < request.prompt_length and self._share_prefixes:
             self.tree.publish(request.pages, request.tokens, end, request.root)
             for index in range(start // PAGE, _pages(end)):
@@ -198,7 +205,6 @@ class Scheduler:
     def _admit_waiting(self, step: Step) -> None:
         if not self._slots or self._is_full(step):
             return
-        owed = sum(_owed(request) for request in self.running if request.scheduled < len(request.tokens))
         deferred: list[Request] = []
         while self.waiting and len(deferred) < len(self._slots) and not self._is_full(step):
             request = self.waiting[0]
@@ -206,10 +212,9 @@ class Scheduler:
             if self._must_wait(step, request, match):
                 deferred.append(self.waiting.popleft())
                 continue
-            if not self._fits(request, match, owed):
+            if not self._fits(request, match, step.owed):
                 break
             self._admit(step, self.waiting.start_first(), match)
-            owed += _owed(request)
         self.waiting.extendleft(reversed(deferred))
 
     def _match(self, request: Request) -> Match:
@@ -236,6 +241,7 @@ class Scheduler:
     def _admit(self, step: Step, request: Request, match: Match) -> None:
         self.tree.share(match.pages)
         self.tree.release(self.pinned.pop(request, ()))
+        request.admitted = self.running[-1].admitted + 1 if self.running else 0
         self.running.append(request)
         self.forecast.start(request)
         request.slot, request.pages, request.scheduled = self._slots.pop(), match.pages[:], match.length
