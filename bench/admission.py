@@ -7,12 +7,13 @@ import random
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
-from unittest.mock import Mock
 
 import torch
 
+from marc_engine.bench.subject import QWEN_7B_SHAPES
 from marc_engine.bench.workload import SPECIALISTS, TOKEN_IDS, Frontier, TraceCall, panel_trace
 from marc_engine.llm import memory
+from marc_engine.llm.config import read_config
 from marc_engine.llm.loop import Loop
 from marc_engine.llm.readout import Results
 from marc_engine.llm.replies import PlainReply
@@ -20,6 +21,7 @@ from marc_engine.llm.request import Client, Request
 from marc_engine.llm.runner import Launch
 from marc_engine.llm.sampling import Sampling
 from marc_engine.llm.scheduler import Scheduler, Step
+from marc_engine.llm.source import locate
 from marc_engine.llm.stats import Stats
 from marc_engine.markdown import markdown
 
@@ -34,7 +36,9 @@ class Simulation:
     on_gpu = False
 
     def __init__(self, calls: Sequence[TraceCall], lengths: Sequence[int], pool_tokens: int) -> None:
-        capacity = memory.capacity(Mock(context=4096), torch.device("cuda"), pool_tokens, None, None)
+        capacity = memory.capacity(
+            read_config(locate(QWEN_7B_SHAPES)), torch.device("cuda"), pool_tokens, None, None
+        )
         runner: Any = self
         self.loop = Loop(Scheduler(capacity, Stats()), runner, overlap=True, has_text=False)
         self._calls, self._lengths, self._client, self._last = calls, lengths, Client(), dict[Request, int]()
