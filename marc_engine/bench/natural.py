@@ -90,13 +90,14 @@ class VerdictChanges:
 
 
 def changes(subject: Subject, file: str, count: int | None, mode: str) -> VerdictChanges:
-    """The answers in one batch, against those of each question alone and, on a CPU, of int8 and int4."""
+    """The answers in one batch, against those of each question alone and of each quantization."""
+    asked = [subject.quantize] if subject.quantize else []
     questions, subject = _first_questions(file, count), replace(subject, quantize=None)
     base = Invocation.run(subject, questions, mode, alone=False)
     invocations = {"in one batch": base, "each alone": Invocation.run(subject, questions, mode, alone=True)}
-    if resolve(subject.device, subject.dtype)[0] == "cpu":
-        for name in ("int8", "int4"):
-            invocations[name] = Invocation.run(replace(subject, quantize=name), questions, mode, alone=False)
+    on_cpu = resolve(subject.device, subject.dtype)[0] == "cpu"
+    for name in asked or (("int8", "int4") if on_cpu else ("fp8", "int4")):
+        invocations[name] = Invocation.run(replace(subject, quantize=name), questions, mode, alone=False)
     found = [VerdictChange.between(base, other, cause) for cause, other in invocations.items()]
     return VerdictChanges(subject.model, mode, len(questions), found)
 

@@ -27,7 +27,7 @@ class TunedKernel:
 
 
 @dataclass(frozen=True)
-class Tuning:
+class TunedTiles:
     file: str
     kernels: tuple[TunedKernel, ...]
 
@@ -40,7 +40,7 @@ class Tuning:
         return f"{markdown(header, rows)}\n\nSaved in {self.file}. Engines on this card now use these tiles."
 
 
-def tune(subject: Subject) -> Tuning:
+def tune(subject: Subject) -> TunedTiles:
     if (
         resolve(subject.device, subject.dtype, subject.kernels)[0] == "cpu"
         and subject.kernels not in GPU_KERNELS
@@ -66,7 +66,7 @@ def tune(subject: Subject) -> Tuning:
         )
         for kind, seconds in sorted(timings.items())
     )
-    return Tuning(str(tiles.file), tuple(tuned))
+    return TunedTiles(str(tiles.file), tuple(tuned))
 
 
 def _step_of(engine: Engine, rows: int) -> list[list[int]]:

@@ -79,6 +79,8 @@ def test_on_a_cpu_quantizing_changes_verdicts_and_the_batch_does_not(arguments, 
     changed = {change.cause: change.verdicts for change in result.changes}
     assert changed == {"in one batch": 0, "each alone": 0, "int8": 2, "int4": 2}
     assert "2 questions in fast mode" in str(result)
+    named = measure(parse([*arguments, "--changes", questions_file, "--mode", "fast", "--quantize", "int4"]))
+    assert [change.cause for change in named.changes][2:] == ["int4"]
 
 
 def test_speculation_changes_no_verdict(arguments, questions_file):
