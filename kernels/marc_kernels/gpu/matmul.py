@@ -16,6 +16,7 @@ _LARGE = [
     Tile(128, 256, 128, 8, 4),
     Tile(128, 256, 128, 8, 3),
     Tile(128, 128, 128, 8, 4),
+    Tile(128, 128, 128, 8, 3),  # the first that fits an RTX 4090 or 5090
     Tile(128, 128, 64, 4, 4),
 ]
 DIRECT_TILES = {
@@ -26,7 +27,12 @@ DIRECT_TILES = {
     4096: _LARGE,
 }
 """By the class of rows. The depth is in bytes."""
-_WIDE = [Tile(256, 128, 64, 8, 4), Tile(128, 128, 64, 4, 3), Tile(128, 64, 32, 4, 2)]
+_WIDE = [
+    Tile(256, 128, 64, 8, 4),
+    Tile(128, 128, 32, 4, 4),
+    Tile(128, 128, 64, 4, 3),
+    Tile(128, 64, 32, 4, 2),
+]
 DEQUANTIZING_TILES = {
     16: [Tile(16, 32, 256, 2, 3), Tile(16, 64, 128, 4, 4), Tile(16, 16, 256, 1, 3)],
     64: [Tile(64, 64, 128, 4, 3), Tile(64, 32, 128, 4, 3), Tile(64, 64, 64, 4, 3)],
