@@ -60,8 +60,9 @@ def main(paths: Sequence[str]) -> None:
         sys.exit("name one or more runs that hold verdicts and were made with the same prompts")
     (prompts,) = layouts
     _show(f"{len(verdicts)} panels", of_panels(verdicts))
-    for index, role in enumerate(prompts.specialists):
-        _show(role.specialty, of_specialist([verdict.specialists[index] for verdict in verdicts], prompts))
+    for index, each in enumerate(verdicts[0].specialists):
+        name = each.title if each.model else each.specialty
+        _show(name, of_specialist([verdict.specialists[index] for verdict in verdicts], prompts))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from marc_engine.llm.identity import FILES, IDENTITY, VARIANTS, same_model
+from marc_engine.llm.identity import FILES, IDENTITY, MEMBERS, VARIANTS, members_of, same_model
 
 
 class Mismatch(NamedTuple):
@@ -30,6 +30,16 @@ class Mismatch(NamedTuple):
 
 def differences(stored: Mapping[str, Any], given: Mapping[str, Any]) -> list[Mismatch]:
     """Where `given`, which may be only some of the settings, departs from `stored`. A model may move."""
+    if "model" in given and (MEMBERS in stored or MEMBERS in given):
+        old, new = members_of(stored), members_of(given)
+        if len(old) != len(new):
+            return [Mismatch("model", stored.get("model"), given["model"])]
+        rest = {name: value for name, value in given.items() if name not in ("model", MEMBERS)}
+        return [
+            each._replace(name=f"member {number}'s {each.name}")
+            for number, pair in enumerate(zip(old, new, strict=True), 1)
+            for each in differences(*pair)
+        ] + differences(stored, rest)
     if "model" in given:  # A model with no adapter may leave that name out.
         given = {**given} | {name: given.get(name) for name in VARIANTS}
     same = IDENTITY if "model" in given and same_model(stored, given) else (FILES,)

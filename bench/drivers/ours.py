@@ -49,7 +49,7 @@ class OurDriver:
         recorder, info, before = self.recorder, self.engine.info, self.engine.stats.output_tokens
 
         class Loaded(runs.Model):
-            def load(self) -> Any:
+            def load(self, leave_gb: float = 0) -> Any:
                 return recorder
 
         with TemporaryDirectory() as folder:

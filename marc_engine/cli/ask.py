@@ -10,11 +10,10 @@ from marc_engine.cli import options as opt
 from marc_engine.cli.terminal import plain, plain_console, say
 
 if TYPE_CHECKING:
-    from marc_engine.llm.factory import Model
     from marc_engine.panel import Settings, Verdict
 
 
-@groups.taking(source=groups.model, settings=groups.panel)
+@groups.taking(source=groups.ModelFlags, settings=groups.panel)
 def ask(
     question: Annotated[str, Argument(metavar="QUESTION", help="The question's text.")],
     options: Annotated[
@@ -28,7 +27,7 @@ def ask(
     ] = False,
     as_json: opt.Json = False,
     *,
-    source: Model,
+    source: groups.ModelFlags,
     settings: Settings,
 ) -> None:
     """Put one multiple-choice question before the panel."""
@@ -36,9 +35,7 @@ def ask(
     from marc_engine.questions import Question
 
     checked = Question.of(question, options or [], subject)
-    if settings.calibrator:
-        settings.calibrator.require_model(source.identity())
-    verdict = Panel(source.load(), **vars(settings)).ask(checked)
+    verdict = Panel(source.load(settings), **vars(settings)).ask(checked)
     if as_json:
         print(json.dumps(verdict_to_json(verdict)))
         for sentence in explain(verdict):
@@ -49,7 +46,7 @@ def ask(
 
 
 def _show(verdict: Verdict, with_thoughts: bool) -> None:
-    from rich.table import Table
+    from rich.table import Column, Table
 
     from marc_engine.panel import basis, explain, first_impression, notice, thought_heading
 
@@ -78,6 +75,8 @@ def _show(verdict: Verdict, with_thoughts: bool) -> None:
         "First impression": [first_impression(each) or "-" for each in panel],
         "Answer": [each.answer or "-" for each in panel],
     }
+    if panel[0].model:
+        columns = {"Model": [plain(each.model or "") for each in panel]} | columns
     if verdict.mode != "fast":
         columns["Stated"] = [_number(each.confidence) for each in panel]
         if any(each.contradicted is not None for each in panel):
@@ -88,13 +87,13 @@ def _show(verdict: Verdict, with_thoughts: bool) -> None:
                 for each in panel
             ]
             columns["S-score"] = [_number(each.s_score) for each in panel]
-    table = Table(*columns, box=None, pad_edge=False)
+    table = Table(*(Column(each, overflow="fold") for each in columns), box=None, pad_edge=False)
     for row in zip(*columns.values(), strict=True):
         table.add_row(*row)
     console.print("", table, "", sep="\n")
     for each in panel:
         if each.explanation:
-            console.print(plain(f"{each.specialty.capitalize()}: {each.explanation}"), end="\n\n")
+            console.print(plain(f"{each.title}: {each.explanation}"), end="\n\n")
     if with_thoughts:
         for each in panel:
             if each.thinking:
@@ -107,7 +106,7 @@ def _show(verdict: Verdict, with_thoughts: bool) -> None:
     if unread := [each for each in panel if each.answer is None]:
         console.print(f"{len(unread)} of {len(panel)} specialists gave no readable answer:")
         console.print(
-            *(plain(f"{each.specialty}: {each.reply or '(no text)':.300}") for each in unread), "", sep="\n"
+            *(plain(f"{each.title}: {each.reply or '(no text)':.300}") for each in unread), "", sep="\n"
         )
     if cited := _citations(verdict):
         console.print("Checked against:", *cited, "", sep="\n")

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,6 +10,7 @@ from typer import Argument, Option
 
 from marc_engine.cli import options as opt
 from marc_engine.cli.terminal import plain, say
+from marc_engine.errors import InputError
 
 if TYPE_CHECKING:
     from marc_engine.runs.calibration import CalibrationResult
@@ -17,12 +19,24 @@ SHOWN = ("accuracy", "ece", "auroc", "brier_skill")
 
 
 def calibrate(
-    path: Annotated[Path, Argument(metavar="RUN", help="A run of labelled questions, or a case store.")],
+    paths: Annotated[
+        list[Path],
+        Argument(
+            metavar="RUN...",
+            help="A run of labelled questions, or a case store. Or a run for each model of a panel.",
+        ),
+    ],
     out: Annotated[
         Path | None,
         Option(metavar="FILE", help="The file to write; calibrator.json in the run unless named."),
     ] = None,
-    method: Annotated[str, Option(metavar="NAME", help="platt, isotonic or logistic.")] = "platt",
+    method: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="platt, isotonic, logistic or weights. Default: weights for several models, else platt.",
+        ),
+    ] = None,
     risk: Annotated[
         float | None, Option(metavar="0..1", help="Defer so that at most this share of the answers is wrong.")
     ] = None,
@@ -42,21 +56,27 @@ def calibrate(
     from marc_engine.runs import Run
     from marc_engine.runs.calibration import calibrate
 
-    if is_store(path):
-        refuse_options(method=method != "platt", coverage=coverage, formula=formula, rule=rule)
+    path, *others = paths
+    if is_store(path) and not others:
+        refuse_options(method=method not in (None, "platt"), coverage=coverage, formula=formula, rule=rule)
         return calibrate_cohort(path, out, risk, probability, seed, as_json)
-    out = out or path / "calibrator.json"
-    with Run(path, formula=formula, rule=rule) as run:
-        found = calibrate(
-            run, method=method, risk=risk, coverage=coverage, probability=probability, seed=seed
+    if others and not out:
+        raise InputError(
+            "a calibrator of several runs belongs to none of them: name its file with --out FILE"
         )
-        if run.pending:
-            say(f"{path} is not complete: its {run.pending:,} pending questions are left out.")
+    out = out or path / "calibrator.json"
+    with ExitStack() as opened:
+        runs = [opened.enter_context(Run(each, formula=formula, rule=rule)) for each in paths]
+        found = calibrate(
+            runs, method=method, risk=risk, coverage=coverage, probability=probability, seed=seed
+        )
+        for run in runs:
+            if run.pending:
+                say(f"{run.path} is not complete: its {run.pending:,} pending questions are left out.")
     found.calibrator.save(out)
     if as_json:
-        print(
-            json.dumps(vars(found) | {"calibrator": found.calibrator.to_json(), "file": str(out)}, indent=2)
-        )
+        data = vars(found) | {"calibrator": found.calibrator.to_json(), "file": str(out)}
+        print(json.dumps(data, indent=2, default=vars))
         for sentence in _findings(found):
             say(sentence)
     else:
@@ -72,9 +92,12 @@ def _show(found: CalibrationResult) -> None:
         "Uncalibrated": found.uncalibrated,
         f"{found.calibrator.method.title()}, cross-validated": found.cross_validated,
     }
+    rows |= {f"Model {at} alone, likewise": each.alone for at, each in enumerate(found.members, 1)}
     for title, scores in rows.items():
         print(f"{title:26}", *(f"{number(name, scores[name]):>11}" for name in SHOWN))
     print()
+    for at, each in enumerate(found.members, 1):
+        print(plain(f"Model {at}, {each.model}, has the weight {each.weight:.2f}."))
     if found.specialties:
         weights = ", ".join(f"{name} {weight:+.2f}" for name, weight in found.specialties.items())
         print(plain(f"Each specialty's vote adds, in log odds: {weights}."))

@@ -20,12 +20,11 @@ from marc_engine.errors import InputError
 
 if TYPE_CHECKING:
     from marc_engine.cases import Outcome
-    from marc_engine.llm.factory import Model
 
 NOTICE = "This is decision support for research, not a medical device."
 
 
-@groups.taking(source=groups.model)
+@groups.taking(source=groups.ModelFlags)
 def case(
     files: Annotated[list[str], Argument(metavar="FILE...", help="Cases as JSON, YAML or a table.")],
     as_json: Annotated[bool, Option("--json", help="Print JSON Lines.")] = False,
@@ -51,7 +50,7 @@ def case(
         str, Option("--entailment-model", metavar="NAME|DIR", help="Finds contradictions between findings.")
     ] = DEFAULT_ENTAILMENT,
     *,
-    source: Model,
+    source: groups.ModelFlags,
 ) -> None:
     """Take patient cases to a recommendation, or to a clinician."""
     from marc_engine import cases
@@ -74,7 +73,7 @@ def case(
             say(f"error: {outcome.id}: {error}")
 
     with cases.Orchestrator(
-        source.load(room_for_cases(len(specialists or ()))),
+        source.one().load(room_for_cases(len(specialists or ()))),
         store=store,
         embedder=encoder,
         entailment=entailment,

@@ -1,7 +1,7 @@
 """`marc curate`"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
 
@@ -10,11 +10,8 @@ from marc_engine.cli import options as opt
 from marc_engine.cli.run import RESUME
 from marc_engine.cli.terminal import plain, say
 
-if TYPE_CHECKING:
-    from marc_engine.llm.factory import Model
 
-
-@groups.taking(source=groups.model)
+@groups.taking(source=groups.ModelFlags)
 def curate(
     files: opt.Files,
     out: Annotated[Path, Option(metavar="FILE.jsonl", help="The question file to write.")],
@@ -32,7 +29,7 @@ def curate(
     columns: opt.Columns = None,
     label_base: opt.LabelBase = None,
     *,
-    source: Model,
+    source: groups.ModelFlags,
     prompts: opt.Prompts = None,
     workers: opt.Workers = None,
     ray: opt.RayAddress = None,
@@ -51,7 +48,7 @@ def curate(
         done = curate(
             out,
             Selection(files, opt.column_map(columns), label_base, subjects or (), limit=limit),
-            source,
+            source.one(),
             size=size,
             seed=seed,
             pool=Mix(disagreeing, agreeing),

@@ -1,35 +1,27 @@
 """Options that several commands take, and the library's values for them.
 
-A command annotates its parameters with these: `model: ModelName = DEFAULT_MODEL`, `device: Device = "auto"`.
+A command annotates its parameters with these: `model: ModelNames = None`, `device: Device = "auto"`.
 Where a default is None, the library's own applies.
 """
 
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
-from marc_engine.defaults import DEFAULT_MODEL as DEFAULT_MODEL
+from marc_engine.defaults import DEFAULT_MODEL
 from marc_engine.errors import InputError
 from marc_engine.panel_settings import SETTINGS
 
-
-def _named_if_remote(context: Context, name: str) -> str:
-    """Some servers answer to any name, so the default one would label another model's results."""
-    source = context.get_parameter_source("model")
-    if context.params.get("base_url") and source and source.name == "DEFAULT":
-        raise InputError("--base-url needs --model NAME: the endpoint's name for the model")
-    return name
-
-
 # For runs.Model
-ModelName = Annotated[
-    str,
+ModelNames = Annotated[
+    list[str] | None,
     Option(
         "--model",
         metavar="NAME|DIR",
-        callback=_named_if_remote,
-        help="A Hugging Face model, its folder or a GGUF file; with --base-url, its name at the endpoint.",
+        show_default=DEFAULT_MODEL,
+        help="A Hugging Face model, its folder or a GGUF file; or a remote one, as NAME@URL or with "
+        "--base-url. In ask, run and serve, repeat it for a panel of several.",
     ),
 ]
 BaseUrl = Annotated[

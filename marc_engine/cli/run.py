@@ -11,13 +11,12 @@ from marc_engine.cli.terminal import plain, say
 from marc_engine.errors import InputError
 
 if TYPE_CHECKING:
-    from marc_engine.llm.factory import Model
     from marc_engine.panel import Settings
 
 RESUME = "Finished verdicts are kept; run the same command again to resume."
 
 
-@groups.taking(source=groups.model, settings=groups.panel)
+@groups.taking(source=groups.ModelFlags, settings=groups.panel)
 def run(
     files: opt.Files,
     out: Annotated[Path | None, Option(metavar="RUN", help="The run's folder; made if it is new.")] = None,
@@ -28,7 +27,7 @@ def run(
     columns: opt.Columns = None,
     label_base: opt.LabelBase = None,
     *,
-    source: Model,
+    source: groups.ModelFlags,
     settings: Settings,
     workers: opt.Workers = None,
     ray: opt.RayAddress = None,
@@ -45,12 +44,13 @@ def run(
     from marc_engine.cli.progress import Display, deferrals, duration, rate, summary
     from marc_engine.panel.explanations import notice
 
+    models = source.members(settings)
     selection = runs.Selection(
         files, opt.column_map(columns), label_base, subjects or (), sample, sample_seed, limit
     )
     if estimate:
         with Display() as display:
-            found = runs.estimate(selection, source, settings, workers=workers, ray=ray, watcher=display)
+            found = runs.estimate(selection, models, settings, workers=workers, ray=ray, watcher=display)
         print(
             f"{found.questions:,} questions would take about {duration(found.seconds)} "
             f"and {decimal(found.bytes)} of disk, from a sample of {found.sampled:,} "
@@ -64,7 +64,7 @@ def run(
             tally = runs.sweep(
                 out,
                 selection,
-                source,
+                models,
                 settings,
                 workers=workers,
                 ray=ray,

@@ -17,11 +17,10 @@ from marc_engine.defaults import (
 )
 
 if TYPE_CHECKING:
-    from marc_engine.llm.factory import Model
     from marc_engine.panel import Settings
 
 
-@groups.taking(source=groups.model, settings=groups.panel)
+@groups.taking(source=groups.ModelFlags, settings=groups.panel)
 def serve(
     port: Annotated[int, Option(min=0, max=65535, metavar="P", help="0 takes any free port.")] = 8000,
     host: Annotated[
@@ -35,7 +34,8 @@ def serve(
         list[str] | None, Option(metavar="NAME", help="A host name that clients use. Repeatable.")
     ] = None,
     name: Annotated[
-        str | None, Option("--name", metavar="NAME", help="What clients call the model. Default: --model.")
+        str | None,
+        Option("--name", metavar="NAME", help="What clients call the model. Default: the first --model."),
     ] = None,
     max_tokens: Annotated[
         int | None, Option(min=1, metavar="N", help="The longest reply that a client may ask for.")
@@ -48,7 +48,7 @@ def serve(
         bool, Option("--shared-cache", help="One prefix cache for all clients, who must trust each other.")
     ] = False,
     *,
-    source: Model,
+    source: groups.ModelFlags,
     settings: Settings,
     store: opt.Store = Path(DEFAULT_STORE),
     embedder: opt.Embedder = DEFAULT_EMBEDDER,
@@ -75,12 +75,10 @@ def serve(
     given = {"reply_tokens": max_tokens, "queue": max_queue, "body_bytes": max_body_bytes}
     limits = Limits(**{limit: value for limit, value in given.items() if value is not None})
     routing = Routing.of(case_threshold, calibration, ceiling, momentum, severity, margin)
-    if settings.calibrator:
-        settings.calibrator.require_model(source.identity())
     with listen(host, port) as listener:  # A port in use is named before the model takes minutes to load.
-        generator = source.load(room_for_cases(len(specialists or ())))
+        members = source.load(settings, room_for_cases(len(specialists or ())))
         service = Service(
-            generator, settings, name=name or source.name, limits=limits, shared_cache=shared_cache
+            members, settings, name=name or next(iter(members)), limits=limits, shared_cache=shared_cache
         )
         app = create_app(service, access)
         with Orchestrator(

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -48,6 +48,7 @@ class _Asked(NamedTuple):
     max_sequences: int | None
     max_step_tokens: int | None
     leave_gb: float
+    beside: Sequence[int]
 
 
 class _Loaded(NamedTuple):
@@ -76,6 +77,8 @@ class Engine(Frontend):
         threads: CPU threads; by default torch's count.
         kv_tokens: The size of the KV pool; by default a share of the free memory.
         leave_gb: The GPU memory that a default pool leaves free; by default enough for the models of cases.
+        beside: The bytes of weights of each model that will be loaded on this device next. It leaves them
+            their share of the memory. `load_members` works these out.
         max_sequences: The most sequences in a step; by default one for each 512 tokens of the pool,
             or each 1,024 in a hybrid model.
         max_step_tokens: The most tokens in a step. Longer prompts are prefilled in chunks.
@@ -99,13 +102,14 @@ class Engine(Frontend):
         threads: int | None = None,
         kv_tokens: int | None = None,
         leave_gb: float = CASE_MODELS_GB,
+        beside: Sequence[int] = (),
         max_sequences: int | None = None,
         max_step_tokens: int | None = None,
         random_weights: bool = False,
         without: Collection[str] = (),
         quiet: bool = False,
     ) -> None:
-        asked = _Asked(threads, kv_tokens, max_sequences, max_step_tokens, leave_gb)
+        asked = _Asked(threads, kv_tokens, max_sequences, max_step_tokens, leave_gb, beside)
         _check_sizes(**asked._asdict())
         if unknown := set(without) - set(OPTIMISATIONS):
             raise InputError(f"{min(unknown)!r} is none of the optimisations {', '.join(OPTIMISATIONS)}")
@@ -140,7 +144,11 @@ class Engine(Frontend):
             drafts = 0 if ahead or "speculation" in without else DRAFT_ROWS
             scheduler = Scheduler(capacity, self.stats, share_prefixes=shares, draft_rows=drafts)
         overlap = ahead and "overlap" not in without
-        self.loop = Loop(scheduler, runner, overlap=overlap, has_text=tokenizer is not None)
+        cores = torch.get_num_threads()
+        takes_turns = device == "cpu" and 2 * (threads or cores) > cores
+        self.loop = Loop(
+            scheduler, runner, overlap=overlap, has_text=tokenizer is not None, takes_turns=takes_turns
+        )
         info = EngineInfo(
             model=source.name,
             revision=revision_of(source),
@@ -233,7 +241,15 @@ class Engine(Frontend):
     ) -> memory.Capacity:
         device, slots = self.kernels.device, asked.max_sequences
         tokens = memory.pool_tokens(
-            source.name, config, device, weight_bytes, token_bytes, asked.kv_tokens, slots, asked.leave_gb
+            source.name,
+            config,
+            device,
+            weight_bytes,
+            token_bytes,
+            asked.kv_tokens,
+            slots,
+            asked.leave_gb,
+            asked.beside,
         )
         return memory.capacity(config, device, tokens, slots, asked.max_step_tokens)
 
@@ -253,6 +269,19 @@ class Engine(Frontend):
         )
 
 
+def weights_size(source: Source, backend: str, device: str, dtype: str, quantize: str | None) -> int:
+    """What the weights of an `Engine` with these arguments will take, from the model's config alone."""
+    device, dtype = resolve(device, dtype)
+    config, _ = _native_config(source, backend)
+    if config is None:
+        from marc_engine.llm.fallback.loading import read_blueprint
+
+        return int(read_blueprint(source).parameters * getattr(torch, dtype).itemsize)
+    if source.adapter:
+        config = replace(config, saved_dtype=None)
+    return memory.weight_bytes(config, make_kernels(device, dtype, None, 1, quantize, ()))
+
+
 def _native_config(source: Source, backend: str) -> tuple[ModelConfig | None, str | None]:
     """The model's description, or else why it goes to transformers."""
     if backend == "transformers" and source.gguf:
@@ -270,7 +299,9 @@ def _native_config(source: Source, backend: str) -> tuple[ModelConfig | None, st
         return None, str(error)
 
 
-def _check_sizes(leave_gb: float, **sizes: int | None) -> None:
+def _check_sizes(leave_gb: float, beside: Sequence[int], **sizes: int | None) -> None:
+    if not all(isinstance(each, int) and each >= 0 for each in beside):
+        raise InputError(f"beside must hold numbers of bytes, not {beside!r}")
     if not (isinstance(leave_gb, int | float) and leave_gb >= 0):
         raise InputError(f"leave_gb must be a number of at least 0, not {leave_gb!r}")
     for name, size in sizes.items():

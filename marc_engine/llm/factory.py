@@ -31,6 +31,8 @@ class Model:
         backend: `auto`, `native` or `transformers`.
         adapter: A PEFT LoRA adapter's folder or Hugging Face name.
         quiet: Leaves it to the caller to show `info.slow_path`.
+        alias: What its panel calls it, if not `name`.
+        beside: The `weight_bytes` of each model that will be loaded on its device after it.
     """
 
     name: str
@@ -47,6 +49,8 @@ class Model:
     backend: str = "auto"
     adapter: str | None = None
     quiet: bool = False
+    alias: str | None = None
+    beside: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         if self.base_url is None:
@@ -72,8 +76,16 @@ class Model:
             )
         from marc_engine.llm.engine import Engine
 
-        settings = {name: value for name, value in vars(self).items() if name not in REMOTE}
+        settings = {name: value for name, value in vars(self).items() if name not in (*REMOTE, "alias")}
         return Engine(settings.pop("name"), leave_gb=leave_gb, **settings)
+
+    def weight_bytes(self) -> int:
+        """What a local model's weights will take once loaded, from its config."""
+        from marc_engine.llm.engine import weights_size
+        from marc_engine.llm.source import locate
+
+        source = locate(self.name, self.revision, self.adapter)
+        return weights_size(source, self.backend, self.device, self.dtype, self.quantize)
 
     def identity(self) -> dict[str, Any]:
         """What tells this model from another, found without loading it or calling its endpoint.
@@ -121,4 +133,8 @@ class Model:
         if source.adapter is None:
             return self
         adapter = str(source.adapter.folder) if self.revision else source.adapter.name
-        return replace(self, name=source.name, revision=source.revision, adapter=adapter)
+        return replace(self.renamed(source.name), revision=source.revision, adapter=adapter)
+
+    def renamed(self, name: str) -> Self:
+        """Loaded from `name`, and still known to its panel as it was."""
+        return replace(self, name=name, alias=self.alias or self.name)

@@ -3,7 +3,8 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,8 +21,31 @@ FILES = "files"
 """Beside a hub commit, the `folder_revision` of its files, once they have been downloaded."""
 VARIANTS = ("quantize", "reasoning_effort", "adapter")
 IDENTITY = ("model", "revision", *VARIANTS, FILES)
+MEMBERS = "members"
+"""In the identity of a panel of several models, the list of theirs."""
 
 Identity = Mapping[str, Any]
+
+
+def joint_identity(members: Sequence[Identity]) -> dict[str, Any]:
+    """That of a panel of these models. One model's is its own."""
+    if len(members) == 1:
+        return dict(members[0])
+    return {"model": " + ".join(str(each["model"]) for each in members), MEMBERS: list(members)}
+
+
+def members_of(identity: Identity) -> list[Identity]:
+    return identity.get(MEMBERS) or [identity]
+
+
+def distinct_names(names: Sequence[str]) -> list[str]:
+    """A name that comes again is numbered, as one model at two endpoints would be."""
+    seen: Counter[str] = Counter()
+    found = []
+    for name in names:
+        seen[name] += 1
+        found.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return found
 
 
 def identify(generator: Generator) -> dict[str, Any] | None:

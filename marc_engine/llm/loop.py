@@ -3,7 +3,7 @@
 import threading
 import time
 from concurrent.futures import InvalidStateError
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import torch
 
@@ -15,20 +15,32 @@ from marc_engine.llm.runner import Launch, Runner
 from marc_engine.llm.scheduler import Scheduler
 from marc_engine.llm.stats import StepRecord
 
+_CORES = threading.Lock()
+
 
 class Loop:
     """Only its own thread touches the scheduler and the runner; other threads post to its inbox.
 
     With `overlap`, a step is launched before the one before it is read, so that the host's work hides
-    behind the device's.
+    behind the device's. Loops with `takes_turns` run one step at a time between them: each wants most of the
+    CPU's cores, and its threads would spin while they wait for another's.
     """
 
-    def __init__(self, scheduler: Scheduler, runner: Runner, *, overlap: bool, has_text: bool) -> None:
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        runner: Runner,
+        *,
+        overlap: bool,
+        has_text: bool,
+        takes_turns: bool = False,
+    ) -> None:
         self.scheduler, self.runner, self.stats = scheduler, runner, scheduler.stats
         self.records: list[StepRecord] | None = None
         """Set this to a list, and a record of each step is added to it."""
         self.failure: ModelError | None = None
         self._overlap, self._has_text = overlap, has_text
+        self._turn = _CORES if takes_turns else nullcontext()
         self._lock = threading.Lock()
         self._inbox: list[Request] = []  # new requests, and cancelled ones again
         self._thread: threading.Thread | None = None
@@ -87,7 +99,8 @@ class Loop:
         if step.rows:
             if self.runner.on_gpu:
                 torch.cuda.set_device(self.runner.model.logits.device)  # Triton uses the thread's device
-            latest = started, self.runner.launch(step, self.scheduler.page_table)
+            with self._turn:
+                latest = started, self.runner.launch(step, self.scheduler.page_table)
         due, unread = (unread, latest) if self._overlap else (latest, None)
         if due:
             self._collect(*due)

@@ -1,6 +1,7 @@
 """Whether a model fits, and how much is left for its KV pool and its batch."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -98,13 +99,16 @@ def pool_tokens(
     asked: int | None,
     slots: int | None = None,
     leave_gb: float = CASE_MODELS_GB,
+    beside: Sequence[int] = (),
 ) -> int:
     """The KV pool's size. Refuses a model that does not fit, which needs only its config.
 
     On a GPU, `leave_gb` stays free for other models, but never over half of what the pool could have.
     Recurrent states come out of the same budget: one for each slot, and as many snapshots.
+    `beside` holds the weights of each model that is still to be loaded. Every pool gets an equal share.
     """
     free, room = free_bytes(device), WORKING_ROOM[device.type]
+    free = max(free - sum(each + room for each in beside), 0)
     if device.type == "cuda":
         room = max(room, GB + GPU_ROWS * config.row_bytes)
     slot_bytes = 4 * (config.vocabulary + config.context)  # its logits and its tokens
@@ -124,8 +128,9 @@ def pool_tokens(
             per_parameter = 1.25 * weights / config.parameters
             fitting = (other for other, size in SMALLER_MODELS.items() if size * per_parameter + room < free)
             advice = f"try {next(fitting, list(SMALLER_MODELS)[-1])}"
+        others = ", once the panel's other models have theirs" if beside else ""
         raise ModelError(
-            f"{name} is too large for the {free / GB:.1f} GB of free memory on {device}: it needs "
+            f"{name} is too large for the {free / GB:.1f} GB of free memory on {device}{others}: it needs "
             f"{weights / GB:.1f} GB for weights and {(least + room) / GB:.1f} GB to work in; {advice}"
         )
     if asked:
@@ -133,6 +138,7 @@ def pool_tokens(
     spare = free - weights - room
     if device.type == "cuda":
         spare -= int(min(leave_gb * GB, spare / 2))
+    spare //= 1 + len(beside)
     if slots:
         spare -= slots * state_bytes
     else:

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
-from marc_engine.compatibility import differences
+from marc_engine.compatibility import Mismatch, differences
 from marc_engine.digests import digest
 from marc_engine.errors import InputError
-from marc_engine.llm.identity import FILES, IDENTITY
+from marc_engine.llm.identity import FILES, IDENTITY, MEMBERS, joint_identity, members_of
 from marc_engine.panel.verdict import Asked
 from marc_engine.panel_settings import FITTED_FOR
 from marc_engine.questions.question import first_letters
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 FORMAT = 2
 KIND = "choice"
+WEIGHTS = "weights"
+"""The method that weighs a panel's models."""
 HASH_DIGITS = 16
 REFIT = "fit another with `marc calibrate RUN`"
 
@@ -71,13 +73,23 @@ class Calibrator[S: Scaling]:
         return self.scope is None or self.scope.covers(question)
 
     def has_prompts(self, settings: Mapping[str, Any]) -> bool:
-        return self.made_for.get("prompts") == fitted_for(settings)["prompts"]
+        return self.made_for.get("prompts") == digest(settings["prompts"])
+
+    def require_count(self, models: int) -> None:
+        if models != len(members_of(self.made_for)):
+            raise InputError(
+                f"the calibrator was fitted for {self.made_for.get('model')}, not for a panel of "
+                f"{models} {'model' if models == 1 else 'models'}: use that, or {REFIT}"
+            )
 
     def require_model(self, identity: Mapping[str, Any]) -> None:
-        found = differences(self.made_for, {name: identity.get(name) for name in IDENTITY})
+        self.require_count(len(members_of(identity)))
+        found = differences(self.made_for, _models(identity))
         if not found:
             return
-        if all(each.name == "adapter" for each in found):
+        if MEMBERS in identity:
+            fitted = f"{self.made_for['model']}, in that order, with {found[0]}"
+        elif all(each.name == "adapter" for each in found):
             fitted = f"a model with {found[0]}"
         else:
             old, new = (
@@ -89,7 +101,7 @@ class Calibrator[S: Scaling]:
 
     def require_settings(self, settings: Mapping[str, Any]) -> None:
         """`settings` are as `Settings.to_json` gives them."""
-        if found := differences(self.made_for, fitted_for(settings, FITTED_FOR)):
+        if found := differences(self.made_for, _settings(settings)):
             raise InputError(f"the calibrator was fitted for {found[0]}: {self._advice()}")
 
     def _advice(self) -> str:
@@ -107,11 +119,26 @@ class Calibrator[S: Scaling]:
         _FILE.save(self, path)
 
 
-def fitted_for(
-    config: Mapping[str, Any], names: tuple[str, ...] = (*IDENTITY, *FITTED_FOR)
-) -> dict[str, Any]:
-    """The model and the settings of a run config that shape a confidence, with a digest for the prompts."""
-    return {name: config.get(name) for name in names} | {"prompts": digest(config["prompts"])}
+def fitted_for(*configs: Mapping[str, Any]) -> dict[str, Any]:
+    """The models and the settings that shape a confidence, with a digest for the prompts.
+
+    Several run configs, which must agree in those settings, give those of one panel of all their models.
+    """
+    models = joint_identity([member for each in configs for member in members_of(each)])
+    return _models(models) | _settings(configs[0])
+
+
+def other_settings(one: Mapping[str, Any], other: Mapping[str, Any]) -> list[Mismatch]:
+    """Where two run configs differ in the settings that shape a confidence."""
+    return differences(_settings(one), _settings(other))
+
+
+def _models(identity: Mapping[str, Any]) -> dict[str, Any]:
+    return joint_identity([{name: each.get(name) for name in IDENTITY} for each in members_of(identity)])
+
+
+def _settings(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: config.get(name) for name in FITTED_FOR} | {"prompts": digest(config["prompts"])}
 
 
 def load_calibrator(source: CalibratorSource) -> Calibrator:
@@ -126,7 +153,13 @@ def _calibrator(data: Mapping[str, Any]) -> Calibrator:
 
     if (method := METHODS.get(str(data.get("method")))) is None:
         raise ValueError(f"{data.get('method')!r} is no method")
-    return validated(Calibrator[method], data)  # type: ignore[valid-type]
+    found = validated(Calibrator[method], data)  # type: ignore[valid-type]
+    members = found.made_for.get(MEMBERS, [found.made_for])
+    if not (isinstance(members, list) and all(isinstance(each, dict) for each in members)):
+        raise ValueError("its members are no list of models")
+    if found.method == WEIGHTS and len(data["scaling"]["weights"]) != len(members):
+        raise ValueError("its models and their weights differ in number")
+    return found
 
 
 _FILE = FittedFormat("calibrator", "marc-calibrator", FORMAT, _calibrator, added={"scope": 2})

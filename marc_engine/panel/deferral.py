@@ -4,18 +4,32 @@ from collections.abc import Sequence
 from math import fsum
 
 from marc_engine.panel.fusion import settle, supports
-from marc_engine.panel.signals import Same, answer_counts, confirmed, first_impressions, order_weights
+from marc_engine.panel.signals import (
+    Same,
+    answer_counts,
+    by_member,
+    confirmed,
+    first_impressions,
+    order_weights,
+)
 from marc_engine.panel.verdict import Decision, Mode, Reason, Specialist
 
 
-def forced(decision: Decision, panel: Sequence[Specialist], same: Same, mode: Mode) -> list[Reason]:
-    """The reasons that no threshold overrides. None of them goes away as evidence does."""
+def forced(
+    decision: Decision, panel: Sequence[Specialist], same: Same, mode: Mode, weighed: bool = False
+) -> list[Reason]:
+    """The reasons that no threshold overrides. None of them goes away as evidence does.
+
+    Where the models are `weighed`, heads are not counted across them: a reason must hold within each.
+    """
+    groups = by_member(panel) if weighed else [panel]
     if decision.answer is None and not any(each.answer for each in panel):
         return ["no_answer"]
     found: dict[Reason, bool] = {
         "no_confidence": decision.confidence is None,
-        "tie": is_tie(panel, same, mode),
-        "unverified": mode == "full" and not _is_verified(decision.answer, panel, same),
+        "tie": all(is_tie(each, same, mode) for each in groups),
+        "unverified": mode == "full"
+        and not any(_is_verified(decision.answer, each, same) for each in groups),
     }
     return [reason for reason, holds in found.items() if holds]
 

@@ -47,9 +47,13 @@ def basis(verdict: Verdict) -> str:
         start = f"{votes.get(answer, 0)} of {len(panel)} specialists answered {answer}"
     leaders = [letter for letter, each in votes.items() if each == max(votes.values())]
     if answer not in leaders:
+        if verdict.calibrated and panel[0].model:
+            return f"{start}, but the calibrator weighs some models or signals above others."
         weigher = "the calibrator or the rule" if verdict.calibrated else "the rule"
         return f"{start}, but {weigher} weighs the scores and the first impressions above {by}."
     if len(leaders) > 1 and verdict.mode != "fast":
+        if verdict.calibrated and panel[0].model:
+            return f"{start}, and the calibrator or the scores broke the tie."
         return f"{start}, and the scores and the first impressions broke the tie."
     return f"{start}."
 
@@ -75,5 +79,5 @@ def thought_heading(specialist: Specialist, mode: Mode) -> str:
     notes = ["cut at its budget"] if any(name.endswith(".thinking") for name in specialist.cut) else []
     if mode == "fast" and (order := specialist.order) and list(order) != sorted(order):
         notes.append(f"its {', '.join(sorted(order))} are the question's {', '.join(order)}")
-    name = specialist.specialty[:1].upper() + specialist.specialty[1:]
+    name = specialist.title
     return f"{name} thought ({'; '.join(notes)}):" if notes else f"{name} thought:"

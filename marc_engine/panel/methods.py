@@ -9,7 +9,9 @@ from typing import Any, ClassVar, Protocol, Self
 import numpy as np
 
 from marc_engine.metrics.scaling import END_ROWS, Isotonic, Platt
+from marc_engine.panel.calibrator import WEIGHTS
 from marc_engine.panel.fusion import settle, shares
+from marc_engine.panel.pooling import MemberScaling, softmax_fit
 from marc_engine.panel.signals import POOLED, Signals, ballots
 from marc_engine.panel.verdict import Decision
 from marc_engine.questions.question import is_right
@@ -104,8 +106,6 @@ class LogisticScaling:
 
     @classmethod
     def learn(cls, examples: Sequence[Labelled]) -> Self:
-        from scipy.optimize import minimize
-
         questions = [signals.features for signals, _ in examples]
         options = [found for question in questions for found in question.values()]
         names = sorted({name for found in options for name in found})
@@ -114,16 +114,8 @@ class LogisticScaling:
             [is_right(each, accepted) for signals, accepted in examples for each in signals.features]
         )
         sizes = np.array([len(question) for question in questions])
-        starts = sizes.cumsum() - sizes
         prior = np.array([float(name == POOLED) for name in names])
-
-        def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-            scores, away = x @ weights, weights - prior
-            logs = scores - np.logaddexp.reduceat(scores, starts).repeat(sizes)
-            value = PENALTY * away @ away / 2 - logs[right].sum()
-            return value, x.T @ (np.exp(logs) - right) + PENALTY * away
-
-        fitted = minimize(loss, prior, jac=True, method="L-BFGS-B").x
+        fitted = softmax_fit(x, right, sizes, prior, PENALTY)
         return cls(dict(zip(names, fitted.tolist(), strict=True)))
 
     def apply(self, signals: Signals) -> Calibrated:
@@ -144,4 +136,5 @@ METHODS: dict[str, type[Scaling]] = {
     "platt": PlattScaling,
     "isotonic": IsotonicScaling,
     "logistic": LogisticScaling,
+    WEIGHTS: MemberScaling,
 }

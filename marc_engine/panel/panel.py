@@ -1,5 +1,6 @@
 """The MARC pipeline for one question (Figure 1 of the paper)."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import ceil
@@ -12,12 +13,12 @@ from marc_engine.llm.generator import (
     Completion,
     Generator,
     Message,
-    SupportsChat,
     check_images,
     require_logprobs,
     require_thinking,
 )
-from marc_engine.llm.identity import identify
+from marc_engine.llm.identity import identify, joint_identity
+from marc_engine.panel.members import Generators, assign, named
 from marc_engine.panel.rotation import orders
 from marc_engine.panel.scoring import Scoring, beats_chance, conclude, verified
 from marc_engine.panel.settings import Settings
@@ -32,29 +33,43 @@ class Panel:
     """Specialists who answer a multiple-choice question, verify their own reasoning, and vote.
 
     Args:
-        generator: The language model: an `Engine` or a `Remote`.
+        generator: The language model: an `Engine` or a `Remote`. Or several, as a list or by name: each then
+            plays every specialist for which the prompts name no other model.
         **settings: Those of `Settings`, such as `mode`, `prompts`, `calibrator` and `corpus`.
     """
 
-    def __init__(self, generator: Generator, **settings: Any) -> None:
-        if not isinstance(generator, SupportsChat):
-            raise InputError(f"a panel takes an engine, as in Panel(Engine(name)), not {generator!r:.80}")
-        self.generator = generator
+    def __init__(self, generator: Generators, **settings: Any) -> None:
+        self.members = named(generator)
         self.settings = checked = Settings(**settings)
-        if checked.mode == "fast":
-            require_logprobs(generator)
-        if checked.thinking:
-            require_thinking(generator)
-        if checked.calibrator and (identity := identify(generator)):
-            checked.calibrator.require_model(identity)
+        self.assignments = assign(checked.prompts.specialists, self.members)
+        self.require(checked)
+        if checked.calibrator:
+            identities = [identify(each) for each in self.members.values()]
+            checked.calibrator.require_count(len(identities))
+            if all(identities):
+                checked.calibrator.require_model(joint_identity(list(filter(None, identities))))
         if checked.corpus:
             checked.corpus.prepare()
         self._entailment = load_entailment(checked.entailment_model) if checked.entailment_model else None
 
+    def require(self, settings: Settings) -> None:
+        """Refuses `settings` that one of the models cannot follow."""
+        for each in self.members.values():
+            if settings.mode == "fast":
+                require_logprobs(each)
+            if settings.thinking:
+                require_thinking(each)
+
+    @property
+    def generator(self) -> Generator:
+        """The first of `members`."""
+        return next(iter(self.members.values()))
+
     @property
     def concurrency(self) -> int:
-        """How many questions in flight keep the generator busy."""
-        return ceil(self.generator.concurrency / len(self.settings.prompts.specialists))
+        """How many questions in flight keep every generator busy."""
+        calls = Counter(member for member, _ in self.assignments)
+        return max(ceil(each.concurrency / calls[name]) for name, each in self.members.items())
 
     def ask(
         self, question: Question | str, options: Sequence[str] | None = None, *, images: Sequence[bytes] = ()
@@ -92,8 +107,7 @@ class Panel:
             raise InputError(
                 "the calibrator was fitted on questions with no images, and does not hold for this one"
             )
-        generator = _WithImages(self.generator, images) if images else self.generator
-        settings, agents = self.settings, self._convene(generator, question)
+        settings, agents = self.settings, self._convene(question, images)
 
         async def opinion(agent: Agent) -> Specialist:
             specialist = await agent.diagnose()  # Component 1: an answer, with its reasoning.
@@ -119,16 +133,25 @@ class Panel:
         mode: Mode = "vote" if settings.mode == "vote" else "full"
         return conclude(specialists, question, mode, settings)  # Component 3: fusion.
 
-    def _convene(self, generator: Generator, question: Question) -> list[Agent]:
+    def _convene(self, question: Question, images: tuple[bytes, ...]) -> list[Agent]:
         settings, roles = self.settings, self.settings.prompts.specialists
         shown = (
             orders(question.question, question.options, len(roles))
             if settings.rotate
             else [None] * len(roles)
         )
+        members = {name: _WithImages(each, images) if images else each for name, each in self.members.items()}
         return [
-            Agent(generator, self._entailment, settings, role, question, order)
-            for role, order in zip(roles, shown, strict=True)
+            Agent(
+                members[name],
+                self._entailment,
+                settings,
+                roles[place],
+                question,
+                shown[place],
+                name if len(members) > 1 else None,
+            )
+            for name, place in self.assignments
         ]
 
 

@@ -22,6 +22,8 @@ FIRST_LABELS = {
 class Role:
     specialty: str
     knowledge: str = ""
+    model: str | None = None
+    """The one of a panel's models that plays it. With None, each of them does."""
 
 
 @dataclass(frozen=True)
@@ -124,4 +126,7 @@ class Prompts:
         data = json.loads(json.dumps(asdict(self)))
         for name, _ in self._calls():
             del data[name]["plain_request"]
+        for role in data["specialists"]:
+            if role["model"] is None:  # Stored prompts, and their digests, lack the key.
+                del role["model"]
         return {"version": VERSION, **data}

@@ -90,9 +90,11 @@ def _prompts(data: dict[str, Any]) -> Prompts:
 
 
 def _roles(entries: list[Any]) -> tuple[Role, ...]:
-    roles = tuple(
-        Role(**_check(each, ("specialty",), specialty="text", knowledge="text")) for each in entries
-    )
+    kinds = dict.fromkeys(("specialty", "knowledge", "model"), "text")
+    roles = tuple(Role(**_check(each, ("specialty",), **kinds)) for each in entries)
+    for role in roles:
+        if role.model is not None and (not role.model.strip() or "://" in role.model):
+            raise InputError("a model is a name or a folder; only the command line gives an endpoint's URL")
     names = [role.specialty.strip() for role in roles]
     if not names or not all(names) or len(set(names)) < len(names):
         raise InputError("list at least one, and give each a specialty of its own")

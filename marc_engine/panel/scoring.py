@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from numbers import Real
 
 from marc_engine.errors import InputError
-from marc_engine.panel.calibrator import load_calibrator, option_count
+from marc_engine.panel.calibrator import WEIGHTS, load_calibrator, option_count
 from marc_engine.panel.consistency import checked, compare, contradicted, inconsistency
 from marc_engine.panel.deferral import forced
 from marc_engine.panel.fusion import (
@@ -60,7 +60,8 @@ class Scoring(ScoringSettings):
         calibrator, threshold, confidence = self.calibrator, self.threshold, verdict.confidence
         has_risk = calibrator is not None and calibrator.risk is not None
         decision, same = Decision(verdict.answer, confidence), first_letters(verdict.options)
-        reasons = forced(decision, verdict.specialists, same, verdict.mode)
+        weighed = verdict.calibrated and calibrator is not None and calibrator.method == WEIGHTS
+        reasons = forced(decision, verdict.specialists, same, verdict.mode, weighed)
         if calibrator and has_risk and calibrator.scope is None:  # Its guarantee was tested on those too.
             reasons = [each for each in reasons if each != "unverified"]
         if calibrator and not verdict.calibrated:

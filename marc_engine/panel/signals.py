@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 from math import log
 
 from marc_engine.panel.fusion import Ballot, shares, vote
@@ -69,6 +70,11 @@ def ballots(panel: Sequence[Specialist], same: Same) -> list[Ballot]:
     return [ballot for kind in kinds if any(kind) for ballot in kind]
 
 
+def by_member(panel: Sequence[Specialist]) -> list[list[Specialist]]:
+    """The specialists of each model, in the panel's order."""
+    return [list(group) for _, group in groupby(panel, lambda each: each.model)]
+
+
 def answer_counts(panel: Sequence[Specialist], same: Same) -> Counter[str]:
     return Counter(same[each.answer] for each in panel if each.answer)
 
@@ -93,7 +99,7 @@ def features(panel: Sequence[Specialist], same: Same) -> Features:
         add("letters_at_answer", _merged(each.letters_at_answer, same))
         if each.answer:
             letter = same[each.answer]
-            found[letter][SPECIALTY + each.specialty] = 1.0
+            found[letter][SPECIALTY + each.specialty] += 1.0
             for name in ("confidence", "s_score", "inconsistency", "contradicted"):
                 add(name, vote(letter, getattr(each, name)))
             add("cut", vote(letter, bool(each.cut)))

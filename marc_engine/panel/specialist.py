@@ -20,7 +20,10 @@ from marc_engine.questions import Question
 
 
 class Agent:
-    """`order` is the options' letters as this agent is shown them for `read_letters`, if they are rotated."""
+    """`order` is the options' letters as this agent is shown them for `read_letters`, if they are rotated.
+
+    `model` is its generator's name, on a panel that has several.
+    """
 
     def __init__(
         self,
@@ -30,6 +33,7 @@ class Agent:
         role: Role,
         question: Question,
         order: str | None,
+        model: str | None = None,
     ) -> None:
         self._generator = generator
         self._entailment = entailment
@@ -37,7 +41,7 @@ class Agent:
         self._role = role
         self._question = question.question
         self._options = dict(zip(question.letters, question.options, strict=True))
-        self._order = order
+        self._order, self._model = order, model
         self._impression: Specialist | None = None
 
     async def read_letters(self) -> Specialist:
@@ -59,6 +63,7 @@ class Agent:
             letters_before=letters,
             order=self._order,
             cut=_cut("letters", reply),
+            model=self._model,
             thinking=reply.thinking,
         )
         return self._impression
@@ -76,6 +81,7 @@ class Agent:
             explanation=_text(fields.get(EXPLANATION)),
             letters_at_answer=_probabilities(fields.get(ANSWER)),
             cut=_cut("diagnosis", reply),
+            model=self._model,
             thinking=reply.thinking,
         )
 

@@ -68,6 +68,7 @@ class Specialist:
         s_score: Its confidence after verification.
         checked: Of the checks that it was to make, the share that count.
         thinking: Its thought before it answered. In `fast` mode, that names the options as in `order`.
+        model: On a panel of several models, the name of the one that played it.
     """
 
     specialty: str
@@ -85,6 +86,13 @@ class Specialist:
     s_score: float | None = None
     checked: float | None = None
     thinking: str | None = None
+    model: str | None = None
+
+    @property
+    def title(self) -> str:
+        """What tells it from the others on its panel, to start a sentence."""
+        name = self.specialty[:1].upper() + self.specialty[1:]
+        return f"{name} ({self.model})" if self.model else name
 
 
 @dataclass(frozen=True)

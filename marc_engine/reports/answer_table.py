@@ -182,9 +182,15 @@ def _flat(fields: dict[str, Any]) -> dict[str, Any]:
     configs, specialists = cells.nested(fields.get("configs")), cells.nested(fields.get("specialists"))
     nested = dict(configs) if isinstance(configs, dict) else {}
     if isinstance(specialists, list):
-        nested |= {each.get("specialty"): each for each in specialists if isinstance(each, dict)}
+        nested |= {_specialist_name(each): each for each in specialists if isinstance(each, dict)}
     pairs = ((name, each) for name, each in nested.items() if name and isinstance(each, dict))
     return fields | {f"{name}_{part}": each.get(part) for name, each in pairs for part in _PAIR}
+
+
+def _specialist_name(fields: dict[str, Any]) -> Any:
+    return (
+        f"{fields.get('specialty')} ({fields['model']})" if fields.get("model") else fields.get("specialty")
+    )
 
 
 def _equal_options(options: tuple[str, ...]) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import NamedTuple
@@ -10,9 +10,10 @@ from typing import NamedTuple
 from marc_engine import metrics
 from marc_engine.digests import digest
 from marc_engine.errors import InputError
+from marc_engine.llm.identity import members_of
 from marc_engine.metrics.deferral import DEFAULT_PROBABILITY, check_rates, labels_needed
 from marc_engine.panel import Calibrator, Decision, Scoring
-from marc_engine.panel.calibrator import HASH_DIGITS, KIND, Scope, fitted_for, option_count
+from marc_engine.panel.calibrator import HASH_DIGITS, KIND, WEIGHTS, Scope, fitted_for, option_count
 from marc_engine.panel.deferral import forced
 from marc_engine.panel.fusion import check_choice
 from marc_engine.panel.methods import (
@@ -24,9 +25,11 @@ from marc_engine.panel.methods import (
     outcomes,
     uncalibrated,
 )
+from marc_engine.panel.pooling import MemberScaling
 from marc_engine.panel.scoring import conclude
-from marc_engine.panel.signals import SPECIALTY, Signals
+from marc_engine.panel.signals import SPECIALTY, Signals, by_member
 from marc_engine.questions.question import first_letters
+from marc_engine.runs.joining import Answered, joined, require_joinable
 from marc_engine.runs.reader import Run
 from marc_engine.runs.scores import Scores
 
@@ -36,6 +39,17 @@ SCOPE_LABELS = 20
 """Questions with a number of options that is rarer than this are left out of the fit, and of its scope."""
 FIT_LABELS = 300
 """Beside a guarantee, the calibrator takes this many labels or a tenth of them, but at most half."""
+
+
+@dataclass(frozen=True)
+class Member:
+    """One of a panel's models."""
+
+    model: str
+    weight: float
+    """What its own calibrated log probabilities are multiplied by, in the panel's."""
+    alone: dict[str, float | None]
+    """Its cross-validated scores on the same questions, with no other model."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +66,8 @@ class CalibrationResult:
     """`metrics.scores` over all the labels, each from a fit that did not see it."""
     forced: int
     """Of all the labels, how many are deferred whatever the threshold: ties, and failed verifications."""
+    members: tuple[Member, ...] = ()
+    """From the method `weights`."""
     answered: float | None = None
     """The share of the held-out questions that are not deferred."""
     mean_set_size: float | None = None
@@ -66,9 +82,9 @@ class CalibrationResult:
 
 
 def calibrate(
-    run: Run,
+    run: Run | Sequence[Run],
     *,
-    method: str = "platt",
+    method: str | None = None,
     risk: float | None = None,
     coverage: float | None = None,
     probability: float = DEFAULT_PROBABILITY,
@@ -77,19 +93,30 @@ def calibrate(
     """Fits a calibrator to a run's labelled questions. It needs no model.
 
     Args:
-        run: An open run, under the formula and the rule that the calibrator is for.
-        method: `platt`, `isotonic` or `logistic`.
+        run: An open run, under the formula and the rule that the calibrator is for. Or runs of
+            different models on the same questions, for a panel of those models in that order.
+        method: `platt`, `isotonic` or `logistic`; or `weights`, which is the default for several models.
         risk: Sets a threshold at which at most this share of the answers that pass is wrong.
         coverage: Gives answer sets that hold the right option this often. With a risk, by default 1 - risk.
         probability: With which each of those two guarantees holds, over the draw of the labels.
         seed: Seeds the split of the labels.
     """
+    runs = [run] if isinstance(run, Run) else list(run)
+    require_joinable(runs)
+    made_for, name = (
+        fitted_for(*(each.settings for each in runs)),
+        " with ".join(str(each.path) for each in runs),
+    )
+    models, is_paper = [each["model"] for each in members_of(made_for)], made_for["rule"] == "paper"
+    method = method or (WEIGHTS if len(models) > 1 and not is_paper else "platt")
     check_choice("method", method, METHODS)
+    if method == WEIGHTS and len(models) == 1:
+        raise InputError(f"the method {WEIGHTS} is for several models, and {name} has one")
     kind = METHODS[method]
     check_rates(risk=risk, coverage=coverage, probability=probability)
-    if kind.changes_answer and run.scoring.rule == "paper":
+    if kind.changes_answer and is_paper:
         raise InputError(
-            f"{run.path} follows the paper's rule, whose answers the {method} method would change: "
+            f"{name} follows the paper's rule, whose answers the {method} method would change: "
             "use platt or isotonic, or --rule pooled"
         )
     least = kind.least_labels
@@ -97,33 +124,34 @@ def calibrate(
         coverage = 1 - risk
         check_rates(coverage=coverage)
     if coverage is not None:
-        _require_random_sample(run)
+        for each in runs:
+            _require_random_sample(each)
         least = max(least, 2 * labels_needed(min(risk or 1, 1 - coverage), probability))
-    columns = run.scores()
-    subjects, chosen = _selected_subjects(run)
-    ranked = heapq.nsmallest(MAX_LABELS, _examples(run, columns, seed, subjects, chosen))
-    _require_enough(run, uncalibrated([each.labelled for each in ranked])[1], least)
+    columns, subjects = [each.scores() for each in runs], _common_subjects(runs)
+    ranked = heapq.nsmallest(MAX_LABELS, _examples(runs, columns, seed))
+    _require_enough(name, uncalibrated([each.labelled for each in ranked])[1], least)
     sizes = Counter(each.option_count for each in ranked)
     common = sorted(size for size, count in sizes.items() if count >= SCOPE_LABELS)
     ranked = [each for each in ranked if each.option_count in common]
     scope = Scope((KIND,), tuple(common), subjects, tuple(sorted(each.hash for each in ranked)))
     examples = [each.labelled for each in ranked]
     before = uncalibrated(examples)
-    _require_enough(run, before[1], least)
+    _require_enough(name, before[1], least)
 
     count = len(examples)
     split = count if coverage is None else min(count // 2, max(FIT_LABELS, count // 10))
     fitting, held_out = examples[:split], examples[split:]
     scaling = kind.learn(fitting)
     found = CalibrationResult(
-        Calibrator(fitted_for(run.settings), labels_digest(columns), method, scaling, scope=scope),
+        Calibrator(made_for, labels_digest(columns[0]), method, scaling, scope=scope),
         fitted_on=len(fitting),
         held_out=len(held_out),
-        unused=len(run) - count,
-        curated=run.curated,
+        unused=max(map(len, runs)) - count,
+        curated=any(each.curated for each in runs),
         uncalibrated=metrics.scores(*before),
         forced=count - len(_passable(scaling, examples)[0]),
         cross_validated=_cross_validated(kind, examples, before[1]),
+        members=_members(models, scaling, examples, before[1]) if isinstance(scaling, MemberScaling) else (),
     )
     if coverage is None:
         return found
@@ -178,15 +206,14 @@ def _selected_subjects(run: Run) -> tuple[tuple[str, ...] | None, set[int]]:
     return None, set()
 
 
-def _examples(
-    run: Run,
-    scores: Scores,
-    seed: int,
-    subjects: Collection[str] | None = None,
-    without: Collection[int] = (),
-) -> Iterator[_Example]:
-    """Each distinct labelled question with a confidence. A repeat would stand on both sides of a split."""
-    plain, seen = Scoring(run.scoring.formula, rule=run.scoring.rule), set()
+def _common_subjects(runs: Sequence[Run]) -> tuple[str, ...] | None:
+    confined = [set(subjects) for subjects, _ in map(_selected_subjects, runs) if subjects is not None]
+    return tuple(sorted(set.intersection(*confined))) if confined else None
+
+
+def _labelled(run: Run, scores: Scores) -> Iterator[Answered]:
+    """Each distinct labelled question with a verdict. A repeat would stand on both sides of a split."""
+    (subjects, without), seen = _selected_subjects(run), set()
     assert scores.invocation is not None
     for result, hash, invocation in zip(
         run.results(replies=False), scores.hash, scores.invocation, strict=True
@@ -197,6 +224,14 @@ def _examples(
         if subjects is not None and (question.subject or "").casefold() not in subjects:
             continue
         seen.add(hash)
+        yield Answered(hash, question, verdict)
+
+
+def _examples(runs: Sequence[Run], columns: Sequence[Scores], seed: int) -> Iterator[_Example]:
+    """Those of the `_labelled` questions that every run has, and that have a confidence."""
+    plain = Scoring(runs[0].scoring.formula, rule=runs[0].scoring.rule)
+    answered = list(map(_labelled, runs, columns, strict=True))
+    for hash, question, verdict in answered[0] if len(runs) == 1 else joined(answered, plain):
         if verdict.calibrated:
             verdict = conclude(verdict.specialists, question, verdict.mode, plain)
         if verdict.confidence is not None:
@@ -211,7 +246,9 @@ def _passable(scaling: Scaling, examples: Sequence[Labelled]) -> Outcomes:
     decisions, kept = [], []
     for signals, accepted in examples:
         decision, _ = scaling.apply(signals)
-        if not forced(decision, signals.panel, signals.same, signals.mode):
+        if not forced(
+            decision, signals.panel, signals.same, signals.mode, isinstance(scaling, MemberScaling)
+        ):
             decisions.append(decision)
             kept.append((signals, accepted))
     return outcomes(decisions, kept)
@@ -238,6 +275,16 @@ def _cross_validated(
     return metrics.scores(*outcomes(decisions, tested))
 
 
+def _members(
+    models: Sequence[str], scaling: MemberScaling, examples: Sequence[Labelled], correct: list[bool]
+) -> tuple[Member, ...]:
+    found = []
+    for at, (model, weight) in enumerate(zip(models, scaling.weights, strict=True)):
+        alone = [(replace(each, panel=by_member(each.panel)[at]), accepted) for each, accepted in examples]
+        found.append(Member(model, weight, _cross_validated(MemberScaling, alone, correct)))
+    return tuple(found)
+
+
 def _require_random_sample(run: Run) -> None:
     if run.curated:
         raise InputError(
@@ -246,15 +293,15 @@ def _require_random_sample(run: Run) -> None:
         )
 
 
-def _require_enough(run: Run, correct: Sequence[bool], least: int) -> None:
+def _require_enough(name: str, correct: Sequence[bool], least: int) -> None:
     right, wrong = sum(correct), len(correct) - sum(correct)
     if len(correct) < least:
         raise InputError(
-            f"too few labels: {run.path} has {len(correct):,} distinct labelled questions with a confidence, "
+            f"too few labels: {name} has {len(correct):,} distinct labelled questions with a confidence, "
             f"and this needs at least {least:,}"
         )
     if min(right, wrong) < FOLDS:
         raise InputError(
-            f"{run.path} has {right:,} right and {wrong:,} wrong answers, "
+            f"{name} has {right:,} right and {wrong:,} wrong answers, "
             f"and a calibrator needs at least {FOLDS} of each"
         )

@@ -5,7 +5,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -28,20 +28,28 @@ SILENCE_SECONDS = 30
 
 
 @contextmanager
-def ray_workers(model: Model, settings: Settings, workers: int | None, address: str) -> Iterator[list[Start]]:
+def ray_workers(
+    models: Sequence[Model], settings: Settings, workers: int | None, address: str
+) -> Iterator[list[Start]]:
     with _connected(address):
         nodes = _living_nodes().values()
-        gpus = 0 if model.device == "cpu" else int(sum(node.get("GPU", 0) for node in nodes))
+        on_cpu = all(each.device == "cpu" for each in models)
+        gpus = 0 if on_cpu else int(sum(node.get("GPU", 0) for node in nodes))
         shares = divide([int(node.get("CPU", 0)) for node in nodes], gpus, workers)
-        name = str(Path(model.name).absolute()) if Path(model.name).is_dir() else model.name
-        model = replace(model, name=name, threads=model.threads or shares.cpus or None)
+        models = [
+            replace(
+                each.renamed(str(Path(each.name).absolute())) if Path(each.name).is_dir() else each,
+                threads=each.threads or shares.cpus or None,
+            )
+            for each in models
+        ]
         hosts: Any = ray.remote(Host).options(
             num_cpus=shares.cpus, num_gpus=shares.gpus, max_concurrency=MAX_CALLS
         )
         watchdog = _Watchdog(shares)
 
         async def start() -> Worker:
-            return await HostedWorker(partial(watchdog.call, hosts.remote())).load(model, settings)
+            return await HostedWorker(partial(watchdog.call, hosts.remote())).load(models, settings)
 
         try:
             yield [start] * shares.workers

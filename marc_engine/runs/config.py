@@ -7,8 +7,9 @@ from typing import Any
 
 from marc_engine.compatibility import differences
 from marc_engine.errors import InputError
-from marc_engine.llm.factory import Model
+from marc_engine.llm.members import Models, identity_of, member_names
 from marc_engine.panel import Settings
+from marc_engine.panel.members import assign
 from marc_engine.panel_settings import RESCORED
 
 RunConfig = dict[str, Any]
@@ -17,9 +18,10 @@ FIRST_THRESHOLD = 0.5
 """Release 0.1's default."""
 
 
-def run_config(model: Model, settings: Settings) -> RunConfig:
-    """Refuses a calibrator of another model, before that is loaded."""
-    identity = model.identity()
+def run_config(models: Models, settings: Settings) -> RunConfig:
+    """Refuses a calibrator or prompts for other models, before any is loaded."""
+    assign(settings.prompts.specialists, member_names(models))
+    identity = identity_of(models)
     if settings.calibrator:
         settings.calibrator.require_model(identity)
     return identity | settings.to_json()

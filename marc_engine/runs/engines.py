@@ -5,33 +5,34 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from marc_engine.errors import InputError, needs_extra
-from marc_engine.llm.factory import Model
+from marc_engine.llm.members import Models, as_members
 from marc_engine.panel import Settings
 from marc_engine.runs.worker import PanelWorker, Start, Worker
 
 
 def engines(
-    model: Model, settings: Settings, workers: int | None, ray: str | None
+    models: Models, settings: Settings, workers: int | None, ray: str | None
 ) -> AbstractContextManager[list[Start]]:
     if ray is None and workers in (None, 1):
-        return _own_worker(model, settings)
-    if model.base_url:
+        return _own_worker(models, settings)
+    members = as_members(models)
+    if any(each.base_url for each in members):
         raise InputError("--base-url needs no --workers or --ray: --batch-size sets the calls in flight")
-    if ":" in model.device:
-        raise InputError(f"each worker gets its GPU: use CUDA_VISIBLE_DEVICES, not --device {model.device}")
+    if device := next((each.device for each in members if ":" in each.device), None):
+        raise InputError(f"each worker gets its GPU: use CUDA_VISIBLE_DEVICES, not --device {device}")
     if ray is None:
         from marc_engine.runs.processes import process_workers
 
-        return process_workers(model, settings, workers)
+        return process_workers(members, settings, workers)
     with needs_extra("ray", "a run with --ray"):
         from marc_engine.runs.cluster import ray_workers
 
-    return ray_workers(model, settings, workers, ray)
+    return ray_workers(members, settings, workers, ray)
 
 
 @contextmanager
-def _own_worker(model: Model, settings: Settings) -> Iterator[list[Start]]:
-    worker = PanelWorker(model, settings)
+def _own_worker(models: Models, settings: Settings) -> Iterator[list[Start]]:
+    worker = PanelWorker(models, settings)
 
     async def start() -> Worker:
         return worker

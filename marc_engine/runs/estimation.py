@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from marc_engine.errors import InputError
-from marc_engine.llm.factory import Model
+from marc_engine.llm.members import Models
 from marc_engine.panel import Settings
 from marc_engine.runs.config import run_config
 from marc_engine.runs.engines import engines
@@ -29,7 +29,7 @@ class Estimate:
 
 def estimate(
     selection: Selection,
-    model: Model,
+    model: Models,
     settings: Settings | None = None,
     *,
     workers: int | None = None,

@@ -8,7 +8,7 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -24,13 +24,15 @@ from marc_engine.runs.worker import Host, HostedWorker, Start, Worker, WorkerLos
 
 
 @contextmanager
-def process_workers(model: Model, settings: Settings, workers: int | None) -> Iterator[list[Start]]:
+def process_workers(
+    models: Sequence[Model], settings: Settings, workers: int | None
+) -> Iterator[list[Start]]:
     """Leaving the block ends every process."""
     from joblib import cpu_count  # Unlike `os`, it knows a container's quota.
 
-    gpus = [] if model.device == "cpu" else _visible_gpus()
+    gpus = [] if all(each.device == "cpu" for each in models) else _visible_gpus()
     shares = divide([cpu_count()], len(gpus), workers)
-    model = replace(model, threads=model.threads or shares.cpus or None)
+    models = [replace(each, threads=each.threads or shares.cpus or None) for each in models]
     environment = {
         "OMP_NUM_THREADS": str(shares.cpus or 1),
         **os.environ,
@@ -40,7 +42,7 @@ def process_workers(model: Model, settings: Settings, workers: int | None) -> It
     async def start(index: int) -> Worker:
         process = _Process(environment | ({"CUDA_VISIBLE_DEVICES": gpus[index]} if gpus else {}))
         started.callback(process.stop)
-        return await HostedWorker(process.call).load(model, settings)
+        return await HostedWorker(process.call).load(models, settings)
 
     with ExitStack() as started:
         yield [partial(start, index) for index in range(shares.workers)]

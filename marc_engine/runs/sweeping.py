@@ -12,6 +12,8 @@ from typing import Any
 from marc_engine.coroutines import run_blocking
 from marc_engine.errors import InputError
 from marc_engine.llm.factory import Model
+from marc_engine.llm.identity import Identity, members_of
+from marc_engine.llm.members import Models, as_members, resuming
 from marc_engine.panel import Settings
 from marc_engine.runs.config import run_config, with_first_defaults
 from marc_engine.runs.dispatch import Dispatcher
@@ -27,7 +29,7 @@ from marc_engine.runs.writer import Job, Writer, open_writer
 def sweep(
     out: str | PathLike[str],
     selection: Selection,
-    model: Model,
+    model: Models,
     settings: Settings | None = None,
     *,
     workers: int | None = None,
@@ -42,7 +44,7 @@ def sweep(
     Args:
         out: The run's folder. It is made if it is new, and resumed if it is not.
         selection: The questions.
-        model: The language model.
+        model: The language model, or a list of them for a panel of several.
         settings: The panel's; by default, `Settings()`.
         workers: How many engines, each in a process of its own.
         ray: The address of a Ray cluster to run them on.
@@ -60,7 +62,7 @@ def sweep(
         given = panel
         if writer.has_first_defaults:
             panel = with_first_defaults(given, writer.config)
-        config = cache(lambda: run_config(model.resuming(writer.config), panel))
+        config = cache(lambda: run_config(resuming(model, writer.config), panel))
         writer.begin(selection, config, watcher.notify, retry_failed)
         if panel != given:
             watcher.notify(
@@ -77,11 +79,17 @@ def sweep(
             return False
 
         if not is_enough() and writer.tally.pending:
-            dtype, revision = writer.config.get("dtype", model.dtype), config().get("revision")
-            base = model.as_base() if config().get("adapter") else model
-            with engines(replace(base, dtype=dtype, revision=revision), panel, workers, ray) as starts:
+            stored, found = members_of(writer.config), members_of(config())
+            models = list(map(_pinned, as_members(model), stored, found, strict=True))
+            with engines(models, panel, workers, ray) as starts:
                 answer(writer, writer.jobs(), starts, watcher, is_enough, deadline)
         return writer.tally
+
+
+def _pinned(model: Model, stored: Identity, found: Identity) -> Model:
+    """At the run's dtype, and at the revision that has just been checked."""
+    base = model.as_base() if found.get("adapter") else model
+    return replace(base, dtype=stored.get("dtype", model.dtype), revision=found.get("revision"))
 
 
 def answer(
@@ -96,8 +104,9 @@ def answer(
 
     def admit(engine: Mapping[str, Any]) -> None:
         nonlocal began
-        if began == math.inf and engine.get("slow_path"):
-            watcher.notify(engine["slow_path"])
+        for member in members_of(engine):
+            if began == math.inf and member.get("slow_path"):
+                watcher.notify(member["slow_path"])
         began = min(began, time.monotonic())
         writer.admit(engine)
         writer.tally.at_once = engine["concurrency"] * len(starts)

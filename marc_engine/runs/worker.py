@@ -8,7 +8,9 @@ from typing import Any, NamedTuple, Protocol
 
 from marc_engine.errors import InputError, MarcError, ModelError
 from marc_engine.llm.factory import Model
-from marc_engine.llm.identity import FILES, files_of
+from marc_engine.llm.generator import NamedGenerator
+from marc_engine.llm.identity import FILES, files_of, joint_identity
+from marc_engine.llm.members import Models, as_members, load_members
 from marc_engine.panel import Panel, Settings, Verdict
 from marc_engine.questions import Question
 from marc_engine.runs.rows import VerdictRow, pack
@@ -31,13 +33,12 @@ Start = Callable[[], Awaitable[Worker]]
 
 
 class PanelWorker:
-    def __init__(self, model: Model, settings: Settings) -> None:
-        engine = replace(model, quiet=True).load()  # The sweep gives the notice, once for all its workers.
-        self._info = asdict(engine.info)
-        self._info["revision"] = engine.info.revision or model.identity()["revision"]
-        if files := files_of(self._info):
-            self._info[FILES] = files
-        self._panel = Panel(engine, **vars(settings))
+    def __init__(self, models: Models, settings: Settings) -> None:
+        # The sweep gives the notice of a slow path, once for all its workers.
+        members = [replace(each, quiet=True) for each in as_members(models)]
+        engines = load_members(members)
+        self._info = joint_identity(list(map(_described, members, engines.values(), strict=True)))
+        self._panel = Panel(engines, **vars(settings))
 
     async def describe(self) -> dict[str, Any]:
         return {**self._info, "machine": platform.machine(), "concurrency": self._panel.concurrency}
@@ -47,6 +48,11 @@ class PanelWorker:
             return pack(_usable(await self._panel.consult(question)))
         except InputError as error:
             return VerdictRow(error=str(error))
+
+
+def _described(model: Model, engine: NamedGenerator) -> dict[str, Any]:
+    info = asdict(engine.info) | {"revision": engine.info.revision or model.identity()["revision"]}
+    return info | ({FILES: files} if (files := files_of(info)) else {})
 
 
 def _usable(verdict: Verdict) -> Verdict:
@@ -81,8 +87,8 @@ class HostedWorker:
     def __init__(self, send: Callable[..., Awaitable[Any]]) -> None:
         self._send = send
 
-    async def load(self, model: Model, settings: Settings) -> Worker:
-        await self._call("load", model, settings)
+    async def load(self, models: Models, settings: Settings) -> Worker:
+        await self._call("load", models, settings)
         return self
 
     async def describe(self) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from filelock import FileLock, Timeout
 
 from marc_engine.errors import InputError
-from marc_engine.llm.identity import FILES, IDENTITY
+from marc_engine.llm.identity import FILES, IDENTITY, joint_identity, members_of
 from marc_engine.questions import Question
 from marc_engine.runs import database
 from marc_engine.runs.config import RunConfig, require_same
@@ -123,9 +123,12 @@ class Writer:
 
         The first one settles what the dtype "auto" means, a remote model's revision, and a hub model's files.
         """
-        loaded = {name: engine[name] for name in (*IDENTITY, "dtype") if engine.get(name)}
-        require_same(loaded | {FILES: None} | self.config, loaded, self.folder)
-        self.config |= loaded | self.config
+        settled = []
+        for stored, member in zip(members_of(self.config), members_of(engine), strict=True):
+            loaded = {name: member[name] for name in (*IDENTITY, "dtype") if member.get(name)}
+            require_same(loaded | {FILES: None} | dict(stored), loaded, self.folder)
+            settled.append(loaded | dict(stored))
+        self.config |= joint_identity(settled)
         self._invocation_facts["engines"].append(engine)
         with self._transaction():
             database.set_fact(self._db, "recipe", self.config)

@@ -63,11 +63,11 @@ class Consultation:
     async def steps(self) -> AsyncGenerator[Stage | Verdict]:
         """Each stage as it ends, and then the verdict."""
         service = self._service
-        with service.admit(len(service.settings.prompts.specialists)) as generator:
+        with service.admit(service.panel_size) as generator:
             await asyncio.to_thread(self._check_length)
-            metered = _Metered(generator)
+            completions: list[Completion] = []
             stages: asyncio.Queue[Stage | None] = asyncio.Queue()
-            panel = service.panel(metered, self._settings)
+            panel = service.panel(generator, self._settings, lambda each: _Metered(each, completions))
             task = asyncio.create_task(
                 panel.consult(self._question, on_stage=stages.put_nowait, images=self._images)
             )
@@ -79,14 +79,14 @@ class Consultation:
             finally:
                 task.cancel()
                 await asyncio.gather(task, return_exceptions=True)
-        self.usage = usage(metered.completions) if service.engine else None
+        self.usage = usage(completions) if service.is_local else None
         for hook in service.on_verdict:
             await hook(Consulted(self.head["id"], self._question.question, verdict))
         yield verdict
 
     def _check_length(self) -> None:
         """The panel would find this too, but only after encoding a huge question on the event loop."""
-        if engine := self._service.engine:
+        for engine in self._service.engines.values():
             text = "\n".join((self._question.question, *self._question.options))
             tokens, context = len(engine.encode_chat([Message("user", text)])), engine.info.context
             if tokens > context:
@@ -106,11 +106,11 @@ class Consultation:
 class _Metered:
     """A generator that keeps its completions."""
 
-    def __init__(self, generator: Generator) -> None:
+    def __init__(self, generator: Generator, completions: list[Completion]) -> None:
         self._generator, self.concurrency = generator, generator.concurrency
-        self.completions: list[Completion] = []
+        self._completions = completions
 
     async def chat(self, *arguments: Any, **keywords: Any) -> Completion:
         completion = await self._generator.chat(*arguments, **keywords)
-        self.completions.append(completion)
+        self._completions.append(completion)
         return completion

@@ -8,10 +8,10 @@ from typing import Any
 
 from marc_engine.errors import InputError, ModelError
 from marc_engine.llm import Generator, LocalGenerator
-from marc_engine.llm.generator import require_logprobs, require_thinking
 from marc_engine.llm.prefix_tree import CacheScope
 from marc_engine.llm.remote import PANEL_MODEL
 from marc_engine.panel import Panel, Settings, Verdict
+from marc_engine.panel.members import Generators
 from marc_engine.server.errors import ApiError
 from marc_engine.server.prompt_cache import PromptCaches
 
@@ -63,7 +63,8 @@ class Service:
     Each hook in `on_verdict` is awaited before a verdict is sent. If one raises, the request fails.
 
     Args:
-        generator: An `Engine` or a `Remote`.
+        generator: An `Engine` or a `Remote`; or several, as `Panel` takes them, of which the first is the
+            language model.
         settings: The panel's.
         name: What clients call the language model.
         limits: On requests and the queue.
@@ -73,7 +74,7 @@ class Service:
 
     def __init__(
         self,
-        generator: Generator,
+        generator: Generators,
         settings: Settings,
         *,
         name: str,
@@ -82,11 +83,15 @@ class Service:
     ) -> None:
         if name == PANEL:
             raise InputError(f"{PANEL} is the panel's name: give the model another with --name")
-        self.generator, self.name, self.limits = generator, name, limits or Limits()
         self.settings, self._panel = settings, Panel(generator, **vars(settings))
-        self.engine = generator if isinstance(generator, LocalGenerator) else None
-        if self.engine:  # The first use takes a moment, and refuses a model with no tokenizer.
-            self.engine.tokenizer.token_bytes(0)
+        self.generator, self.name, self.limits = self._panel.generator, name, limits or Limits()
+        members = self._panel.members
+        self.engines = {key: each for key, each in members.items() if isinstance(each, LocalGenerator)}
+        """The local ones among the panel's models."""
+        self.engine = self.engines.get(next(iter(members)))
+        self.is_local, self.panel_size = len(self.engines) == len(members), len(self._panel.assignments)
+        for each in self.engines.values():
+            each.tokenizer.token_bytes(0)  # The first use takes a moment, and refuses a model with none.
         self.models = (PANEL, name) if self.engine else (PANEL,)
         self.on_verdict: list[Callable[[Consulted], Awaitable[None]]] = []
         self.caches = PromptCaches(shared_cache)
@@ -96,7 +101,7 @@ class Service:
     @property
     def failure(self) -> ModelError | None:
         """An engine that has failed stays so. A remote endpoint may come back, so it has none."""
-        return self.engine.failure if self.engine else None
+        return next((each.failure for each in self.engines.values() if each.failure), None)
 
     def interval(self) -> float:
         """Seconds between a stream's chunks. A chunk for each token of a large batch would slow the batch."""
@@ -107,14 +112,20 @@ class Service:
             message = f"there is no model {model!r:.100}: this server has {' and '.join(self.models)}"
             raise ApiError(404, message, "model", "model_not_found")
 
-    def panel(self, generator: Generator, settings: Settings) -> Panel:
-        """For one request. A new `Panel` would read the model's files again, to check its calibrator."""
-        if settings.mode == "fast":
-            require_logprobs(self.generator)
-        if settings.thinking:
-            require_thinking(self.generator)
+    def panel(self, first: Generator, settings: Settings, wrap: Callable[[Generator], Generator]) -> Panel:
+        """For one request, to which `admit` gave `first`. Each model's calls go through what `wrap` makes.
+
+        A new `Panel` would read the models' files again, to check its calibrator.
+        """
+        self._panel.require(settings)
         panel = copy.copy(self._panel)
-        panel.generator, panel.settings = generator, settings
+        panel.settings, panel.members = settings, {}
+        for key, each in self._panel.members.items():
+            if not panel.members:
+                each = first
+            elif key in self.engines:
+                each = self.engines[key].client(CacheScope())
+            panel.members[key] = wrap(each)
         return panel
 
     @contextmanager

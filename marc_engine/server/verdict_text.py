@@ -89,7 +89,7 @@ def _checks(specialist: Specialist) -> str | None:
 
 
 def _name(specialist: Specialist) -> str:
-    return _plain(specialist.specialty[:1].upper() + specialist.specialty[1:])
+    return _plain(specialist.title)
 
 
 def _plain(text: str) -> str:

@@ -30,8 +30,11 @@ class StandIn(Model):
     newest: str | None = None
     """The revision that the hub would give."""
 
-    def load(self):
+    def load(self, leave_gb=0):
         return Dice(self)
+
+    def weight_bytes(self):
+        return 0
 
     def identity(self):
         return {
@@ -42,7 +45,7 @@ class StandIn(Model):
 
 
 class Unloadable(StandIn):
-    def load(self):
+    def load(self, leave_gb=0):
         raise ModelError("the model was loaded")
 
 

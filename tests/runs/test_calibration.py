@@ -25,7 +25,7 @@ VOTE = Settings(mode="vote")
 
 @dataclass(frozen=True)
 class Knowing(StandIn):
-    def load(self):
+    def load(self, leave_gb=0):
         return Experts(self)
 
 
@@ -89,7 +89,7 @@ def test_the_logistic_model_finds_the_specialty_that_knows_and_follows_it(labell
 
 def test_the_labels_of_the_threshold_do_not_reach_the_calibrator(labelled, tmp_path):
     with Run(labelled) as run:
-        ranks = [each.rank for each in calibration._examples(run, run.scores(), seed=0)]
+        ranks = [each.rank for each in calibration._examples([run], [run.scores()], seed=0)]
     last_fitted = sorted(ranks)[249]
     spoilt = [
         row | {"answer": "A"} if rank > last_fitted else row
@@ -285,7 +285,7 @@ def test_a_calibrator_fitted_on_one_subject_holds_only_for_it(out, tmp_path, uns
 class Inconsistent(StandIn):
     """Unanimous. It fails its checks on the three questions in four that it knows, and guesses the rest."""
 
-    def load(self):
+    def load(self, leave_gb=0):
         class Generator(Dice):
             async def chat(self, messages, reply=None, sampling=None):
                 case = int(re.search(r"case (\d+)", messages[-1].content)[1])

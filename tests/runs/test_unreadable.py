@@ -19,7 +19,7 @@ class Echo(Dice):
 
 @dataclass(frozen=True)
 class Echoing(StandIn):
-    def load(self):
+    def load(self, leave_gb=0):
         return Echo(self)
 
 

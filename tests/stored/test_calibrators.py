@@ -4,6 +4,7 @@ import pytest
 
 from marc_engine.errors import InputError
 from marc_engine.panel import Settings, load_calibrator
+from marc_engine.panel.calibrator import WEIGHTS
 from marc_engine.panel.methods import METHODS
 from tests.runs.standins import results, rows
 from tests.runs.test_calibration import answered, fit
@@ -17,7 +18,7 @@ def verdicts(file, run):
     return [[each.answer, each.confidence, each.deferred, each.answer_set] for each in found]
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [each for each in METHODS if each != WEIGHTS])
 @pytest.mark.parametrize("folder", sorted(STORED.glob("calibrators/*")), ids=lambda path: path.name)
 def test_a_calibrator_is_read_whole_and_gives_the_verdicts_that_it_did(folder, method, copy, tmp_path):
     file = folder / f"{method}.json"

@@ -7,6 +7,8 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from marc_engine.errors import InputError
 
+KEY = "OPENAI_API_KEY"
+
 
 @dataclass(frozen=True)
 class Address:
@@ -14,6 +16,8 @@ class Address:
     """Scheme, host, port and path: the only part that is printed or stored."""
     login: tuple[str, str] | None = field(repr=False)
     query: dict[str, str] = field(repr=False)
+    key_variable: str = KEY
+    """The environment variable that holds its key. A URL names another by ending in `#key=NAME`."""
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -36,6 +40,7 @@ class Address:
             f"{parts.scheme}://{host.lower()}{path}",
             (unquote(user), unquote(password)) if login else None,
             dict(parse_qsl(parts.query, keep_blank_values=True)),
+            dict(parse_qsl(parts.fragment)).get("key", KEY),
         )
 
     @property

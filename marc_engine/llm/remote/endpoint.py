@@ -17,10 +17,9 @@ import httpx2
 import openai
 
 from marc_engine.errors import InputError, ModelError, first_line
-from marc_engine.llm.remote.address import Address
+from marc_engine.llm.remote.address import KEY, Address
 from marc_engine.llm.remote.response import Response
 
-KEY = "OPENAI_API_KEY"
 ATTEMPTS = 5
 """A call is tried at least this often, however long each try stalls."""
 CONNECT_SECONDS = 10
@@ -53,9 +52,12 @@ class Endpoint:
     """Used from one event loop. No message of its errors holds a credential."""
 
     def __init__(self, address: Address, timeout: float, patience: float) -> None:
-        key = os.environ.get(KEY, "").strip()
+        self._variable = address.key_variable
+        if self._variable not in (KEY, *os.environ):  # It is not repeated, since it may be the key itself.
+            raise InputError(f"the #key= of {address.url} must name an environment variable that is set")
+        key = os.environ.get(self._variable, "").strip()
         if not (key.isascii() and key.isprintable()):
-            raise InputError(f"{KEY} holds a character that no key has")
+            raise InputError(f"{self._variable} holds a character that no key has")
         self.url, self._timeout, self._patience = address.url, timeout, patience
         self._has_key = bool(key or address.login or address.query)
         login = (
@@ -149,7 +151,11 @@ class Endpoint:
         said = self.quote(str(error.get("message") or raw.text or raw.reason_phrase))
         cause = f"{status} {self.quote(code)}: {said}" if code else f"{status}: {said}"
         if status == 401:  # Its message may show part of the key.
-            advice = f"refused the credentials: check {KEY}" if self._has_key else f"needs a key: set {KEY}"
+            advice = (
+                f"refused the credentials: check {self._variable}"
+                if self._has_key
+                else f"needs a key: set {self._variable}"
+            )
             return ModelError(f"{self.url} {advice}")
         if 300 <= status < 400:
             return ModelError(f"{self.url} redirects, and text goes only where you said: give the final URL")
