@@ -20,6 +20,12 @@ _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(["tests.cli.preload"])
 
 
+def on_model(model, args):
+    """`args` with `model` in place of theirs."""
+    at = args.index("--model") + 1
+    return [*args[:at], model, *args[at + 1 :]]
+
+
 class Marc:
     """Starts at once. After `wait`, it has `status`, and its output as lines in `out` and `err`."""
 

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from tests.cli.processes import marc
+from tests.cli.processes import marc, on_model
 from tests.runs import tiny
 from tests.runs.standins import rows, save
 
@@ -30,18 +30,18 @@ def either(request, command, panel, out):
 
 def test_an_unsupported_architecture_is_named(either, model, tmp_path):
     other = reconfigured(model, tmp_path / "other", model_type="gpt2", architectures=["GPT2LMHeadModel"])
-    assert "architecture GPT2LMHeadModel" in refusal(*either, "--model", other, "--backend", "native")
+    assert "architecture GPT2LMHeadModel" in refusal(*on_model(other, either), "--backend", "native")
 
 
 def test_a_missing_model_is_named_and_leaves_no_run(either, tmp_path, out):
-    assert "absent" in refusal(*either, "--model", tmp_path / "absent")
+    assert "absent" in refusal(*on_model(tmp_path / "absent", either))
     assert not out.exists()
 
 
 def test_a_model_too_large_is_refused_from_its_config_with_a_smaller_one_named(either, model, tmp_path):
     huge = reconfigured(model, tmp_path / "huge", intermediate_size=2**36)
     (huge / "model.safetensors").unlink()
-    message = refusal(*either, "--model", huge)
+    message = refusal(*on_model(huge, either))
     assert "too large" in message and "; try " in message
 
 

@@ -11,7 +11,7 @@ from marc_engine.cli.progress import status
 from marc_engine.cli.terminal import plain
 from marc_engine.panel import verdict_to_json
 from marc_engine.runs import Tally
-from tests.cli.processes import marc
+from tests.cli.processes import marc, on_model
 from tests.runs.standins import rows, save
 
 ASK = ["ask", "Which finding fits case 0?", "-o", "Fever", "-o", "Cough", "-o", "Rash", "-o", "Pain"]
@@ -41,13 +41,13 @@ def test_a_calibrator_goes_from_its_run_to_ask_for_that_model_alone(folder, mode
     file = tmp_path / "calibrator.json"
     assert marc("calibrate", folder / "unbroken", "--risk", 0.1, "--out", file).status == 0
     moved = shutil.copytree(model, tmp_path / "moved")
-    done = marc(*ASK, *panel, "--calibrator", file, "--model", moved)
+    done = marc(*ASK, *on_model(moved, panel), "--calibrator", file)
     assert done.out[1].endswith("(calibrated)") and done.out[2].startswith("Not ruled out: ")
     assert done.out[3].endswith(f"specialists answered {done.out[0][8]}.")
     assert done.out[4] == "Deferred: a person should decide."
     assert any(line.startswith("  No threshold keeps the calibrator's risk") for line in done.out)
     (moved / "config.json").write_text((model / "config.json").read_text() + " ")
-    assert "fitted for the model" in marc(*ASK, *panel, "--calibrator", file, "--model", moved).err[0]
+    assert "fitted for the model" in marc(*ASK, *on_model(moved, panel), "--calibrator", file).err[0]
 
 
 def test_export_prints_every_result_in_input_order(folder, unbroken):

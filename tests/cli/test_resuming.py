@@ -7,7 +7,7 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 from marc_engine.runs import Run
-from tests.cli.processes import Marc, count, finished, kill_repeatedly, marc
+from tests.cli.processes import Marc, count, finished, kill_repeatedly, marc, on_model
 from tests.runs import tiny
 from tests.runs.standins import rows, save
 
@@ -84,16 +84,16 @@ def test_a_complete_run_loads_no_model(command, copy, unbroken):
 
 
 def test_a_model_that_only_moved_resumes(command, model, tmp_path, copy):
-    assert marc(*command, "--out", copy, "--model", shutil.copytree(model, tmp_path / "moved")).status == 0
+    assert marc(*on_model(shutil.copytree(model, tmp_path / "moved"), command), "--out", copy).status == 0
 
 
 def test_other_weights_in_the_same_folder_are_refused(command, model, tmp_path, out):
     mine = shutil.copytree(model, tmp_path / "mine")
-    assert marc(*command, "--out", out, "--model", mine, "--limit", 1).status == 0
+    assert marc(*on_model(mine, command), "--out", out, "--limit", 1).status == 0
     weights = load_file(model / "model.safetensors")
     weights["model.norm.weight"] *= 2
     save_file(weights, mine / "model.safetensors", {"format": "pt"})
-    done = marc(*command, "--out", out, "--model", mine)
+    done = marc(*on_model(mine, command), "--out", out)
     assert (done.status, count(out)) == (1, 1)
     assert "was made with revision" in done.err[0]
 

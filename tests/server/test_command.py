@@ -106,5 +106,6 @@ def test_mistakes_get_one_line_before_any_model_is_loaded(url, tmp_path):
             (["--mode", "slow"], "mode"),
             (["--port", 0, "--base-url", f"{url}/v1", "--model", "marc-panel"], "is a whole panel"),
         ):
-            ended = marc("serve", "--model", "./no-such-model", "--store", tmp_path, *flags)
+            model = [] if "--model" in flags else ["--model", "./no-such-model"]
+            ended = marc("serve", *model, "--store", tmp_path, *flags)
             assert ended.status == 1 and len(ended.err) == 1 and cause in ended.err[0]
