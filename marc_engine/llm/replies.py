@@ -255,10 +255,9 @@ class ThinkingReply(Reply):
         reply, closing = self._reply, self._constraints.marks(marks.closing)
         seam = yield from self._think(marks)
         self.tokens += seam if 0 < len(seam) <= len(closing) + SEAM else closing
-        self.start = len(self.tokens)
-        self.tokens += reply.tokens[reply.start :]
-        reply.tokens, self.fields = self.tokens, reply.fields
-        while True:
+        self.start, self.fields = len(self.tokens), reply.fields
+        while True:  # `reply` counts positions in its own tokens, so it keeps them
+            self.tokens += reply.tokens[reply.start + len(self.tokens) - self.start :]
             self.constraint, self.room = reply.constraint, reply.room
             self.text, self.finish_reason = reply.text, reply.finish_reason
             reply.accept(*(yield))

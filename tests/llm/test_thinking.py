@@ -11,7 +11,7 @@ import torch
 from transformers import AutoTokenizer
 
 from marc_engine.errors import InputError, PromptTooLongError
-from marc_engine.llm import Choice, Json, Message, Sampling, Text
+from marc_engine.llm import Choice, Json, Message, Number, Sampling, Text
 from marc_engine.llm.constraints import Constraints
 from marc_engine.llm.replies import FormattedReply, ThinkingReply
 from marc_engine.llm.source import Source
@@ -157,6 +157,18 @@ def test_formats_and_streams_keep_the_thought_apart_in_any_batch(engine):
         if seed % 3 == 1:
             assert json.loads(reply.text) in "AB"
     assert every_page_is_back(engine)
+
+
+@pytest.mark.parametrize("budget", [1, 4, 30])
+@pytest.mark.parametrize(
+    "form", [("WHY:", Text("why", 9), *LETTER), (Text("why", 3), "SURE:", Number("sure"))]
+)
+def test_a_formatted_reply_is_the_same_as_if_its_thought_were_in_the_prompt(engine, folder, form, budget):
+    tokenizer, prompt = AutoTokenizer.from_pretrained(folder), engine.encode_chat(QUESTION, thinking=True)
+    reply = engine.submit(prompt, Sampling(thinking=budget), form).result()
+    thought = tokenizer.encode("<think>\n") + reply.thinking_ids + tokenizer.encode("\n</think>\n")
+    plain = engine.submit(prompt + thought, Sampling(), form).result()
+    assert (reply.fields, reply.text, reply.token_ids) == (plain.fields, plain.text, plain.token_ids)
 
 
 def test_a_budget_is_a_whole_number_that_fits_the_context(engine, bare_model):
