@@ -27,7 +27,7 @@ class CannotRunError(MarcError):
     @classmethod
     def from_log(cls, what: str, log: Path) -> CannotRunError:
         lines = [line.strip() for line in log.read_text(errors="replace").splitlines() if line.strip()]
-        errors = [line for line in lines[-40:] if "error" in line.lower()]
+        errors = [line for line in lines[-40:] if "error" in line.lower() and "https://" not in line]
         return cls(f"{what}: {(errors or lines or ['no output'])[-1][:300]} (see {log})")
 
 

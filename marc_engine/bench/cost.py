@@ -96,7 +96,7 @@ class Prices:
         return self.step_bytes + round(sum(more))
 
     def bytes(self, steps: int, sampled_rows: int, kv_reads: int) -> int:
-        weights = steps * self.weights_read(sampled_rows / steps)
+        weights = steps * self.weights_read(sampled_rows / max(steps, 1))
         return weights + kv_reads * self.kv_bytes + sampled_rows * self.state_bytes
 
 

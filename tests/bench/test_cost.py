@@ -123,3 +123,7 @@ def test_the_limit_is_the_longer_of_arithmetic_and_traffic():
     work, prices = Work(10, 2, 100, 5, 30), Prices(1000, 500, 10, 200, 4)
     assert Limit(work, prices, Rates(flops=1000, bytes=1000)).seconds == 12
     assert Limit(work, prices, Rates(flops=1000, bytes=10)).seconds == 112
+
+
+def test_work_with_no_steps_is_limited_by_its_arithmetic():
+    assert Limit(Work(10, 2, 100, 0, 0), Prices(1000, 500, 10, 200, 4), Rates(1000, 1)).seconds == 12
