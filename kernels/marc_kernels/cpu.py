@@ -31,7 +31,7 @@ from marc_kernels.ops import (
     Rows,
     SampledRows,
 )
-from marc_kernels.packing import AT_LOAD, Layout, Packed
+from marc_kernels.packing import AT_LOAD, Packed, PanelLayout
 from marc_kernels.quantized import Coding, HostMatrix, Quantized
 
 instruction_sets: Callable[[], list[str]] = _cpu.instruction_sets
@@ -138,7 +138,7 @@ class CpuKernels(Kernels[Packed, CpuPlan]):
         else:
             wide = self.dtype == torch.float32 and not packing.all_bfloat16(parts)
             storage = "float32" if wide else "compact" if self._compact else "bfloat16"
-            packed = self._packer.floats(parts, Layout(storage))
+            packed = self._packer.floats(parts, PanelLayout(storage))
         if coding:
             self.spared_bytes += int(count * self.weight_bits(coding)) // 8 - packed.panels.nbytes
         elif packed.layout.storage == "compact":

@@ -19,7 +19,7 @@ CHUNK = 1 << 23
 """Weights that are packed in one call, and so the most that are ever converted on the way."""
 
 
-class Layout(NamedTuple):
+class PanelLayout(NamedTuple):
     """A `Storage` and a `Grouping` of csrc/ops.h."""
 
     storage: str
@@ -30,8 +30,8 @@ class Layout(NamedTuple):
 
 
 AT_LOAD = {
-    "int8": Layout("int8", ROTATION, rotated=True, gain=2**-14),
-    "int4": Layout("nested", ROTATION, rotated=True, gain=2**-14),
+    "int8": PanelLayout("int8", ROTATION, rotated=True, gain=2**-14),
+    "int4": PanelLayout("nested", ROTATION, rotated=True, gain=2**-14),
 }
 """What floats are quantized to. With this gain, float16 scales serve weights of 1e-5 to 1,000."""
 
@@ -39,11 +39,11 @@ AT_LOAD = {
 @dataclass(frozen=True)
 class Packed:
     panels: Tensor  # [panels, groups, bytes]
-    layout: Layout
+    layout: PanelLayout
     bias: Tensor | None = None
 
     @property
-    def native(self) -> tuple[NDArray[Any], Layout]:
+    def native(self) -> tuple[NDArray[Any], PanelLayout]:
         return self.panels.numpy(), self.layout
 
 
@@ -91,13 +91,13 @@ class Packer:
     def __init__(self, machine: Machine) -> None:
         self._machine, self._arena = machine, Arena()
 
-    def floats(self, parts: Sequence[HostMatrix], layout: Layout) -> Packed:
+    def floats(self, parts: Sequence[HostMatrix], layout: PanelLayout) -> Packed:
         """A matrix whose exponents are too scattered for the compact form stays plain."""
         panels = self._room(parts, layout)
         if self._fill(panels, parts, layout):
             return Packed(panels, layout)
         self._arena.give_back_last()
-        return self.floats(parts, Layout("bfloat16"))
+        return self.floats(parts, PanelLayout("bfloat16"))
 
     def codes(self, parts: Sequence[Quantized]) -> Packed:
         """Keeps a checkpoint's codes as they are, and its scales and offsets in float16."""
@@ -106,7 +106,7 @@ class Packer:
         terms = [_scales_and_offsets(part) for part in parts]
         offsets = any(bool(each[..., 1].any()) for each in terms)
         largest = max(float(each.nan_to_num(0, 0, 0).abs().max()) for each in terms)
-        layout = Layout(coding, group, offsets, gain=2.0 ** (math.frexp(largest)[1] - 15))
+        layout = PanelLayout(coding, group, offsets, gain=2.0 ** (math.frexp(largest)[1] - 15))
         panels = self._room(parts, layout)
         self._fill(panels, parts, layout)
         # [panels, given groups, scales then offsets, PANEL]
@@ -117,12 +117,12 @@ class Packer:
         headers.unflatten(1, (given, -1)).copy_(halves.flatten(2)[:, :, None])
         return Packed(panels, layout)
 
-    def _room(self, parts: Sequence[HostMatrix], layout: Layout) -> Tensor:
+    def _room(self, parts: Sequence[HostMatrix], layout: PanelLayout) -> Tensor:
         outputs, inputs = parts[0].shape
         panels = -(-outputs * len(parts) // PANEL)
         return self._arena.take(panels, -(-inputs // layout.group), group_bytes(layout))
 
-    def _fill(self, panels: Tensor, parts: Sequence[HostMatrix], layout: Layout) -> bool:
+    def _fill(self, panels: Tensor, parts: Sequence[HostMatrix], layout: PanelLayout) -> bool:
         step, width = max(CHUNK // (PANEL * parts[0].shape[1]), self._machine.threads), PANEL // len(parts)
         dtype = _source_dtype(parts, layout)
         for first in range(0, len(panels), step):
@@ -143,7 +143,7 @@ def all_bfloat16(parts: Sequence[HostMatrix]) -> bool:
     return all(isinstance(part, Tensor) and part.dtype == torch.bfloat16 for part in parts)
 
 
-def _source_dtype(parts: Sequence[HostMatrix], layout: Layout) -> torch.dtype:
+def _source_dtype(parts: Sequence[HostMatrix], layout: PanelLayout) -> torch.dtype:
     """What the C++ reads to pack this layout."""
     if layout.rotated:
         return torch.bfloat16 if all_bfloat16(parts) else torch.float32

@@ -23,7 +23,7 @@ _News = _Token | str | Future[Completion]
 
 
 @dataclass(frozen=True)
-class Piece:
+class ReplyPiece:
     """What one call has written since its last piece. Its final one holds the completion."""
 
     index: int
@@ -65,7 +65,7 @@ class Generation:
         for future in self._futures:
             future.cancel()
 
-    async def __aiter__(self) -> AsyncIterator[Piece]:
+    async def __aiter__(self) -> AsyncIterator[ReplyPiece]:
         await asyncio.to_thread(self._start)
         unfinished = len(self._starts)
         while unfinished:
@@ -103,7 +103,7 @@ class Generation:
             self._told = True
             self._loop.call_soon_threadsafe(self._arrived.set)
 
-    def _pieces(self) -> list[Piece]:
+    def _pieces(self) -> list[ReplyPiece]:
         """At most one a call, so a client that reads slowly gets fewer and longer ones."""
         drawn: dict[int, list[_Token | str]] = defaultdict(list)
         ended: dict[int, Completion] = {}
@@ -116,19 +116,19 @@ class Generation:
         pieces = [self._partial(index, tokens) for index, tokens in drawn.items() if index not in ended]
         return pieces + [self._final(index, completion) for index, completion in ended.items()]
 
-    def _partial(self, index: int, news: Sequence[_Token | str]) -> Piece:
+    def _partial(self, index: int, news: Sequence[_Token | str]) -> ReplyPiece:
         tokens = [each for each in news if not isinstance(each, str)]
         thinking = "".join(each for each in news if isinstance(each, str))
         text, logprobs = "".join(text for text, _ in tokens), [each for _, each in tokens if each]
-        piece = Piece(index, text, logprobs, thinking=thinking)
+        piece = ReplyPiece(index, text, logprobs, thinking=thinking)
         self._thought_characters[index] += len(thinking)
         self._characters[index] += len(piece.text)
         self._tokens[index] += len(tokens)
         return piece
 
-    def _final(self, index: int, completion: Completion) -> Piece:
+    def _final(self, index: int, completion: Completion) -> ReplyPiece:
         text, logprobs = completion.text or "", completion.logprobs or []
         thinking = (completion.thinking or "")[self._thought_characters[index] :]
-        return Piece(
+        return ReplyPiece(
             index, text[self._characters[index] :], logprobs[self._tokens[index] :], completion, thinking
         )

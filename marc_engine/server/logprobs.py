@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from marc_engine.llm import TokenLogprobs
-from marc_engine.server.generation import Piece
+from marc_engine.server.generation import ReplyPiece
 from marc_engine.server.shapes import ChatLogprobs, DrawnLogprob, Logprob, TextLogprobs
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class TextScores:
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._offset = len(text)
 
-    def take(self, piece: Piece) -> TextLogprobs:
+    def take(self, piece: ReplyPiece) -> TextLogprobs:
         scored: list[tuple[int, TokenLogprobs | None]] = [(each.token_id, each) for each in piece.logprobs]
         if self._prompt and piece.completion and piece.completion.prompt_logprobs:
             scored[:0] = zip(self._prompt, piece.completion.prompt_logprobs, strict=True)
@@ -75,7 +75,7 @@ class ChatScores:
         self._unlisted = 0
         """Characters, since an invalid byte is sent as one of three bytes."""
 
-    def take(self, piece: Piece) -> ChatLogprobs:
+    def take(self, piece: ReplyPiece) -> ChatLogprobs:
         self._held += piece.logprobs
         self._unlisted += len(piece.text)
         content: list[DrawnLogprob] = []

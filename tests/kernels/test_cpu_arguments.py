@@ -7,7 +7,7 @@ import pytest
 
 from marc_kernels import _cpu
 from marc_kernels.ops import PAGE, Setting
-from marc_kernels.packing import AT_LOAD, Layout
+from marc_kernels.packing import AT_LOAD, PanelLayout
 
 ROWS, WIDTH, HEADS, SIZE, VOCABULARY, SLOTS, CONTEXT = 26, 40, 2, 16, 50, 3, 40
 WILD = {
@@ -36,8 +36,8 @@ def rows():
 
 
 LAYOUTS = [
-    *map(Layout, ["float32", "bfloat16", "int8", "mxfp4"]),
-    Layout("int4", 64, offsets=True),
+    *map(PanelLayout, ["float32", "bfloat16", "int8", "mxfp4"]),
+    PanelLayout("int4", 64, offsets=True),
     *AT_LOAD.values(),
 ]
 
@@ -133,7 +133,7 @@ def guarded(array):
 @pytest.fixture(params=_cpu.instruction_sets())
 def machine_and_calls(request):
     machine = _cpu.Machine(request.param, 1)  # threads would race where rows name the same KV index
-    kinds = [*LAYOUTS, *[Layout("compact")] * machine.compacts]
+    kinds = [*LAYOUTS, *[PanelLayout("compact")] * machine.compacts]
     return machine, list(calls(machine, kinds))
 
 
@@ -188,7 +188,7 @@ def test_a_thread_count_out_of_range_is_refused(threads):
 
 
 def test_compact_weights_are_refused_by_a_set_that_cannot_read_them():
-    layout, machine = Layout("compact"), _cpu.Machine("portable", 1)
+    layout, machine = PanelLayout("compact"), _cpu.Machine("portable", 1)
     weight = np.zeros((2, 2, _cpu.group_bytes(layout)), np.uint8), layout
     matmul = _cpu.linear(floats(1, 64), weight, None, floats(1, 64), ints(1, value=1), "none", False)
     for op in (matmul, _cpu.embed(ints(SLOTS, CONTEXT), rows(), weight, floats(ROWS, WIDTH))):
@@ -199,9 +199,13 @@ def test_compact_weights_are_refused_by_a_set_that_cannot_read_them():
 @pytest.mark.parametrize(
     "layout",
     [
-        *(Layout("int8", group) for group in (0, -32, 48, 160)),
-        *(Layout("int8", 64, rotated=True), Layout("int4", 128, rotated=True), Layout("nested", 128)),
-        *(Layout("bfloat16", 64), Layout("int3")),
+        *(PanelLayout("int8", group) for group in (0, -32, 48, 160)),
+        *(
+            PanelLayout("int8", 64, rotated=True),
+            PanelLayout("int4", 128, rotated=True),
+            PanelLayout("nested", 128),
+        ),
+        *(PanelLayout("bfloat16", 64), PanelLayout("int3")),
     ],
 )
 def test_a_layout_that_no_loop_reads_is_refused(layout):

@@ -87,7 +87,7 @@ def read_gguf(paths: list[Path]) -> GgufModel:
     for path in paths:
         try:
             with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                values, found = _Header(data).parse(path)
+                values, found = _HeaderParser(data).parse(path)
         except (struct.error, OverflowError):
             raise ModelError(f"cannot read {path}: its header is cut short or damaged") from None
         except (OSError, ValueError, TypeError, ArithmeticError, LookupError, RecursionError) as error:
@@ -100,7 +100,7 @@ def read_gguf(paths: list[Path]) -> GgufModel:
     return GgufModel(paths, metadata, tensors)
 
 
-class _Header:
+class _HeaderParser:
     def __init__(self, data: mmap.mmap) -> None:
         self._data, self._at = data, 0
 
