@@ -58,11 +58,11 @@ OTHER_HEADS = {
 """With their windows."""
 
 
-def backend(dtype, **options):
+def backend(dtype, device="meta", **options):
     """Tensors on the meta device have shapes and types but no memory, which is all that compiling needs."""
     from marc_kernels.gpu import TritonKernels
 
-    return TritonKernels(torch.device("meta"), dtype, **options)
+    return TritonKernels(torch.device(device), dtype, **options)
 
 
 def tensor(dtype, *shape):
@@ -111,7 +111,7 @@ def launch_step(dtype):
     kernels.gather(x, index, x, count)
     logits, masks = tensor(torch.float32, ROWS, vocabulary), tensor(torch.int32, ROWS, vocabulary // 32)
     kernels.soft_cap(logits, 30.0, count)
-    with kernels.one_upload():
+    with backend(dtype, "cpu").one_upload():  # which writes a table of addresses, and so needs memory
         upload(np.zeros(ROWS), index)
     kernels.copy_pages(kernels.empty_cache(2, 2, QWEN_7B), index.view(-1, 2))
     kernels.sample(logits, rows, sampled, masks, tokens, index, tensor(torch.float32, ROWS))
