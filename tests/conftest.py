@@ -9,6 +9,7 @@ import torch
 
 from tests import tiny_models
 from tests.devices import ON_GPU, gpu_test_files
+from tests.kernels.gpu.interpreting import skip_idle_work
 from tests.kernels.gpu.races import watch_launches
 
 # Triton reads this as each kernel is defined, so it must be set before any test module is imported.
@@ -59,9 +60,11 @@ def pytest_runtest_teardown():
 
 
 @pytest.fixture(autouse=True)
-def no_races(request):
+def watched_interpreter(request):
     if request.node.get_closest_marker("triton") and not ON_GPU:
-        watch_launches(request.getfixturevalue("monkeypatch"))
+        monkeypatch = request.getfixturevalue("monkeypatch")
+        skip_idle_work(monkeypatch)
+        watch_launches(monkeypatch)
 
 
 @pytest.fixture(scope="session")

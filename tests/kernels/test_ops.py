@@ -184,8 +184,10 @@ def test_a_sink_takes_its_share_of_each_heads_attention(kernels, window):
 
 
 def test_attention_of_many_sequences_under_one_long_prefix(kernels):
-    sequences = [(0, 0, 18 * PAGE)] + [(0, 18 - i % 2, 18 * PAGE + 1 + i) for i in range(36)]
-    forest = Forest(kernels, Heads(2, 1, 16), sequences)
+    """Their 72 query heads fill more than a tile. The interpreter is slow, so it has them in fewer rows."""
+    count = 9 if (kernels.device.type, kernels.dtype) == ("cpu", torch.float16) else 36
+    sequences = [(0, 0, 18 * PAGE)] + [(0, 18 - i % 2, 18 * PAGE + 1 + i) for i in range(count)]
+    forest = Forest(kernels, Heads(72 // count, 1, 16), sequences)
     forest.step([(slot, shared * PAGE, n - (slot > 0)) for slot, (_, shared, n) in enumerate(sequences)])
     spans = [(slot, n - 1, n) for slot, (_, _, n) in enumerate(sequences) if slot]
     assert_rows_match(kernels, forest.step(spans)[1], forest.expected(spans)[1])
