@@ -47,12 +47,13 @@ class FittedFormat[T]:
     parse: Callable[[Mapping[str, Any]], T]
     added: Mapping[str, int] = field(default_factory=dict)
     """The fields that later versions brought, with their versions. An older file has None there."""
+    needs: Callable[[T], int] | None = None
+    """The version to write, where a value with all its fields may still suit an older one."""
 
     def to_json(self, fitted: Any) -> dict[str, Any]:
         data = json.loads(json.dumps(asdict(fitted)))
-        version = min(
-            [self.version, *(since - 1 for name, since in self.added.items() if data[name] is None)]
-        )
+        newest = self.needs(fitted) if self.needs else self.version
+        version = min([newest, *(since - 1 for name, since in self.added.items() if data[name] is None)])
         kept = {name: value for name, value in data.items() if self.added.get(name, 1) <= version}
         return {"kind": self.kind, "format": version, **kept}
 

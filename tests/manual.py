@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -144,6 +145,11 @@ def furnish(page, model, monkeypatch):
         save(Path("medqa.jsonl"), rows(20))
     elif page == "confidence.md":
         save(Path("labelled.jsonl"), rows(220))
+    elif page == "members.md":  # Its two models must differ.
+        save(Path("labelled.jsonl"), rows(100))
+        Path(MODELS[1]).unlink()
+        with (shutil.copytree(model, Path(MODELS[1])) / "config.json").open("a") as config:
+            config.write("\n")
     elif page == "cases.md":
         cases = [[f"c{n}", 20 + n, "Sinus rhythm.", (20 + n) / 100, "admission", n % 2] for n in range(80)]
         save_table(Path("cohort.csv"), "id age ecg_finding ecg_confidence tasks label", cases)

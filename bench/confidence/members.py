@@ -81,9 +81,9 @@ def probabilities(title: str, path: Path, member: str) -> Records:
     return Records(title, "fast", list(gold.values()), [4] * len(gold), models)
 
 
-def cross_validated(examples: Sequence[Labelled], labels: int | None) -> np.ndarray:
+def cross_validated(examples: Sequence[Labelled], labels: int | None, seed: int) -> np.ndarray:
     """[correct or squared error, question], each from a fit on at most `labels` of the other folds."""
-    order = random.Random(0).sample(range(len(examples)), len(examples))
+    order = random.Random(seed).sample(range(len(examples)), len(examples))
     decisions = [Decision()] * len(examples)
     for fold in range(FOLDS):
         fitting = [examples[row] for at, row in enumerate(order) if at % FOLDS != fold]
@@ -94,8 +94,8 @@ def cross_validated(examples: Sequence[Labelled], labels: int | None) -> np.ndar
     return np.array([correct, (confidence - correct) ** 2])
 
 
-def panels(accuracy: dict[str, float]) -> Iterator[tuple[str, list[tuple[str, ...]]]]:
-    names, dice = list(accuracy), random.Random(0)
+def panels(accuracy: dict[str, float], seed: int) -> Iterator[tuple[str, list[tuple[str, ...]]]]:
+    names, dice = list(accuracy), random.Random(seed)
 
     def are_equals(panel: Sequence[str]) -> bool:
         return max(map(accuracy.__getitem__, panel)) - min(map(accuracy.__getitem__, panel)) <= EQUAL
@@ -112,17 +112,16 @@ def panels(accuracy: dict[str, float]) -> Iterator[tuple[str, list[tuple[str, ..
         yield f"all {len(names)}", [tuple(names)]
 
 
-def table(records: Records, labels: int | None) -> Iterator[list[str]]:
+def table(records: Records, labels: int | None, seed: int) -> Iterator[list[str]]:
     """The best member is the most accurate one, in hindsight, and is calibrated on the same labels."""
-    alone = {name: cross_validated(records.examples([name]), labels) for name in records.models}
+
+    def scored(names: Sequence[str]) -> np.ndarray:
+        return cross_validated(records.examples(names), labels, seed)
+
+    alone = {name: scored([name]) for name in records.models}
     accuracy = {name: float(each[0].mean()) for name, each in alone.items()}
-    for kind, chosen in panels(accuracy):
-        paired = np.array(
-            [
-                cross_validated(records.examples(each), labels) - alone[max(each, key=accuracy.__getitem__)]
-                for each in chosen
-            ]
-        )
+    for kind, chosen in panels(accuracy, seed):
+        paired = np.array([scored(each) - alone[max(each, key=accuracy.__getitem__)] for each in chosen])
         mean, margin = paired.mean(2), Z * paired.std(2, ddof=1) / paired.shape[2] ** 0.5
         above, below = (mean > margin).sum(0), (mean < -margin).sum(0)
         yield [
@@ -140,6 +139,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--labels", type=int, help="Fit on only so many.")
+    parser.add_argument("--seed", type=int, default=0, help="Draws the folds and the panels.")
     given = parser.parse_args()
     folder = given.folder
     sets = (
@@ -151,7 +151,7 @@ def main() -> None:
         ),
     )
     head = ["Records", "Members", "Panels", "Accuracy, points (worst)", "Better / worse", "Brier (worst)"]
-    show([*head, "Better / worse"], [row for each in sets for row in table(each, given.labels)])
+    show([*head, "Better / worse"], [row for each in sets for row in table(each, given.labels, given.seed)])
 
 
 if __name__ == "__main__":

@@ -17,7 +17,8 @@ from marc_engine.stored import FittedFormat, Share, validated
 if TYPE_CHECKING:
     from marc_engine.panel.methods import Scaling
 
-FORMAT = 2
+FORMAT = 3
+ONE_MODEL_FORMAT = 2
 KIND = "choice"
 WEIGHTS = "weights"
 """The method that weighs a panel's models."""
@@ -162,4 +163,8 @@ def _calibrator(data: Mapping[str, Any]) -> Calibrator:
     return found
 
 
-_FILE = FittedFormat("calibrator", "marc-calibrator", FORMAT, _calibrator, added={"scope": 2})
+def _format(calibrator: Calibrator) -> int:
+    return FORMAT if MEMBERS in calibrator.made_for else ONE_MODEL_FORMAT
+
+
+_FILE = FittedFormat("calibrator", "marc-calibrator", FORMAT, _calibrator, added={"scope": 2}, needs=_format)

@@ -34,7 +34,7 @@ class Panel:
 
     Args:
         generator: The language model: an `Engine` or a `Remote`. Or several, as a list or by name: each then
-            plays every specialist for which the prompts name no other model.
+            plays every specialist, unless the prompts name a specialist's `model`.
         **settings: Those of `Settings`, such as `mode`, `prompts`, `calibrator` and `corpus`.
     """
 

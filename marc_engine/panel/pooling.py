@@ -30,6 +30,8 @@ OWN_PENALTY = 0.5
 """The precision of a normal prior, about 0, on the coefficients of one model's signals."""
 POOL_PENALTY = 10.0
 """The same for the models' weights, about equal ones that sum to 1."""
+BEST_PENALTIES = (30.0, 100.0, 300.0, 1000.0)
+"""The same, about the weights of the best model alone."""
 
 
 @dataclass(frozen=True)
@@ -50,11 +52,9 @@ class MemberScaling:
         questions = [evidence(signals) for signals, _ in examples]
         x, sizes = np.concatenate(questions), np.array(list(map(len, questions)))
         right = np.array([is_right(one, accepted) for each, accepted in examples for one in _options(each)])
-        count = x.shape[1]
-        own = [
-            softmax_fit(x[:, at], right, sizes, np.zeros(len(SIGNALS)), OWN_PENALTY, 0) for at in range(count)
-        ]
-        weights = softmax_fit((x * own).sum(2), right, sizes, np.full(count, 1 / count), POOL_PENALTY, 0)
+        zeros = np.zeros(len(SIGNALS))
+        own = [softmax_fit(each, right, sizes, zeros, OWN_PENALTY, 0) for each in x.swapaxes(0, 1)]
+        weights = stack((x * own).sum(2), right, sizes)
         return cls(tuple(weights.tolist()), tuple(tuple(each.tolist()) for each in own))
 
     def apply(self, signals: Signals) -> "Calibrated":
@@ -82,6 +82,29 @@ def evidence(signals: Signals) -> np.ndarray:
     x = np.array(found).transpose(2, 0, 1)
     x[..., 0] = np.log(x[..., 0] + LEAST_PROBABILITY)
     return x
+
+
+def stack(scores: np.ndarray, right: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The models' weights, from their calibrated `scores`, [option, model].
+
+    Likelihood alone lets weaker models that err together outvote the best one. So while the pool gets fewer
+    questions right than that model, the weights are pulled toward it, harder each time.
+    """
+    starts = sizes.cumsum() - sizes
+
+    def answered_right(weights: np.ndarray) -> float:
+        pooled = scores @ weights
+        top = pooled == np.maximum.reduceat(pooled, starts).repeat(sizes)
+        return (np.add.reduceat(top & right, starts) / np.add.reduceat(top, starts)).sum()
+
+    likelihoods = scores[right].sum(0) - np.logaddexp.reduceat(scores, starts).sum(0)
+    best = np.eye(len(likelihoods))[likelihoods.argmax()]
+    weights = softmax_fit(scores, right, sizes, np.full(len(best), 1 / len(best)), POOL_PENALTY, 0)
+    for penalty in BEST_PENALTIES:
+        if answered_right(weights) >= answered_right(best):
+            break
+        weights = softmax_fit(scores, right, sizes, best, penalty, 0)
+    return weights
 
 
 def softmax_fit(

@@ -23,7 +23,7 @@ class Role:
     specialty: str
     knowledge: str = ""
     model: str | None = None
-    """The one of a panel's models that plays it. With None, each of them does."""
+    """The one of a panel's models that plays it. With None, each that no other role names does."""
 
 
 @dataclass(frozen=True)

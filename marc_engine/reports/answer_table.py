@@ -8,6 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import PurePath
 from typing import Any
 
@@ -182,15 +183,19 @@ def _flat(fields: dict[str, Any]) -> dict[str, Any]:
     configs, specialists = cells.nested(fields.get("configs")), cells.nested(fields.get("specialists"))
     nested = dict(configs) if isinstance(configs, dict) else {}
     if isinstance(specialists, list):
-        nested |= {_specialist_name(each): each for each in specialists if isinstance(each, dict)}
+        nested |= _by_name([each for each in specialists if isinstance(each, dict)])
     pairs = ((name, each) for name, each in nested.items() if name and isinstance(each, dict))
     return fields | {f"{name}_{part}": each.get(part) for name, each in pairs for part in _PAIR}
 
 
-def _specialist_name(fields: dict[str, Any]) -> Any:
-    return (
-        f"{fields.get('specialty')} ({fields['model']})" if fields.get("model") else fields.get("specialty")
-    )
+def _by_name(specialists: list[dict[str, Any]]) -> dict[Any, dict[str, Any]]:
+    """Several models are told apart by number, since one whose folder moves changes its name within a run."""
+    models = [list(group) for _, group in groupby(specialists, lambda each: each.get("model"))]
+    return {
+        f"{each.get('specialty')} (model {number})" if len(models) > 1 else each.get("specialty"): each
+        for number, group in enumerate(models, 1)
+        for each in group
+    }
 
 
 def _equal_options(options: tuple[str, ...]) -> dict[str, str]:

@@ -103,10 +103,8 @@ def calibrate(
     """
     runs = [run] if isinstance(run, Run) else list(run)
     require_joinable(runs)
-    made_for, name = (
-        fitted_for(*(each.settings for each in runs)),
-        " with ".join(str(each.path) for each in runs),
-    )
+    made_for = fitted_for(*(each.settings for each in runs))
+    name = " with ".join(str(each.path) for each in runs)
     models, is_paper = [each["model"] for each in members_of(made_for)], made_for["rule"] == "paper"
     method = method or (WEIGHTS if len(models) > 1 and not is_paper else "platt")
     check_choice("method", method, METHODS)
@@ -280,7 +278,10 @@ def _members(
 ) -> tuple[Member, ...]:
     found = []
     for at, (model, weight) in enumerate(zip(models, scaling.weights, strict=True)):
-        alone = [(replace(each, panel=by_member(each.panel)[at]), accepted) for each, accepted in examples]
+        alone = [  # The panel's own answer must not break this model's ties.
+            (replace(each, decision=Decision(None, 0.0), panel=by_member(each.panel)[at]), accepted)
+            for each, accepted in examples
+        ]
         found.append(Member(model, weight, _cross_validated(MemberScaling, alone, correct)))
     return tuple(found)
 

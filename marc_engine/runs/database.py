@@ -11,16 +11,19 @@ from pathlib import Path
 from typing import Any
 
 from marc_engine.errors import InputError, MarcError
+from marc_engine.llm.identity import MEMBERS
 from marc_engine.stored import sqlite_version
 
-FORMAT = 3
+FORMAT = 4
+ONE_MODEL_FORMAT = 3
+"""Format 4 has the same tables. It marks a run of several models, which an older reader takes for one."""
 APPLICATION_ID = int.from_bytes(b"MARC")
 DATABASE = "run.sqlite"
 
 SCHEMA = f"""
 BEGIN;
 PRAGMA application_id = {APPLICATION_ID};
-PRAGMA user_version = {FORMAT};
+PRAGMA user_version = {ONE_MODEL_FORMAT};
 
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);  -- values are JSON
 CREATE TABLE sittings (key INTEGER PRIMARY KEY, facts TEXT NOT NULL);  -- one for each invocation
@@ -109,11 +112,19 @@ def write(folder: Path) -> sqlite3.Connection:
 
 
 def upgrade(connection: sqlite3.Connection, folder: Path) -> None:
-    """Brings a run to this format, within the writer's transaction."""
+    """Brings a run to today's tables, within the writer's transaction."""
     if _version(connection, folder) == 2:
         connection.execute("ALTER TABLE scores ADD COLUMN reasons TEXT")
-        connection.execute(f"PRAGMA user_version = {FORMAT}")
+        connection.execute(f"PRAGMA user_version = {ONE_MODEL_FORMAT}")
         set_fact(connection, "first format", 2)
+
+
+def start(connection: sqlite3.Connection, config: dict[str, Any]) -> None:
+    """Gives a run with no verdict its config, and the format that this needs."""
+    version = FORMAT if MEMBERS in config else ONE_MODEL_FORMAT
+    connection.execute(f"PRAGMA user_version = {version}")
+    set_fact(connection, "first format", version)
+    set_fact(connection, "recipe", config)
 
 
 def began_in_format_2(connection: sqlite3.Connection) -> bool:

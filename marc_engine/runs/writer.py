@@ -101,8 +101,7 @@ class Writer:
                 require_same(self.config, given, self.folder)
             elif not has_loaded or not given.items() <= self.config.items():
                 self.config, retry_failed = given, True
-                database.set_fact(db, "first format", database.FORMAT)
-                database.set_fact(db, "recipe", given)
+                database.start(db, given)
             if retry_failed:
                 db.execute("DELETE FROM scores WHERE error IS NOT NULL")
         (total,) = db.execute("SELECT count(*) FROM questions").fetchone()

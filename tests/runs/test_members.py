@@ -21,7 +21,8 @@ A, B = StandIn("a"), StandIn("b", dtype="bfloat16")
 
 @dataclass(frozen=True)
 class Skilled(StandIn):
-    skill: float = 0.5
+    skill: float | None = 0.5
+    """With None, it never answers."""
 
     def load(self, leave_gb=0):
         return Knower(self)
@@ -31,6 +32,8 @@ class Knower(Dice):
     """Knows a share of the questions, and guesses at the rest. All its specialists answer alike."""
 
     async def chat(self, messages, reply=None, sampling=None):
+        if self.model.skill is None:
+            return Completion("", [], fields={})
         case = int(re.search(r"case (\d+)", messages[-1].content)[1])
         dice = random.Random(f"{self.model.name}{case}")
         answer = "ABCD"[case % 4] if dice.random() < self.model.skill else dice.choice("ABCD")
@@ -99,6 +102,8 @@ def test_a_specialist_that_names_a_model_is_played_only_by_it(tmp_path):
     (result,) = results(answered(tmp_path / "run", [A, B], 1, settings))
     played = [(each.model, each.specialty) for each in result.verdict.specialists]
     assert played == [("a", "y"), ("a", "z"), ("b", "x"), ("b", "y")]
+    verdict = Panel([A.load(), B.load()], prompts={"specialists": roles[:2]}).ask("Which?", ["Iron", "Zinc"])
+    assert [(each.model, each.specialty) for each in verdict.specialists] == [("a", "y"), ("b", "x")]
     with pytest.raises(InputError, match="x specialist's model, b, is not on the panel, which has a"):
         answered(tmp_path / "other", Unloadable("a"), 1, settings)
     with pytest.raises(InputError, match="no specialist would use a"):
@@ -118,8 +123,9 @@ def test_two_engines_of_one_name_are_told_apart_and_a_list_of_one_is_that_one():
             Panel(bad)
 
 
-def test_an_export_has_every_models_votes(folder, tmp_path):
-    with Run(folder / "joint") as run:
+def test_an_export_has_every_models_votes_though_one_has_moved(tmp_path):
+    answered(tmp_path / "run", [WEAK, STRONG], 20)
+    with Run(answered(tmp_path / "run", [WEAK, replace(STRONG, name="moved", newest="r-strong")], 40)) as run:
         export(run, tmp_path / "joint.csv")
         unanimous = run.scores().unanimous
     with open_source(tmp_path / "joint.csv") as source:
@@ -143,6 +149,11 @@ def test_a_weak_majority_does_not_outvote_a_strong_model(tmp_path):
     settings = Settings(mode="vote", calibrator=tmp_path / "weights.json")
     for each in results(answered(tmp_path / "new", models, rows(340)[300:], settings)):
         assert each.verdict.calibrated and each.verdict.answer == each.verdict.specialists[4].answer
+
+
+def test_a_model_that_knows_nothing_gets_no_credit_for_the_panels_answers(tmp_path):
+    found = fit(answered(tmp_path / "run", [STRONG, Skilled("silent", skill=None)], 120))
+    assert found.cross_validated["accuracy"] > 0.75 and found.members[1].alone["accuracy"] == 0.25
 
 
 def test_equals_gain(tmp_path):

@@ -4,13 +4,12 @@ import pytest
 
 from marc_engine.errors import InputError
 from marc_engine.panel import Settings, load_calibrator
-from marc_engine.panel.calibrator import WEIGHTS
-from marc_engine.panel.methods import METHODS
 from tests.runs.standins import results, rows
 from tests.runs.test_calibration import answered, fit
 from tests.stored import STORED, holds, read_json
 
-RUNS = {"1": "runs/2", "2": "runs/3"}
+RUNS = {"1": "runs/2", "2": "runs/3", "3": "runs/4"}
+FILES = sorted(each for each in STORED.glob("calibrators/*/*") if each.stem != "expected")
 
 
 def verdicts(file, run):
@@ -18,10 +17,9 @@ def verdicts(file, run):
     return [[each.answer, each.confidence, each.deferred, each.answer_set] for each in found]
 
 
-@pytest.mark.parametrize("method", [each for each in METHODS if each != WEIGHTS])
-@pytest.mark.parametrize("folder", sorted(STORED.glob("calibrators/*")), ids=lambda path: path.name)
-def test_a_calibrator_is_read_whole_and_gives_the_verdicts_that_it_did(folder, method, copy, tmp_path):
-    file = folder / f"{method}.json"
+@pytest.mark.parametrize("file", FILES, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_a_calibrator_is_read_whole_and_gives_the_verdicts_that_it_did(file, copy, tmp_path):
+    folder, method = file.parent, file.stem
     load_calibrator(file).save(tmp_path / "again.json")
     assert holds(read_json(tmp_path / "again.json"), read_json(file))
     assert holds(verdicts(file, copy(RUNS[folder.name])), read_json(folder / "expected.json")[method])

@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from marc_engine.errors import InputError
+from marc_engine.llm.identity import members_of
 from marc_engine.panel import Settings
 from marc_engine.questions import read_questions
 from marc_engine.reports import Method, Report, open_source, to_json
@@ -33,7 +34,8 @@ def test_an_old_run_resumes(old):
     before = results(old)
     with Run(old) as run:
         settings = Settings(calibrator=run.recipe["calibrator"])
-    assert sweep(old, Selection([old / "questions.jsonl"]), StandIn(), settings).finished_now == 1
+        models = [StandIn(each["model"]) for each in members_of(run.recipe)]
+    assert sweep(old, Selection([old / "questions.jsonl"]), models, settings).finished_now == 1
     assert results(old)[:4] == before
 
 

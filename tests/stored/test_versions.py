@@ -11,14 +11,16 @@ from safetensors.torch import load_file, save
 
 from marc_engine.cases import Calibration, Store, calibration, store
 from marc_engine.errors import MarcError
-from marc_engine.panel import calibrator, load_calibrator, load_prompts, prompts
+from marc_engine.panel import Settings, calibrator, load_calibrator, load_prompts, prompts
 from marc_engine.reports.cohort import Cohort
 from marc_engine.runs import Run, Selection, database, sweep
+from marc_engine.runs.calibration import calibrate
 from marc_engine.specialists import checkpoint, load
 from marc_engine.specialists.inputs.prepared import PREPROCESSING
 from marc_engine.specialists.training import state
 from tests.cases.standins import orchestrator
-from tests.runs.standins import StandIn
+from tests.runs.standins import StandIn, rows
+from tests.runs.standins import save as save_questions
 from tests.stored import STORED, contents, read_json
 from tests.stored.test_specialists import train_echo
 
@@ -106,6 +108,15 @@ each_format = pytest.mark.parametrize(
 def test_every_version_has_a_stored_file(pattern, newest, version, uses):
     first = 2 if pattern.startswith("runs") else 1
     assert set(map(version.get, STORED.glob(pattern))) == set(range(first, newest + 1))
+
+
+@pytest.mark.parametrize(("names", "versions"), [("a", (3, 2)), ("ab", (4, 3))])
+def test_only_several_models_need_the_newest_run_and_calibrator(names, versions, tmp_path):
+    file = save_questions(tmp_path / "set.jsonl", rows(50))
+    sweep(tmp_path / "run", Selection([file]), list(map(StandIn, names)), Settings(mode="fast"))
+    with Run(tmp_path / "run") as run:
+        fitted = calibrate(run, method="platt").calibrator
+    assert (InSqlite().get(tmp_path / "run/run.sqlite"), fitted.to_json()["format"]) == versions
 
 
 @each_format
