@@ -112,7 +112,8 @@ def pool_tokens(
     if device.type == "cuda":
         room = max(room, GB + GPU_ROWS * config.row_bytes)
     slot_bytes = 4 * (config.vocabulary + config.context)  # its logits and its tokens
-    room += (slots or 0) * slot_bytes
+    batch_bytes = (slots or 0) * slot_bytes
+    room += batch_bytes
     state_bytes = 2 * config.state_bytes
 
     def pool_bytes(tokens: int, slots: int | None) -> int:
@@ -122,7 +123,7 @@ def pool_tokens(
     if weights + least + room > free:
         if asked and weights + pool_bytes(SMALLEST_POOL_TOKENS, slots) + room <= free:
             advice = "ask for a smaller KV pool"
-        elif weights + pool_bytes(SMALLEST_POOL_TOKENS, 1) + room <= free:
+        elif weights + pool_bytes(SMALLEST_POOL_TOKENS, 1) + room - batch_bytes <= free:
             advice = "ask for fewer sequences in a step"
         else:
             per_parameter = 1.25 * weights / config.parameters

@@ -60,7 +60,7 @@ def test_a_missing_or_damaged_model_is_refused_with_the_cause(copy):
     assert "neither a folder nor" in refusal(ModelError, lambda: engine_of(copy / "absent"))
     assert "no config.json" in refusal(ModelError, lambda: engine_of(copy.parent))
     (copy / "model.safetensors").write_bytes((copy / "model.safetensors").read_bytes()[:-100])
-    assert "cannot read the safetensors" in refusal(ModelError, lambda: engine_of(copy))
+    assert f"weights of {copy}, in model.safetensors: " in refusal(ModelError, lambda: engine_of(copy))
     (copy / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1\nsize 9\n")
     for backend in ("native", "transformers"):
         assert "git lfs pull" in refusal(ModelError, lambda: engine_of(copy, backend=backend))  # noqa: B023

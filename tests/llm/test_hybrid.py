@@ -200,5 +200,6 @@ def test_states_come_out_of_the_pools_budget(model, monkeypatch):
     tokens = memory.pool_tokens("it", config, cpu, 0, 512, None)
     capacity = memory.capacity(config, cpu, tokens, None, None)
     assert tokens * 512 + (capacity.slots + capacity.snapshots) * config.state_bytes < 8 * 10**6
-    with pytest.raises(ModelError, match="ask for fewer sequences"):
-        memory.pool_tokens("it", replace(config, vocabulary=1, context=1), cpu, 0, 512, None, slots=200)
+    for each in replace(config, vocabulary=1, context=1), config:  # too many states, and too many logits
+        with pytest.raises(ModelError, match="ask for fewer sequences"):
+            memory.pool_tokens("it", each, cpu, 0, 512, None, slots=200)

@@ -55,7 +55,7 @@ def text_name(key: str) -> str:
 
 def saved_tensors(source: Source, file_name: str | None = None) -> dict[str, SavedTensor]:
     """Where each tensor is, in the usual files or in the one that the config names."""
-    saved, mapped = {}, _MappedFile()
+    saved, mapped, path = {}, _MappedFile(), None
     try:
         paths = [source.folder / file_name] if file_name else source.weight_files()
         if not paths[1:] and not paths[0].exists():
@@ -69,7 +69,8 @@ def saved_tensors(source: Source, file_name: str | None = None) -> dict[str, Sav
                         path, tuple(tensor.get_shape()), tensor.get_dtype(), read
                     )
     except (OSError, SafetensorError, ValueError, LookupError) as error:
+        file_at_fault = path.name if path else "their index"
         raise ModelError(
-            f"cannot read the safetensors weights of {source.name}: {first_line(error)}"
+            f"cannot read the safetensors weights of {source.name}, in {file_at_fault}: {first_line(error)}"
         ) from None
     return saved
