@@ -91,3 +91,20 @@ def test_it_goes_on_past_a_failure_and_past_a_part_that_hangs(script, tmp_path, 
     outcomes = [("tests", "failed"), ("whole-card", "ran out of time"), ("benchmark", "passed")]
     assert re.findall(r"^- (.+): (.+) \(", report, re.MULTILINE) == outcomes
     assert "A card" in report and "broken" in report and "999" in report and len(report) < 2000
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("report --quantize fp8", "say with --only"),
+        ("--only tests -k attention report", "give FOLDER before -k"),
+        ("file", "cannot make the folder file"),
+    ],
+)
+def test_bad_arguments_are_refused_at_once(script, tmp_path, monkeypatch, capsys, arguments, cause):
+    monkeypatch.chdir(tmp_path)
+    Path("file").touch()
+    monkeypatch.setattr(sys, "argv", ["gpu-check", *arguments.split()])
+    with pytest.raises(SystemExit, match="2"):
+        script["main"]()
+    assert cause in capsys.readouterr().err and os.listdir() == ["file"]
