@@ -185,4 +185,8 @@ ROWS = [
     ),
     Timing("POST /v1/reviews/KEY", "stored cases", STORE, review),
 ]
-HEAVY = [get("/v1/reviews", LONG_QUEUE), Timing("The review page", "stored cases", LONG_QUEUE, open_queue)]
+HEAVY = [
+    get("/v1/reviews", LONG_QUEUE),
+    get("/v1/reviews?find=SYNTHETIC-7", LONG_QUEUE),
+    Timing("The review page", "stored cases", LONG_QUEUE, open_queue),
+]

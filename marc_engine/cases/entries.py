@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from marc_engine.cases import lookup
 from marc_engine.cases.case import Case, case_from_json
 from marc_engine.cases.outcome import Outcome, Reason, Review, outcome_from_json
 from marc_engine.cases.store import Store, now, to_text
@@ -42,7 +43,17 @@ def enter(
 ) -> int:
     status = "waiting" if summary.reasons else "automatic"
     columns |= {"created": now(), "summary": to_text(asdict(summary))}
-    return store.add("entries", kind=kind, name=name, status=status, urgency=urgency, **columns)
+    with store.transaction():
+        key = store.add("entries", kind=kind, name=name, status=status, urgency=urgency, **columns)
+        lookup.register(store, key)
+    return key
+
+
+def summary_of(summary: str, added_reasons: str) -> dict[str, Any]:
+    """From the two columns of these names."""
+    shown = json.loads(summary)
+    codes = [*(each["code"] for each in json.loads(added_reasons)), *shown["reasons"]]
+    return shown | {"reasons": list(dict.fromkeys(codes))}
 
 
 def columns_of(store: Store, key: int, *columns: str) -> Sequence[Any]:

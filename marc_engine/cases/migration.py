@@ -1,4 +1,4 @@
-"""From format 1 of the case store to 2, which groups the entries into visits and versions.
+"""From the case store's older formats. Format 2 groups entries into visits and versions; 3 adds lookups.
 
 No stored case, outcome, picture, review or threshold is changed. Entries that a later one corrects leave the
 queue, and those that passed on evidence that has since changed join it.
@@ -7,7 +7,7 @@ queue, and those that passed on evidence that has since changed join it.
 import os
 import re
 
-from marc_engine.cases import history, visits
+from marc_engine.cases import history, lookup, visits
 from marc_engine.cases.case import Case
 from marc_engine.cases.entries import add_reasons, case_of, columns_of, outcome_of
 from marc_engine.cases.memory import supersede
@@ -27,8 +27,16 @@ UNKNOWN = "[[0,0]]"
 _PLACE = re.compile(r"(?i).+\.(json|ya?ml)|.+, (line|case) \d+")
 
 
-def upgrade(store: Store) -> None:
+def upgrade(store: Store, version: int) -> None:
     """To be called in a transaction."""
+    if version == 1:
+        _add_visits(store)
+    store.create()
+    for (key,) in store.rows("SELECT key FROM entries ORDER BY key"):
+        lookup.register(store, key)
+
+
+def _add_visits(store: Store) -> None:
     for column in COLUMNS:
         store.rows(f"ALTER TABLE entries ADD COLUMN {column}")
     store.rows("ALTER TABLE exhibits RENAME TO old_exhibits")

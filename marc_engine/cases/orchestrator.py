@@ -20,7 +20,7 @@ from marc_engine.cases.outcome import CaseFinding, Outcome, Reason, Review, Task
 from marc_engine.cases.reasoning import Reasoned, Reasoner, candidates
 from marc_engine.cases.routing import Routing
 from marc_engine.cases.store import Store
-from marc_engine.cases.visits import DIGEST, Filing, file_cases
+from marc_engine.cases.visits import DIGEST, Filing, file_cases, file_under
 from marc_engine.coroutines import run_blocking
 from marc_engine.defaults import DEFAULT_EMBEDDER, DEFAULT_ENTAILMENT, DEFAULT_STEP_TOKENS, DEFAULT_STORE
 from marc_engine.digests import digest
@@ -60,6 +60,8 @@ class Orchestrator:
         self.generator, self.routing = generator, routing or Routing()
         self._step_tokens, self._ablate = step_tokens, ablate
         self._examiners = Examiners(specialists, device)
+        self.reads = list(self._examiners.names)
+        """The modalities that have a specialist."""
         encoder = load_embedder(embedder, device)
         self._weigher = Weigher(encoder, entailment, self.routing.calibration)
         setup: Setup = {
@@ -119,6 +121,14 @@ class Orchestrator:
         Only a failure of a model or of the store is raised: a fault of the case escalates it.
         """
         [filing] = await asyncio.to_thread(file_cases, self.store, [_checked(case)], folder)
+        return await self._consult(case, filing, generator, folder)
+
+    async def correct(
+        self, key: int, case: Case, generator: Generator | None = None, folder: Path = Path()
+    ) -> Outcome:
+        """As `consult`, with `case` as the next version of the entry `key`, wherever that came from."""
+        case, visit = await asyncio.to_thread(reviewing.correction, self.store, key, _checked(case))
+        filing = await asyncio.to_thread(file_under, self.store, visit, case, folder)
         return await self._consult(case, filing, generator, folder)
 
     async def _consult(

@@ -1,29 +1,31 @@
-"""The clinician's side of the store: the queue, one entry, reviews (Eq. 12) and withdrawals."""
+"""The clinician's side of the store: one entry, reviews (Eq. 12) and withdrawals."""
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
-from typing import Any, Literal
+from dataclasses import asdict, replace
+from typing import Any
 
-from marc_engine.cases import history
+from marc_engine.cases import history, lookup
+from marc_engine.cases.case import Case
 from marc_engine.cases.entries import (
     NoEntryError,
     Proposal,
     QueueSummary,
     add_reasons,
+    case_of,
     columns_of,
     enter,
     evidence_reviews,
     reviews,
+    summary_of,
 )
 from marc_engine.cases.equations import Threshold
 from marc_engine.cases.exhibits import Exhibit
+from marc_engine.cases.listing import following, row_of
 from marc_engine.cases.outcome import Reason, Review, Withdrawal
 from marc_engine.cases.store import Store, now, to_text
 from marc_engine.errors import InputError, check_unicode
 from marc_engine.questions.question import letters_for
-
-Status = Literal["waiting", "automatic", "reviewed", "withdrawn"]
 
 MAX_NAME = 200
 MAX_NOTE = 10_000
@@ -34,53 +36,21 @@ class StaleReviewError(InputError):
     """A review of what no longer stands."""
 
 
-def enter_question(store: Store, name: str, question: str, verdict: Mapping[str, Any]) -> int:
+def enter_question(
+    store: Store, name: str, question: str, verdict: Mapping[str, Any], models: object = None
+) -> int:
     """Takes a panel's verdict as JSON. Deferred questions wait behind every case, the least sure first."""
     proposals = (Proposal("answer", letters_for(len(verdict["options"])), verdict["answer"]),)
     summary = QueueSummary(question[:TITLE], proposals, ("deferred",) if verdict["deferred"] else ())
     body = to_text({"question": question, "verdict": verdict})
-    return enter(store, "question", name, summary, -1 - (verdict["confidence"] or 0), body=body)
+    urgency, setup = -1 - (verdict["confidence"] or 0), to_text(models) if models else None
+    return enter(store, "question", name, summary, urgency, body=body, setup=setup)
 
 
-def queue(
-    store: Store,
-    status: Status = "waiting",
-    *,
-    find: str | None = None,
-    patient: str | None = None,
-    offset: int = 0,
-    limit: int = 50,
-) -> dict[str, Any]:
-    """A page of entries, and how many each list has. Waiting ones come by urgency, others newest first.
-
-    `find` is a case's id or a patient's, and looks in every status. `patient` gives that patient's cases,
-    each in its latest version, and none that is withdrawn.
-    """
-    check_unicode(patient or find or "", "the search")
-    order = "urgency DESC, key" if status == "waiting" and not (patient or find) else "key DESC"
-    if patient:
-        where = "patient = ? AND successor IS NULL AND status != 'withdrawn'"
-    else:
-        where = "(name = ?1 OR patient = ?1) AND status != 'replaced'" if find else "status = ?"
-    columns = ("key", "kind", "status", "urgency", "created", "name", "patient", "version", "successor")
-    rows = store.rows(
-        f"SELECT summary, added_reasons, {', '.join(columns)} FROM entries WHERE {where} "
-        f"ORDER BY {order} LIMIT ? OFFSET ?",
-        patient or find or status,
-        limit + 1,
-        offset,
-    )
-    count = "SELECT count(*) FROM entries WHERE status = ?"
-    return {
-        "entries": [
-            dict(zip(columns, row, strict=True))
-            | _summary(summary, added)
-            | {"review": _latest(store, row[0])}
-            for summary, added, *row in rows[:limit]
-        ],
-        "more": len(rows) > limit,
-        "counts": {each: store.rows(count, each)[0][0] for each in ("waiting", "automatic", "reviewed")},
-    }
+def decided(store: Store, question: str, options: Sequence[str]) -> dict[str, Any] | None:
+    """The queue's row for the entry on which a clinician last decided this question."""
+    key = lookup.last_decided(store, question, options)
+    return row_of(store, key) if key else None
 
 
 def entry(store: Store, key: int) -> dict[str, Any]:
@@ -92,7 +62,7 @@ def entry(store: Store, key: int) -> dict[str, Any]:
     summary, added, body, steps, setup, *row = columns_of(
         store, key, "summary", "added_reasons", "body", "steps", "setup", *columns
     )
-    shown = dict(zip(columns, row, strict=True)) | _summary(summary, added) | json.loads(body)
+    shown = dict(zip(columns, row, strict=True)) | summary_of(summary, added) | json.loads(body)
     if "outcome" in shown:
         reasons = [*json.loads(added), *shown["outcome"]["reasons"]]
         shown["outcome"] |= {"reasons": reasons, "escalated": bool(reasons)}
@@ -113,6 +83,7 @@ def entry(store: Store, key: int) -> dict[str, Any]:
             for n, last, at in store.rows(versions, shown["visit"])
         ],
         "withdrawal": (withdrawal := _withdrawal(store, key)) and asdict(withdrawal),
+        "next": following(store, key),
     }
 
 
@@ -195,6 +166,20 @@ def withdraw(store: Store, key: int, reviewer: str, reason: str) -> Withdrawal:
     return record
 
 
+def correction(store: Store, key: int, case: Case) -> tuple[Case, int]:
+    """The case as a new version of the entry's, whose id, source and labels it keeps; and their visit."""
+    visit, successor = columns_of(store, key, "visit", "successor")
+    if visit is None:
+        raise InputError(f"entry {key} is a question, and only a case can be corrected")
+    if successor:
+        raise StaleReviewError(f"not corrected: entry {successor} has superseded this one meanwhile")
+    old = case_of(store, key)
+    if old.patient not in (None, case.patient) or old.date not in (None, case.date):
+        raise InputError("a correction keeps the patient and the date: withdraw the case, and send a new one")
+    labels = case.labels or old.labels
+    return replace(case, id=old.id, source=old.source, place=old.place, labels=labels), visit
+
+
 def key_of(store: Store, name: str, key: int | None = None) -> int:
     """An entry of the one case that has the id `name`. `key` chooses among several such cases."""
     check_unicode(name, "the id")
@@ -252,13 +237,3 @@ def _chosen(
             raise InputError(f"the decision on {each.name} must be one of: {', '.join(each.options)}")
         chosen[each.name] = decision
     return chosen
-
-
-def _latest(store: Store, key: int) -> dict[str, Any] | None:
-    return next((asdict(each) for each in reviews(store, key)[-1:]), None)
-
-
-def _summary(summary: str, added_reasons: str) -> dict[str, Any]:
-    shown = json.loads(summary)
-    codes = [*(each["code"] for each in json.loads(added_reasons)), *shown["reasons"]]
-    return shown | {"reasons": list(dict.fromkeys(codes))}

@@ -11,12 +11,12 @@ from pathlib import Path
 from threading import RLock
 from typing import Any, Self
 
+from marc_engine.defaults import CASE_DATABASE as DATABASE
 from marc_engine.errors import InputError, MarcError
 from marc_engine.stored import sqlite_version
 
-FORMAT = 2
+FORMAT = 3
 APPLICATION_ID = int.from_bytes(b"MARc")
-DATABASE = "cases.sqlite"
 
 SCHEMA = f"""
 PRAGMA application_id = {APPLICATION_ID};
@@ -93,6 +93,14 @@ CREATE INDEX by_patient ON entries (patient);
 CREATE INDEX by_visit ON entries (visit, version);
 
 CREATE INDEX reviewed_by_title ON entries (json_extract(summary, '$.title')) WHERE status = 'reviewed';
+
+CREATE TABLE lookups (  -- what an entry is found by
+    entry INTEGER PRIMARY KEY REFERENCES entries,
+    asked TEXT,  -- a digest of a question and its options
+    text TEXT NOT NULL  -- its ids, or the question and its options: in lower case, one on each line
+);
+
+CREATE INDEX by_question ON lookups (asked) WHERE asked IS NOT NULL;
 
 CREATE TABLE exhibits (
     entry INTEGER NOT NULL REFERENCES entries,
@@ -206,10 +214,10 @@ class Store:
             with self.transaction():
                 if (version := self._version()) is None:  # Another process may have come first.
                     self.create()
-                elif version == 1:
+                elif version < FORMAT:
                     from marc_engine.cases.migration import upgrade
 
-                    upgrade(self)
+                    upgrade(self, version)
 
     def _version(self) -> int | None:
         with self._explained():

@@ -99,6 +99,13 @@ def file_cases(store: Store, cases: Sequence[Case], folder: Path) -> list[Filing
     return [Filing(each.key, each.content, each.content != last[each.key]) for each in visits]
 
 
+def file_under(store: Store, visit: int, case: Case, folder: Path) -> Filing:
+    """For a correction whose sender has named its visit."""
+    [(name,)] = store.rows("SELECT name FROM visits WHERE key = ?", visit)
+    write(store, described := describe(visit, name, case, Fingerprint.of(case, folder)))
+    return Filing(visit, described.content)
+
+
 def describe(key: int, name: str, case: Case, fingerprint: Fingerprint) -> Visit:
     digests = fingerprint.content(name), fingerprint.content(None), fingerprint.examined
     return Visit(key, name, case.patient, case.date, case.age, case.sex, *digests)

@@ -12,12 +12,13 @@ from starlette.exceptions import HTTPException
 from marc_engine.questions import Question
 from marc_engine.server import chat, shapes
 from marc_engine.server.access import BEARER, Access, Guard
-from marc_engine.server.bodies import ChatRequest, CompletionRequest, PanelRequest
+from marc_engine.server.bodies import ChatRequest, CompletionRequest, PanelRequest, PastedRequest
 from marc_engine.server.completions import Completions
 from marc_engine.server.consultation import Consultation
 from marc_engine.server.errors import explain
 from marc_engine.server.monitoring import Monitor, Outcomes
 from marc_engine.server.panel_chat import choose_responder
+from marc_engine.server.pasted import Understood, understand
 from marc_engine.server.prompt_cache import COOKIE, Salt
 from marc_engine.server.responses import DOCUMENTED, REFUSALS, EventStream, json_response
 from marc_engine.server.service import Service
@@ -107,5 +108,9 @@ def _api(service: Service) -> APIRouter:
         question = Question.of(body.question, body.options, body.subject)
         work = Consultation(service, question, mode=body.mode, seed=body.seed, thinking=body.thinking)
         return EventStream(work.events()) if body.stream else await json_response(request, work.whole())
+
+    @api.post("/v1/questions/parse")
+    def parse_question(body: PastedRequest) -> Understood:
+        return understand(body.question, body.options)
 
     return api

@@ -265,6 +265,13 @@ def _switches(variables: dict[str, Any]) -> list[object]:
     return [each for each in map(variables.get, SWITCHES) if each is not None]
 
 
+class PastedRequest(Body):
+    """`question` may hold the options too."""
+
+    question: str
+    options: str = ""
+
+
 class PanelRequest(Body):
     question: str
     options: Annotated[list[str], Field(fail_fast=True)]

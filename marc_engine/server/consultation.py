@@ -57,7 +57,11 @@ class Consultation:
                 if isinstance(step, Verdict):
                     yield self._reply(step)
                 else:
-                    stage = {"stage": step.name, "specialist": asdict(step.specialist)}
+                    stage = {
+                        "stage": step.name,
+                        "mode": self._settings.mode,
+                        "specialist": asdict(step.specialist),
+                    }
                     yield {**self.head, "object": "panel.stage", **stage}
 
     async def steps(self) -> AsyncGenerator[Stage | Verdict]:

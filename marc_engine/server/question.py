@@ -21,6 +21,7 @@ _IN_A_LINE = re.compile(
 )
 _SECOND = re.compile(r"(?<![A-Za-z])[Bb]\W")
 _CUE = re.compile(r"^(?:correct )?ans(?:wer)? ?:\s*\Z", re.IGNORECASE | re.MULTILINE)
+_TWO_COLUMNS = re.compile(r"^[ \t]*+(\(?)[Aa]([.):]) .*(?:\n\s*+\1[B-Mb-m]\2 .*){1,12}", re.MULTILINE)
 MAX_LISTS = 8
 """So many places within a line where option A could start are tried, from the end."""
 
@@ -41,7 +42,7 @@ def find_question(text: str) -> tuple[str, tuple[str, ...]] | None:
     ('Which is a vitamin?\\n\\nBe brief.', ('Niacin', 'Iron'))
     """
     text = _ALL_BOLD.sub(r"\1", "\n".join(text.strip().splitlines()))
-    found = _last_list(_DECORATED.sub(r"\1\2", text))
+    found = _last_list(_TWO_COLUMNS.sub(_one_column, _DECORATED.sub(r"\1\2", text)))
     if found is None:
         return None
     # A question may hold a list of its own, such as of findings, if that is lettered in another way.
@@ -51,6 +52,22 @@ def find_question(text: str) -> tuple[str, tuple[str, ...]] | None:
     ):
         raise InputError("the message has two lists of options: send one question at a time")
     return f"{found.before}\n\n{_CUE.sub('', found.after)}".strip(), found.options
+
+
+def _one_column(block: re.Match[str]) -> str:
+    """Options in two columns that are read downwards, as in "A. x  C. z" above "B. y  D. w"."""
+    lines = [line.strip() for line in block[0].splitlines() if line.strip()]
+    labels = [re.escape(f"{block[1]}{letter}{block[2]}") for letter in LETTERS[len(lines) :]]
+    cells = [
+        re.split(rf"(?<=\S)(?<!^..)(?<!^\(..)([ \t]++)(?={label} )", line, maxsplit=1, flags=re.IGNORECASE)
+        for line, label in zip(lines, labels, strict=False)
+    ]
+    gaps = [each[1] for each in cells if len(each) > 1]
+    if any(len(each) == 1 for each in cells[:-1]) or gaps == [" "]:  # "Due to C. difficile"
+        return block[0]
+    if block[2] == "." and " " in gaps:
+        raise _stray(cells[0][2][:2])
+    return "\n".join([*(each[0] for each in cells), *(each[2] for each in cells if len(each) > 1)])
 
 
 def _last_list(text: str) -> _Lettered | None:

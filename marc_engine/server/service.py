@@ -85,7 +85,7 @@ class Service:
             raise InputError(f"{PANEL} is the panel's name: give the model another with --name")
         self.settings, self._panel = settings, Panel(generator, **vars(settings))
         self.generator, self.name, self.limits = self._panel.generator, name, limits or Limits()
-        members = self._panel.members
+        members = self.members = self._panel.members
         self.engines = {key: each for key, each in members.items() if isinstance(each, LocalGenerator)}
         """The local ones among the panel's models."""
         self.engine = self.engines.get(next(iter(members)))

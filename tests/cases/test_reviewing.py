@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from marc_engine.cases import Calibration, Examination, Routing, Store, Task, read_all, reviewing
+from marc_engine.cases import Calibration, Examination, Routing, Store, Task, listing, read_all, reviewing
 from marc_engine.cases.store import StoreError
 from marc_engine.errors import InputError
 from tests.cases.standins import Model, Reader, case, codes, orchestrator
@@ -18,7 +18,7 @@ CHANGE = {"sick": "well"}
 
 
 def names(store, status="waiting", **query):
-    return [entry["name"] for entry in reviewing.queue(store, status, **query)["entries"]]
+    return [entry["name"] for entry in listing.queue(store, status, **query)["entries"]]
 
 
 def test_a_case_moves_the_threshold_once_whoever_reviews_it_and_however_often(store):
@@ -160,7 +160,7 @@ def test_the_queue_has_the_most_urgent_first_and_each_case_once(store):
         assert names(opened) == ["grave", "unread", "likely", "unlikely", "lost", "unsure"]
         assert names(opened, offset=1, limit=2) == ["unread", "likely"]
         assert (names(opened, "automatic"), names(opened, find="p")) == (["sure"], ["likely"])
-        assert reviewing.queue(opened)["counts"] == {"waiting": 6, "automatic": 1, "reviewed": 0}
+        assert listing.queue(opened)["counts"] == {"waiting": 6, "automatic": 1, "reviewed": 0}
 
 
 REVIEWER = """
@@ -190,7 +190,7 @@ def test_a_sigkill_loses_no_review_and_moves_the_threshold_for_no_other(store):
                 process.returncode == -9 and counts[:acknowledged] == [1] * acknowledged and max(counts) == 1
             )
             assert each.memory.threshold().value == pytest.approx(0.5 - sum(counts) / 1000)
-            assert reviewing.queue(each.store)["counts"]["reviewed"] == sum(counts)
+            assert listing.queue(each.store)["counts"]["reviewed"] == sum(counts)
 
 
 def test_a_foreign_store_is_refused_untouched(store):

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from marc_engine.cases import Store, read_all, reviewing
+from marc_engine.cases import Store, listing, read_all, reviewing
 from marc_engine.errors import InputError
 from marc_engine.reports.cohort import Cohort
 from tests.cases.standins import SICK, Model, case, codes, orchestrator
@@ -24,7 +24,7 @@ def cases(store):
 
 
 def keys(each, status="waiting", **query):
-    return [entry["key"] for entry in reviewing.queue(each.store, status, **query)["entries"]]
+    return [entry["key"] for entry in listing.queue(each.store, status, **query)["entries"]]
 
 
 def run(each, *files):

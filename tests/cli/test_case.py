@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from marc_engine.cases import Examination, Orchestrator, Routing, Store, read_cases, reviewing
+from marc_engine.cases import Examination, Orchestrator, Routing, Store, listing, read_cases, reviewing
 from marc_engine.specialists.text_encoder import TextEncoder
 from tests.cases import standins
 from tests.cases.standins import Model, case, codes
@@ -75,7 +75,7 @@ def test_a_case_is_withdrawn_by_its_id(tmp_path, marc):
     assert "not a case store" in marc("withdraw", 7, *flags, "--store", tmp_path / "typo")[2]
     assert marc("withdraw", 7, "--entry", 2, *flags)[0] == marc("withdraw", 8, *flags)[0] == 0
     with Store(tmp_path) as store:
-        assert [each["key"] for each in reviewing.queue(store)["entries"]] == [1]
+        assert [each["key"] for each in listing.queue(store)["entries"]] == [1]
 
 
 def test_an_embedding_is_the_mean_over_all_of_a_text_whatever_the_batch(encoder):

@@ -78,6 +78,19 @@ def test_markup_shows_as_text_when_a_reader_opens_a_wrong_answer(page, tmp_path)
         assert shown in seen["open"]
 
 
+def test_on_a_phone_the_checks_break_no_word(page, tmp_path):
+    reader = """<style>body { width: 20rem }</style><script>onload = () => {
+        document.querySelector(".mistake summary").click();
+        const cells = [...document.querySelector(".checks").rows[1].cells];
+        for (const cell of cells) cell.innerHTML = "<span>hypercholesterolaemia</span>";
+        const lines = cells.map(cell => cell.firstChild.getClientRects().length);
+        document.title = JSON.stringify([lines, document.body.scrollWidth - document.body.clientWidth]);
+    }</script>"""
+    text = re.sub(r'<meta http-equiv="Content-Security-Policy".*>', "", page.read_text("utf-8"))
+    (copy := tmp_path / "copy.html").write_text(text.replace("</head>", f"{reader}</head>"), "utf-8")
+    assert "<title>[[1,1,1,1],0]</title>" in loaded(copy, tmp_path / "profile")
+
+
 def test_the_pages_policy_stops_a_script_that_got_in(page, tmp_path):
     text = page.read_text("utf-8").replace("<body>", "<body><script>document.title='ran'</script>")
     (copy := tmp_path / "copy.html").write_text(text, "utf-8")

@@ -165,6 +165,24 @@ def test_options_below_the_question_in_one_line_or_in_bold(text):
     assert find_question(STEM + text) == (STEM, ("x", "y", "z"))
 
 
+@pytest.mark.parametrize("style", ["{}. {}", "{}) {}", "({}) {}"])
+@pytest.mark.parametrize("gap", ["\t", "    "])
+@pytest.mark.parametrize("count", [3, 4, 5, 6])
+@pytest.mark.parametrize("letters", ["ABCDEF", "abcdef"])
+def test_options_in_two_columns(style, gap, count, letters):
+    options = ("Vitamin C", "Protamine", "Wait and see", "Plasma", "5 mg", "None")[:count]
+    cells, half = list(map(style.format, letters, options)), (count + 1) // 2
+    down, across = [cells[n::half] for n in range(half)], [cells[n : n + 2] for n in range(0, count, 2)]
+    for rows in (down, across):
+        assert find_question("\n".join([STEM, *map(gap.join, rows)])) == (STEM, options)
+
+
+def test_a_second_column_that_may_be_species_is_refused():
+    with pytest.raises(InputError, match=r"C\. could start an option"):
+        find_question("Which?\nA. Due to C. difficile\nB. Due to D. medinensis")
+    assert find_question("Which?\nA. Due to C. difficile\nB. Other")[1] == ("Due to C. difficile", "Other")
+
+
 def test_a_question_reads_the_same_in_one_line_as_on_lines():
     dice = random.Random(0)
     sentences = ["Stop warfarin", "Give 5 mg of vitamin K", "Repeat the INR", "Admit to St. Mary's", "CT"]

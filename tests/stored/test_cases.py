@@ -1,5 +1,6 @@
 """`cohort` and `released` hold `CASES`, a review of each, and a question. In format 2, the first is then
-corrected and the last withdrawn. `tangled` holds what format 1 got wrong: its test lists the entries."""
+corrected and the last withdrawn, and format 3 has that store converted. `tangled` holds what format 1 got
+wrong: its test lists the entries."""
 
 import shutil
 import sqlite3
@@ -13,6 +14,8 @@ from marc_engine.cases import (
     Examination,
     Routing,
     Store,
+    audit,
+    listing,
     migration,
     outcome_to_json,
     prompts,
@@ -37,6 +40,8 @@ def everything(folder):
     with Store(folder) as store:
         keys = [key for (key,) in store.rows("SELECT key FROM entries ORDER BY key")]
         entries = [reviewing.entry(store, key) for key in keys]
+        queues = [listing.queue(store, status) for status in ("waiting", "automatic", "reviewed")]
+        queues[2]["entries"].sort(key=lambda entry: -entry["key"])  # As the first release listed them.
         return {
             "entries": entries,
             "exhibits": [
@@ -44,7 +49,7 @@ def everything(folder):
                 for entry in entries
                 for each in entry["exhibits"]
             ],
-            "queues": [reviewing.queue(store, status) for status in ("waiting", "automatic", "reviewed")],
+            "queues": queues,
             "assessed": [[setup, asdict(one), outcome_to_json(o)] for setup, one, o in assessed(store)],
         }
 
@@ -58,6 +63,17 @@ def as_first_used(folder, model):
 def test_a_store_holds_what_it_did(stored, tmp_path):
     folder = shutil.copytree(stored, tmp_path / "store")
     assert holds(everything(folder), read_json(stored / "expected.json"))
+
+
+@pytest.mark.parametrize("stored", STORES, ids=lambda path: f"{path.parent.name}-{path.name}")
+def test_a_store_is_searched_and_exported_whole(stored, tmp_path):
+    entries = read_json(stored / "expected.json")["entries"]
+    with Store(shutil.copytree(stored, tmp_path / "store")) as store:
+        for each in entries:
+            text = each["question"] if each["kind"] == "question" else each["name"][1:]
+            assert each["key"] in [row["key"] for row in listing.queue(store, find=text.upper())["entries"]]
+        exported = [(each["entry"], each["at"]) for each in audit.records(store) if each["event"] == "review"]
+    assert sorted(exported) == [(each["key"], review["at"]) for each in entries for review in each["reviews"]]
 
 
 @pytest.mark.parametrize("stored", STORES, ids=lambda path: f"{path.parent.name}-{path.name}")

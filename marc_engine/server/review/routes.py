@@ -3,27 +3,35 @@
 import asyncio
 from dataclasses import asdict, replace
 from importlib.resources import files
+from itertools import batched
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, FastAPI, Query, Request, Response
 from fastapi import Path as InPath
+from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ConfigDict
 
-from marc_engine.cases import Orchestrator, outcome_to_json, reviewing
+from marc_engine.cases import BUILT_IN, Orchestrator, audit, listing, outcome_to_json, reviewing
+from marc_engine.cases.case import WRITTEN
 from marc_engine.cases.entries import NoEntryError
+from marc_engine.llm.identity import identify
 from marc_engine.panel import verdict_from_json, verdict_to_json
+from marc_engine.questions import Question
 from marc_engine.server.access import store_guard
 from marc_engine.server.bodies import Body
 from marc_engine.server.errors import ApiError
 from marc_engine.server.private_folder import PrivateFolder
 from marc_engine.server.responses import while_connected
-from marc_engine.server.review.uploads import receive
+from marc_engine.server.review.uploads import MAX_BYTES, MAX_UPLOADS, receive
 from marc_engine.server.service import Consulted, Service
 from marc_engine.server.shapes import grounds, to_json
+from marc_engine.specialists import modalities
+from marc_engine.tables.writer import csv_lines, json_lines
 
-CASE_BYTES = 64 << 20
+CASE_BYTES = MAX_BYTES * 3 // 2
+"""Of a request: base64 takes a third more than the uploads, and may be in lines."""
 HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
@@ -32,6 +40,7 @@ HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
+EXPORTS = {"jsonl": "application/x-ndjson", "csv": "text/csv"}
 
 Key = Annotated[int, InPath(ge=0, lt=2**53)]
 Object = dict[str, Any]
@@ -59,6 +68,11 @@ class WithdrawalRequest(Body):
     reason: str
 
 
+class QuestionRequest(Body):
+    question: str
+    options: list[str]
+
+
 def install(app: FastAPI, service: Service, orchestrator: Orchestrator) -> None:
     """Adds the routes and the page, and puts each of the panel's verdicts in the orchestrator's store.
 
@@ -71,10 +85,12 @@ def install(app: FastAPI, service: Service, orchestrator: Orchestrator) -> None:
         orchestrator: Assesses the cases, and holds the store.
     """
 
+    models = [identify(each) or {"model": type(each).__qualname__} for each in service.members.values()]
+
     async def keep(asked: Consulted) -> None:
         verdict = verdict_to_json(asked.verdict)
         await asyncio.to_thread(
-            reviewing.enter_question, orchestrator.store, asked.id, asked.question, verdict
+            reviewing.enter_question, orchestrator.store, asked.id, asked.question, verdict, models
         )
 
     service.on_verdict.append(keep)
@@ -93,30 +109,65 @@ def _api(service: Service, orchestrator: Orchestrator, private: PrivateFolder) -
 
     @api.post("/v1/cases", response_model=Object)
     async def assess_case(
-        body: CaseRequest, request: Request, source: Annotated[str, Query(max_length=200)] = ""
+        body: CaseRequest,
+        request: Request,
+        source: Annotated[str, Query(max_length=200)] = "",
+        corrects: Annotated[int, Query(ge=0, lt=2**53)] = 0,
     ) -> Response:
         with service.admit() as generator, TemporaryDirectory(dir=private.uploads) as folder:
             case = await asyncio.to_thread(receive, body.model_extra or {}, body.uploads, Path(folder))
-            outcome = await while_connected(
-                request, orchestrator.consult(replace(case, source=source or None), generator, Path(folder))
-            )
+            if corrects:
+                work = orchestrator.correct(corrects, case, generator, Path(folder))
+            else:
+                work = orchestrator.consult(replace(case, source=source or None), generator, Path(folder))
+            outcome = await while_connected(request, work)
         return _json(outcome_to_json(outcome))
+
+    @api.get("/v1/cases/choices", response_model=Object)
+    def list_choices() -> Response:
+        """What a form for a case may offer."""
+        return _json(
+            {
+                "modalities": list(dict.fromkeys([*modalities(), *orchestrator.reads, *WRITTEN])),
+                "read": orchestrator.reads,
+                "tasks": [asdict(each) for each in BUILT_IN.values()],
+                "max_uploads": MAX_UPLOADS,
+                "max_bytes": MAX_BYTES,
+            }
+        )
+
+    @api.post("/v1/questions/decision", response_model=Object)
+    def retrieve_decision(body: QuestionRequest) -> Response:
+        asked = Question.of(body.question, body.options)
+        return _json({"entry": reviewing.decided(store, asked.question, asked.options)})
+
+    @api.get(
+        "/v1/audit",
+        response_class=Response,
+        responses={200: {"content": {each: {} for each in EXPORTS.values()}}},
+    )
+    def export_reviews(form: Annotated[Literal["jsonl", "csv"], Query(alias="format")] = "jsonl") -> Response:
+        records = audit.records(store)
+        lines = csv_lines(records, audit.LAYOUT) if form == "csv" else json_lines(records)
+        chunks = map("".join, batched(lines, 50, strict=False))
+        return StreamingResponse(chunks, headers=HEADERS, media_type=EXPORTS[form])
 
     @api.get("/v1/reviews", response_model=Object)
     def list_entries(
-        status: reviewing.Status = "waiting",
+        status: listing.Status = "waiting",
         find: str = "",
         patient: str = "",
         offset: Annotated[int, Query(ge=0, lt=2**53)] = 0,
         limit: Annotated[int, Query(ge=1, le=500)] = 50,
     ) -> Response:
-        return _json(reviewing.queue(store, status, find=find, patient=patient, offset=offset, limit=limit))
+        return _json(listing.queue(store, status, find=find, patient=patient, offset=offset, limit=limit))
 
     @api.get("/v1/reviews/{key}", response_model=Object)
     def retrieve_entry(key: Key) -> Response:
         entry = reviewing.entry(store, key)
         if entry["kind"] == "question":
             entry["grounds"] = grounds(verdict_from_json(entry["verdict"]))
+            entry["decided"] = reviewing.decided(store, entry["question"], entry["verdict"]["options"])
         return _json(entry)
 
     @api.post("/v1/reviews/{key}", response_model=Object)

@@ -10,11 +10,14 @@ from marc_engine.cases import Case
 from marc_engine.cases.fields import parse_case
 from marc_engine.digests import digest
 from marc_engine.errors import InputError
+from marc_engine.server.errors import ApiError
 from marc_engine.specialists.inputs.files import record_files
 
 MAX_UPLOADS = 64
-_NAME = re.compile(r"\w[\w .,()+-]{0,59}|[A-Za-z0-9_][A-Za-z0-9_ .,()+-]{0,199}")
-"""No folder, and under 255 bytes."""
+MAX_BYTES = 64 << 20
+"""Of a case's uploads together."""
+_NAME = re.compile(r"(?![.\s])[^/\\\x00-\x1f\x7f-\x9f\ud800-\udfff]+(?<!\s)")
+"""No folder, and no control character."""
 
 
 def receive(fields: Mapping[str, Any], uploads: Mapping[str, str], folder: Path) -> Case:
@@ -23,13 +26,19 @@ def receive(fields: Mapping[str, Any], uploads: Mapping[str, str], folder: Path)
         raise InputError(f"a case may come with {MAX_UPLOADS} uploads at most")
     if len({name.casefold() for name in uploads}) < len(uploads):
         raise InputError("two uploads have names that differ only in case")
+    size = 0
     for name, encoded in uploads.items():
-        if not _NAME.fullmatch(name):
+        if not _NAME.fullmatch(name) or len(name.encode()) > 250:
             raise InputError(f"an upload needs a plain file name, such as ecg.png, not {name!r:.80}")
         try:
-            (folder / name).write_bytes(b64decode("".join(encoded.split()), validate=True))
+            content = b64decode("".join(encoded.split()), validate=True)
         except ValueError:
             raise InputError(f"the upload {name!r} is not valid base64") from None
+        if (size := size + len(content)) > MAX_BYTES:
+            raise ApiError(
+                413, f"a case's uploads may have {MAX_BYTES >> 20} MiB in all", code="body_too_large"
+            )
+        (folder / name).write_bytes(content)
 
     def locate(name: str) -> str:
         if name not in uploads and f"{name}.hea" not in uploads:

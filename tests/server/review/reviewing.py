@@ -1,8 +1,13 @@
 """A server with the review routes, over scripted models."""
 
 import asyncio
+import io
 import threading
 from contextlib import contextmanager
+
+import numpy as np
+from PIL import Image
+from playwright.sync_api import expect
 
 from marc_engine.panel import Settings
 from marc_engine.server import Access, Service, create_app
@@ -12,6 +17,7 @@ from tests.panel.scripted import Scripted
 from tests.server.serving import serving
 
 KEY = "sesame"
+MARKUP = '<img src=x onerror="window.ran=1"><script>window.ran=1</script><i>{{7*7}}</i>'
 
 
 class Both(Scripted):
@@ -32,10 +38,10 @@ class Both(Scripted):
 
 
 @contextmanager
-def review_app(store, generator=None, threshold=0.3, key=KEY):
+def review_app(store, generator=None, threshold=0.3, key=KEY, **settings):
     """Its panel defers every question."""
     generator = generator or Both()
-    service = Service(generator, Settings(threshold=1), name="model")
+    service = Service(generator, Settings(threshold=1, **settings), name="model")
     with orchestrator(store, generator, threshold, specialists=[Reader()]) as cases:
         app = create_app(service, Access(key))
         install(app, service, cases)
@@ -46,3 +52,20 @@ def review_app(store, generator=None, threshold=0.3, key=KEY):
 def review_server(*arguments, **keywords):
     with review_app(*arguments, **keywords) as app, serving(app) as url:
         yield url
+
+
+def picture():
+    png = io.BytesIO()
+    Image.fromarray(np.indices((256, 256)).sum(0).astype(np.uint8)).save(png, "PNG")
+    return png.getvalue()
+
+
+def sign_in(page, url):
+    page.goto(url)
+    expect(page.locator("#key-help")).to_have_text("It is kept until you close this tab.")
+    page.get_by_label("API key", exact=True).press_sequentially(f"{KEY}\n")
+
+
+def assert_inert_and_fitting(page):
+    seen = "[window.ran, document.querySelectorAll('main :is(i, script)').length, document.body.scrollWidth]"
+    assert page.evaluate(seen) == [None, 0, page.viewport_size["width"]]

@@ -1,40 +1,25 @@
 """The page in a real browser, on a tablet's screen."""
 
-import io
 import re
 from base64 import b64encode
 
 import httpx
-import numpy as np
-import pytest
-from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.reports.test_browser import CHROMIUM
-from tests.server.review.reviewing import KEY, Both, review_app, review_server
+from tests.server.review.reviewing import (
+    KEY,
+    MARKUP,
+    Both,
+    assert_inert_and_fitting,
+    picture,
+    review_app,
+    review_server,
+    sign_in,
+)
 from tests.server.serving import serving
-
-MARKUP = '<img src=x onerror="window.ran=1"><script>window.ran=1</script><i>{{7*7}}</i>'
-
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on PATH")
-
-
-@pytest.fixture
-def page():
-    expect.set_options(timeout=200_000)
-    with sync_playwright() as playwright:
-        offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=[offline, "--disable-gpu"])
-        # With the page's policy off, so that building it from text nodes alone must keep markup inert.
-        page = browser.new_page(viewport={"width": 768, "height": 1024}, bypass_csp=True)
-        page.set_default_timeout(200_000)
-        yield page
-        browser.close()
 
 
 def marked_case():
-    png = io.BytesIO()
-    Image.fromarray(np.indices((256, 256)).sum(0).astype(np.uint8)).save(png, "PNG")
     return {
         "id": MARKUP,
         "history": MARKUP,
@@ -44,16 +29,10 @@ def marked_case():
         ],
         "tasks": ["acuity", {"name": "other", "question": MARKUP, "positive": MARKUP}],
         "uploads": {
-            "x.png": b64encode(png.getvalue()).decode(),
+            "x.png": b64encode(picture()).decode(),
             "e.html": b64encode(MARKUP.encode()).decode(),
         },
     }
-
-
-def sign_in(page, url):
-    page.goto(url)
-    expect(page.locator("#key-help")).to_have_text("It is kept until you close this tab.")
-    page.get_by_label("API key", exact=True).press_sequentially(f"{KEY}\n")
 
 
 def tab_to(page, target):
@@ -65,15 +44,9 @@ def tab_to(page, target):
     raise AssertionError(f"the keyboard does not reach {target}")
 
 
-def assert_inert_and_fitting(page):
-    seen = "[window.ran, document.querySelectorAll('main :is(i, script)').length, document.body.scrollWidth]"
-    assert page.evaluate(seen) == [None, 0, 768]
-
-
 def test_a_question_and_a_changed_decision_outlast_a_restart(page, tmp_path):
-    requests, errors, panel = [], [], Both()
+    requests, panel = [], Both()
     page.on("request", lambda request: requests.append(request.url))
-    page.on("pageerror", lambda error: errors.append(error))
     with review_server(tmp_path, panel) as url:
         httpx.post(
             f"{url}/v1/cases", json=marked_case(), headers={"Authorization": f"Bearer {KEY}"}, timeout=300
@@ -128,7 +101,6 @@ def test_a_question_and_a_changed_decision_outlast_a_restart(page, tmp_path):
         expect(page.locator(".history li")).to_have_count(1)
         expect(page.locator(".history .report")).to_have_text(MARKUP)
         expect(page.locator(".history")).to_contain_text("from 0.3000 to 0.2990")
-    assert not errors
 
 
 def test_a_stale_page_shows_the_review_that_it_missed_and_overwrites_nothing(page, tmp_path):

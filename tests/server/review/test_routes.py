@@ -1,8 +1,11 @@
 from base64 import b64encode
+from contextlib import closing
+from http.client import HTTPConnection
 
 import httpx
 import pytest
 
+from marc_engine.server.review import uploads
 from tests.panel.scripted import OPTIONS, QUESTION
 from tests.server.review.reviewing import KEY, review_server
 from tests.server.serving import refusal
@@ -85,6 +88,94 @@ def test_a_records_signal_file_counts_as_named(web, signal):
     assert web.post("/v1/cases", json=TASK | {"ecg": "r.hea", "uploads": uploads}).status_code == 200
 
 
+@pytest.mark.parametrize(
+    "name", ["O'Brien & son #2 [1].txt", "Scan 10.00\u202fAM.txt", "Mu\u0308ller 肺.txt"]
+)
+def test_an_upload_keeps_the_name_that_a_person_gave_it(web, name):
+    outcome = web.post("/v1/cases", json=upload(name, file=[name])).json()
+    assert outcome["findings"][0]["text"] == "A small effusion."
+
+
+def test_uploads_past_the_limits_are_refused(web, monkeypatch):
+    many = TASK | {"uploads": {f"{n}.txt": "" for n in range(65)}}
+    assert "64 uploads at most" in refusal(web.post("/v1/cases", json=many))["message"]
+    monkeypatch.setattr(uploads, "MAX_BYTES", 1 << 20)
+    assert (
+        "1 MiB in all"
+        in refusal(web.post("/v1/cases", json=upload(content=bytes(2**20 + 1))), 413)["message"]
+    )
+    with closing(
+        HTTPConnection(web.base_url.host, web.base_url.port)
+    ) as connection:  # No byte of it is sent.
+        connection.request("POST", "/v1/cases", headers={**web.headers, "Content-Length": str(97 << 20)})
+        assert connection.getresponse().status == 413
+
+
+def test_a_correction_stays_with_its_entrys_visit_whatever_has_changed(web):
+    first = TASK | {"id": "c", "age": 40, "sex": "male", "echo_finding": "EF 62%", "labels": {"acuity": 1}}
+    key = web.post("/v1/cases?source=north", json=first).json()["key"]
+    path, second = (
+        f"/v1/cases?corrects={key}",
+        TASK | {"patient": "c1", "age": 80, "sex": "female", "echo_finding": "EF 26%"},
+    )
+    entry = web.get(f"/v1/reviews/{web.post(path, json=second).json()['key']}").json()
+    assert (entry["name"], entry["version"], entry["case"]["labels"]) == ("c", 2, {"acuity": True})
+    assert web.get(f"/v1/reviews/{key}").json()["successor"] == entry["key"]
+    assert "superseded" in refusal(web.post(path, json=second), 409)["message"]
+    moved = web.post(f"/v1/cases?corrects={entry['key']}", json=second | {"patient": "c2"})
+    assert "keeps the patient" in refusal(moved)["message"]
+
+
+@pytest.mark.parametrize(
+    ("options", "left_out"),
+    [
+        ("A. Stop it\nB. Give vitamin\nK at once\nC. Wait\nD. Give Plasma", ""),
+        ("A. Stop it\tC. Wait\nB. Give vitamin K at once\tD. Give Plasma", ""),
+        ("(a) Stop it  (b) Give vitamin K at once\n(c) Wait  (d) Give Plasma\nAnswer: A", "Answer: A"),
+        ("A. Stop it\nB. Give vitamin K at once\nC. Wait\nD. Give Plasma Answer: A", "Answer: A"),
+        (
+            "A) Stop it\nB) Give vitamin K at once\nC) Wait\nD) Give Plasma\n\n**Answer:** B\nSince.",
+            "**Answer:** B\nSince.",
+        ),
+    ],
+)
+def test_a_pasted_question_reads_the_same_in_one_box_or_two(web, options, left_out):
+    four = ["Stop it", "Give vitamin K at once", "Wait", "Give Plasma"]
+    for body in ({"question": f"Next?\n{options}"}, {"question": "Next?", "options": options}):
+        understood = web.post("/v1/questions/parse", json=body).json()
+        assert understood == {"question": "Next?", "options": four, "left_out": left_out}
+
+
+@pytest.mark.parametrize(
+    ("options", "read"),
+    [
+        ("C. difficile\nA. fumigatus\nB. cereus", ["C. difficile", "A. fumigatus", "B. cereus"]),
+        ("A rash\nA fever\nAnswer: A", ["A rash", "A fever"]),
+        ("A. Wait\nB. Give\nPlasma", ["Wait", "Give Plasma"]),
+    ],
+)
+def test_all_in_the_options_own_box_is_an_option(web, options, read):
+    assert (
+        web.post("/v1/questions/parse", json={"question": "Q?", "options": options}).json()["options"] == read
+    )
+
+
+def test_a_decision_is_found_for_the_same_question_until_it_is_withdrawn(web):
+    def decided(question, *options):
+        return web.post("/v1/questions/decision", json={"question": question, "options": options}).json()[
+            "entry"
+        ]
+
+    asked = web.post("/v1/panel", json={"question": "Which salt?", "options": ["Mg", "K"]}).json()
+    [row] = web.get("/v1/reviews", params={"find": asked["id"]}).json()["entries"]
+    assert decided("Which salt?", "Mg", "K") is None
+    web.post(f"/v1/reviews/{row['key']}", json={"reviewer": "A", "decisions": {"answer": "B"}})
+    assert decided("Which\nsalt? ", "K", "Mg")["key"] == row["key"]
+    assert decided("Which salt?", "mg", "K") is decided("Which salt?", "Mg", "K", "Na") is None
+    web.post(f"/v1/reviews/{row['key']}/withdrawal", json={"reviewer": "A", "reason": "A test"})
+    assert decided("Which salt?", "Mg", "K") is None
+
+
 def test_an_unreadable_upload_is_named_without_the_servers_folder(web):
     outcome = web.post("/v1/cases", json=upload(content=b"?")).json()
     assert outcome["errors"] == ["echo.txt is garbled"] and outcome["escalated"]
@@ -127,7 +218,7 @@ def test_only_the_pages_own_files_need_no_key(web):
         "Not a medical device" in page.text
         and "default-src 'none'" in page.headers["content-security-policy"]
     )
-    for path in ("/v1/reviews", "/v1/reviews/1", "/v1/reviews/1/examinations/0"):
+    for path in ("/v1/reviews", "/v1/reviews/1", "/v1/reviews/1/examinations/0", "/v1/audit"):
         refusal(web.get(path, headers=stranger), 401)
     refusal(web.post("/v1/cases", json=upload(), headers=stranger), 401)
     refusal(

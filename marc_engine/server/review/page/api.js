@@ -43,26 +43,39 @@ function askFor(code) {
   return asking;
 }
 
-/** A GET, or with a body a POST. A refusal is thrown, with the server's message. */
-export async function call(path, body, signal) {
+/** As `fetch`, which cannot tell how much of a body it has sent. */
+function upload(path, { method, headers, body }, onprogress) {
+  return new Promise((resolve, reject) => {
+    const request = new XMLHttpRequest();
+    request.open(method, path);
+    for (const header of Object.entries(headers)) request.setRequestHeader(...header);
+    request.upload.onprogress = onprogress;
+    request.onload = () => resolve(new Response(request.response, { status: request.status }));
+    request.onerror = reject;
+    request.send(body);
+  });
+}
+
+/** A GET, or with a body a POST. A refusal is thrown, with the server's message. `quiet` asks for no key. */
+export async function call(path, body, how = {}) {
   const headers = { "Content-Type": "application/json" };
   const sent = credential();
   if (sent) headers.Authorization = `Bearer ${sent}`;
-  const request = { method: body ? "POST" : "GET", headers, body: body && JSON.stringify(body), signal };
-  const response = await fetch(path, request).catch(() => {
+  const request = { method: body ? "POST" : "GET", headers, body: body && JSON.stringify(body), signal: how.signal };
+  const response = await (how.onprogress ? upload(path, request, how.onprogress) : fetch(path, request)).catch(() => {
     throw new Error("the server did not answer: try again");
   });
   if (response.ok) return response;
   const refusal = await response.json().catch(() => null);
-  if (response.status === 401) {
+  if (response.status === 401 && !how.quiet) {
     if (sent === credential()) await askFor(refusal?.error?.code);
-    return call(path, body, signal);
+    return call(path, body, how);
   }
   const message = refusal?.error?.message ?? `the server answered with status ${response.status}`;
   throw Object.assign(new Error(message), { status: response.status });
 }
 
-export const json = async (path, body) => (await call(path, body)).json();
+export const json = async (path, body, how) => (await call(path, body, how)).json();
 
 /** A page of the queue. It also brings the count in the header up to date. */
 export async function entries(query) {
@@ -74,8 +87,8 @@ export async function entries(query) {
 
 /** The server-sent events of a POST. */
 export async function* events(path, body, signal) {
-  const reader = (await call(path, body, signal)).body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = "", read; !(read = await reader.read()).done; ) {
+  const reader = (await call(path, body, { signal })).body.pipeThrough(new TextDecoderStream()).getReader();
+  for (let rest = "", read; !(read = await reader.read().catch(() => ({ done: true }))).done; ) {
     const parts = (rest + read.value).split("\n\n");
     rest = parts.pop();
     for (const data of parts.map((part) => part.slice("data: ".length))) {

@@ -1,67 +1,116 @@
 // The Ask screen. It is built once, so a question and its verdict outlast a look at the queue.
 
-import { entries, events } from "./api.js";
-import { el, fill, heading, problem } from "./dom.js";
+import { entries, events, json } from "./api.js";
+import { decidedCard } from "./decision.js";
+import { capital, el, fill, heading, problem } from "./dom.js";
+import { draftOf } from "./draft.js";
 import { reasonsCard, specialistCard, titled, verdictCard } from "./panel.js";
 
-const question = el("textarea", { rows: 4, required: true });
-const options = el("textarea", { rows: 4, required: true });
+const draft = draftOf("question");
+const question = el("textarea", { rows: 5, required: true, placeholder: "Type it, or paste it with its lettered options", value: draft.load()?.question ?? "" });
+const options = el("textarea", { rows: 5, placeholder: "Leave this empty if they are in the question", value: draft.load()?.options ?? "" });
 const send = el("button.primary", "Ask the panel");
 const stop = el("button", { type: "button", hidden: true }, "Stop");
 const status = el("span.muted", { role: "status" });
+const preview = el("div.preview");
 const result = el("div.stack", { ariaLive: "polite" });
 const specialists = el("div.pairs");
 const form = el(
   "form.card",
-  { onsubmit: ask },
+  { onsubmit, oninput },
   el("div.pairs", el("label", "Question", question), el("label", "Options, one on each line", options)),
+  preview,
   el("div.actions", send, stop, status),
 );
+const typed = () => ({ question: question.value, options: options.value });
+let pause;
 
-export const askScreen = () => [
-  heading("Ask the panel"),
-  el("p.muted", "Each specialist answers, then checks its own reasoning. Where an answer may not pass alone, the panel defers to a clinician and says why."),
-  el("div.stack", form, result, specialists),
-];
-
-/** Without "A." and "B)", if that is how every line begins. */
-function optionList(text) {
-  const lines = text.split("\n").map((line) => line.trim()).filter(Boolean);
-  const label = (position) => new RegExp(`^\\(?${String.fromCharCode(65 + (position % 26))}[.):]\\s+`, "i");
-  const lettered = lines.every((line, position) => label(position).test(line));
-  return lettered ? lines.map((line, position) => line.replace(label(position), "")) : lines;
+export function askScreen() {
+  oninput();
+  return [
+    heading("Ask the panel"),
+    el("p.muted", "Each specialist gives its own answer. Where the panel's may not pass alone, it defers to a clinician and says why."),
+    el("div.stack", form, result, specialists),
+  ];
 }
 
-async function ask(event) {
+function oninput() {
+  draft.save(typed());
+  clearTimeout(pause);
+  if (!question.value.trim()) return void fill(preview);
+  pause = setTimeout(() => understand({ quiet: true }).catch(() => {}), 300); // The preview names the fault.
+}
+
+/** The server's reading of what is typed, which is shown for a check. */
+async function understand(how) {
+  const sent = typed();
+  const show = (...content) => sent.question === question.value && sent.options === options.value && fill(preview, content);
+  try {
+    const { left_out, ...asked } = await json("v1/questions/parse", sent, how);
+    show(
+      el("h2", "Check what the panel is asked"),
+      el("p.text", asked.question),
+      el("ol", { type: "A" }, asked.options.map((option) => el("li", option))),
+      left_out && el("p.text.caution", `Left out, since it would give the answer away: ${left_out}`),
+    );
+    return asked;
+  } catch (error) {
+    show(how?.quiet && error.status === 400 && el("p.muted", `${capital(error.message)}.`));
+    throw error;
+  }
+}
+
+async function onsubmit(event) {
   event.preventDefault();
+  clearTimeout(pause);
+  await working(async (signal) => {
+    const asked = await understand({ signal });
+    // Asking needs no secret, but this does.
+    const { entry } = await json("v1/questions/decision", asked, { signal, quiet: true }).catch(() => ({}));
+    if (!entry) return ask(asked, signal);
+    const again = el("button", { onclick: () => working((signal) => ask(asked, signal)) }, "Ask the panel again");
+    fill(result, decidedCard(entry, el("div.actions", again)));
+  });
+}
+
+async function working(work) {
   if (!stop.hidden) return;
-  const body = { question: question.value, options: optionList(options.value), stream: true };
-  const cards = new Map();
   const aborter = new AbortController();
   stop.onclick = () => aborter.abort();
-  busy(true, "The specialists are reading the question…");
+  busy(true, "Reading the question…");
   fill(result);
   fill(specialists);
-  try {
-    for await (const step of events("v1/panel", body, aborter.signal)) {
-      for (const each of step.verdict?.specialists ?? [step.specialist]) {
-        cards.set(each.specialty, specialistCard(each, body.options, step.stage === "diagnosis"));
-      }
-      fill(specialists, [...cards.values()]);
-      status.textContent = `${cards.size} answered so far…`;
-      if (step.verdict) await showVerdict(step);
-    }
-  } catch (error) {
-    fill(result, aborter.signal.aborted ? el("p.muted", "Stopped.") : problem(error));
-  }
+  await work(aborter.signal).catch((error) => fill(result, aborter.signal.aborted ? el("p.muted", "Stopped.") : problem(error)));
   busy(false, "");
 }
 
-async function showVerdict({ id, verdict, grounds }) {
+const isChecking = ({ stage, mode }) => stage === "diagnosis" && mode !== "vote";
+
+async function ask(asked, signal) {
+  const stages = new Map();
+  const show = (note) => fill(specialists, [...stages.values()].map((each) => specialistCard(each.specialist, asked.options, each.mode, note(each))));
+  try {
+    for await (const step of events("v1/panel", { ...asked, stream: true }, signal)) {
+      if (step.verdict) return showVerdict(step);
+      stages.set(`${step.specialist.specialty} ${step.specialist.model}`, step);
+      show((step) => isChecking(step) && el("p.muted", "Checking its reasoning…"));
+      status.textContent = `${stages.size} answered so far…`;
+    }
+  } catch (error) {
+    const cause = signal.aborted ? "Stopped" : "Interrupted";
+    show((step) => el("p.caution", `${cause} before ${isChecking(step) ? "its reasoning was checked" : "the verdict"}.`));
+    throw error;
+  }
+}
+
+function showVerdict({ id, verdict, grounds }) {
   const link = el("div");
   fill(result, verdictCard(verdict, grounds, link), verdict.deferred && reasonsCard("Why it is deferred", titled(grounds.reasons)));
-  const entry = (await entries({ find: id }).catch(() => null))?.entries[0]; // Asking needs no secret, but this does.
-  fill(link, entry && el("a", { href: `#/review/${entry.key}` }, "Review this answer"));
+  fill(specialists, verdict.specialists.map((each) => specialistCard(each, verdict.options, verdict.mode)));
+  entries({ find: id }).then(
+    ({ entries: [entry] }) => fill(link, entry && el("a", { href: `#/review/${entry.key}` }, "Review this answer")),
+    () => fill(link, el("a", { href: "#/review" }, "Find this answer under Review")),
+  );
 }
 
 function busy(working, message) {

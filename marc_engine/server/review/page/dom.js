@@ -18,7 +18,7 @@ export function fill(node, ...children) {
 export const heading = (text) => el("h1", { tabIndex: -1 }, text);
 export const card = (title, ...children) => el("section.card", el("h2", title), children);
 export const number = (value, digits = 2) => (value == null ? "missing" : value.toFixed(digits));
-const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const words = (name) => capital(name.replaceAll("_", " "));
 export const when = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 export const problem = (error) => el("p.problem", { role: "alert" }, capital(error.message));
@@ -34,5 +34,5 @@ export function gauge(label, value, digits) {
 /** Pairs of a name and a value, but for those with no value. */
 export function facts(pairs) {
   const given = pairs.filter(([, value]) => value != null && value !== "");
-  return given.length > 0 && el("dl", given.map(([name, value]) => [el("dt", words(name)), el("dd", value)]));
+  return given.length > 0 && el("dl", given.map(([name, value]) => [el("dt", words(name)), el("dd.text", value)]));
 }

@@ -1,22 +1,23 @@
 // The review screen: one case or question, with all that a decision rests on.
 
-import { call, json } from "./api.js";
-import { decisionCards, historyCard, withdrawalForm } from "./decision.js";
+import { call, entries, json } from "./api.js";
+import { decidedCard, decisionCards, historyCard, queueAddress, withdrawalForm } from "./decision.js";
 import { card, el, facts, fill, gauge, heading, number, problem, when } from "./dom.js";
 import { optionText, reasonsCard, specialistCard, titled, verdictCard } from "./panel.js";
-import { address, REASONS } from "./queue.js";
+import { address, decisions, marks, REASONS } from "./queue.js";
 
 export async function entryScreen(key) {
   const entry = await json(`v1/reviews/${key}`);
   const { title, reasons, evidence, aside, prompts } = (entry.kind === "case" ? caseParts : questionParts)(entry);
+  const correct = entry.kind === "case" && el("div.actions", el("a.button", { href: `#/case/${key}` }, "Correct this case"));
   const closed = entry.withdrawal || entry.successor;
-  const actions = closed ? historyCard(entry.reviews) : [decisionCards(entry, prompts), withdrawalForm(entry)];
+  const actions = closed ? el("div.history", historyCard(entry)) : [decisionCards(entry, prompts), correct, withdrawalForm(entry)];
   return [
-    el("a.back", { href: "#/review" }, "← Queue"),
+    el("div.spread", el("a.back", { href: queueAddress() }, "← Queue"), entry.next && el("a.back", { href: `#/review/${entry.next}` }, "Next →")),
     el("div.spread", heading(title), el("time.muted", when(entry.created))),
     entry.withdrawal && el("p.problem", `Withdrawn by ${entry.withdrawal.reviewer}: ${entry.withdrawal.reason}`),
     entry.successor && el("p.problem", "This has been superseded. ", link(entry.versions.at(-1).key, "Open the latest assessment")),
-    el("div.columns", el("div.stack", why(reasons), evidence), el("div.stack", aside, actions, versions(entry))),
+    el("div.columns", el("div.stack", entry.decided && entry.decided.key !== key && decidedCard(entry.decided), why(reasons), evidence), el("div.stack", aside, actions, versions(entry))),
   ];
 }
 
@@ -35,14 +36,15 @@ function why(reasons) {
   return reasonsCard("Why it was escalated", reasons.map((each) => ({ title: REASONS[each.code], ...each })));
 }
 
-function questionParts({ question, verdict, grounds }) {
+function questionParts({ question, verdict, grounds, setup }) {
   return {
     title: "Question",
     reasons: titled(grounds.reasons),
     evidence: [
       card("Asked", el("p.text", question)),
       verdictCard(verdict, grounds),
-      verdict.specialists.map((each) => specialistCard(each, verdict.options)),
+      verdict.specialists.map((each) => specialistCard(each, verdict.options, verdict.mode)),
+      setup && el("details.card.trace", el("summary", "The models"), setup.map((each) => facts(Object.entries(each)))),
     ],
     prompts: [{ question: "Which answer is right?", label: (letter) => optionText(verdict.options, letter) }],
   };
@@ -55,13 +57,13 @@ function caseParts(entry) {
   const given = [["patient", who.join(" · ")], ["date", patient.date], ...Object.entries(patient.clinical)];
   const steps = Object.entries(reasoning).map(([name, text]) => [name, cut.includes(name) ? `${text}… (cut off)` : text]);
   const caution = steps.length ? "A language model can state things that are not in the case." : "It gave none.";
-  const others = patient.patient && el("a.more", { href: address({ patient: patient.patient }) }, "All cases of this patient");
   return {
     title: `Case ${patient.id}`,
     reasons: outcome.reasons,
     evidence: [
-      card("Clinical information", facts([...given, ["request", patient.request]]) || el("p.muted", "None was given."), others),
+      card("Clinical information", facts([...given, ["request", patient.request]]) || el("p.muted", "None was given.")),
       patient.examinations.map((each, position) => examinationCard(entry, each, position)),
+      patient.patient && visitsCard(entry, patient.patient),
       card("The model's reasoning", facts(steps), el("p.muted", caution), trace(entry)),
     ],
     aside: el(
@@ -78,6 +80,22 @@ function caseParts(entry) {
       note: probability != null && `The model gives “${definition.positive}” a probability of ${number(probability)}.`,
     })),
   };
+}
+
+function visitsCard(entry, patient) {
+  const list = el("div");
+  const visit = (row) =>
+    el(
+      "li",
+      el("div.spread", el("b", row.date ?? "Undated", " · ", row.key === entry.key ? "this case" : link(row.key, row.name)), el("div.chips", marks(row))),
+      row.findings.map(({ modality, text }) => el("p.text", el("span.muted", `${modality.toUpperCase()}: `), text)),
+      !row.review && el("p.muted", "Proposed by the model:"),
+      decisions(row),
+    );
+  entries({ patient, limit: 10 })
+    .then((page) => [el("ol", page.entries.map(visit)), page.more && el("p.muted", "These are the latest 10.")], problem)
+    .then((content) => fill(list, content));
+  return el("section.card.visits", el("h2", "The patient's visits, the latest first"), list, el("a.more", { href: address({ patient }) }, "All cases of this patient"));
 }
 
 function examinationCard(entry, examination, position) {

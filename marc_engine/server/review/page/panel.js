@@ -38,20 +38,33 @@ export function verdictCard(verdict, grounds, ...more) {
   );
 }
 
-export function specialistCard(specialist, options, checking = false) {
-  const { specialty, answer, confidence, explanation, s_score, letters_before } = specialist;
+export function specialistCard(specialist, options, mode, note) {
+  const { specialty, model, answer, confidence, explanation, s_score, letters_before, reply, thinking, order, cut } = specialist;
   const checks = specialist.checks.filter((check) => check.consistent != null);
+  const thoughtCut = cut.some((name) => name.endsWith(".thinking"));
+  const replyCut = cut.filter((name) => /^(diagnosis|letters)\.(?!thinking$)/.test(name)).map((name) => name.split(".")[1]);
+  const checksCut = cut.some((name) => !/^(diagnosis|letters)\./.test(name));
+  const moment = mode === "fast" ? (thinking ? ", after thinking" : "") : ", before reasoning";
+  const shown = [...(order ?? "")].sort();
+  const rotated = mode === "fast" && order && shown.join("") !== order && `Its ${shown.join(", ")} are the question's ${[...order].join(", ")}.`;
   return el(
     "section.card.specialist",
-    el("h2", words(specialty)),
+    el("div.spread", el("h2", words(specialty)), model && el("span.muted", model)),
     el("p.lead", answer ? optionText(options, answer) : "No answer"),
-    explanation && el("p", explanation),
-    letters_before && el("div.letters", el("p.muted", "Letter probabilities, before reasoning"), Object.keys(letters_before).sort().map((letter) => gauge(letter, letters_before[letter]))),
+    explanation && el("p", explanation, replyCut.includes("explanation") && "… (cut off)"),
+    letters_before && el("div.letters", el("p.muted", `Letter probabilities${moment}`), Object.keys(letters_before).sort().map((letter) => gauge(letter, letters_before[letter]))),
     confidence != null && gauge("Stated confidence", confidence),
     s_score != null && gauge("After its checks", s_score),
     checks.length > 0 && el("div.checks", checks.map(checkRow)),
-    checking && el("p.muted", "Checking its reasoning…"),
+    checksCut && el("p.muted", "A check or its answer was cut off at the length limit."),
+    thinking && whole("Its thought", thinking, thoughtCut, rotated),
+    reply && whole("Its whole reasoning", reply, replyCut.length > 0, replyCut.length > 0 && `Cut off at the length limit: ${replyCut.map(words).join(", ")}.`),
+    note,
   );
+}
+
+function whole(title, text, isCut, note) {
+  return el("details.trace", el("summary", title, " ", isCut && el("span.chip.warn", "Cut off")), note && el("p.muted", note), el("p.text", text.trim()));
 }
 
 function checkRow(check) {

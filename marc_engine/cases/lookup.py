@@ -1,0 +1,57 @@
+"""What an entry is found by. It has a narrow table of its own, which is quick to read from end to end."""
+
+import json
+import unicodedata
+from collections.abc import Sequence
+
+from marc_engine.cases.store import Store
+from marc_engine.digests import digest
+
+MAX_WORDS = 20
+"""Of a search."""
+
+
+def register(store: Store, key: int) -> None:
+    """A case is found by its id and its patient's, and a question by its text and its options."""
+    query = "SELECT name, patient, iif(kind = 'question', body, NULL) FROM entries WHERE key = ?"
+    [(name, patient, body)] = store.rows(query, key)
+    parts, asked = [name, patient or ""], None
+    if body:
+        data = json.loads(body)
+        parts = [data["question"], *data["verdict"]["options"]]
+        asked = _asked(parts[0], parts[1:])
+    store.add("lookups", entry=key, asked=asked, text="\n".join(["", *map(_folded, parts), ""]))
+
+
+def matching(store: Store, text: str, offset: int, limit: int) -> list[int]:
+    """The entries that hold every word of `text`, in any letter case: whole ids first, then the newest."""
+    words = _folded(text).split()
+    words[MAX_WORDS:] = [" ".join(words[MAX_WORDS:])]
+    holds = " AND ".join(["instr(text, ?)"] * len(words))
+    rows = store.rows(
+        f"SELECT entry FROM lookups WHERE ({holds} OR entry IN (SELECT key FROM entries WHERE name = ?)) "
+        "AND entry NOT IN (SELECT key FROM entries WHERE status = 'replaced') "
+        "ORDER BY instr(text, ?) = 0, entry DESC LIMIT ? OFFSET ?",
+        *(*words, text, f"\n{_folded(text)}\n", limit, offset),
+    )
+    return [key for (key,) in rows]
+
+
+def last_decided(store: Store, question: str, options: Sequence[str]) -> int | None:
+    """Among the entries of this question that are not withdrawn, the one with the latest review."""
+    rows = store.rows(
+        "SELECT entries.key FROM lookups CROSS JOIN reviews USING (entry) "
+        "CROSS JOIN entries ON entries.key = lookups.entry "
+        "WHERE asked = ? AND status = 'reviewed' ORDER BY reviews.key DESC LIMIT 1",
+        _asked(question, options),
+    )
+    return rows[0][0] if rows else None
+
+
+def _asked(question: str, options: Sequence[str]) -> str:
+    """Spacing and the options' order do not count. Letter case does, as in `mg` and `Mg`."""
+    return digest([question.split(), sorted(each.split() for each in options)], 32)
+
+
+def _folded(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
