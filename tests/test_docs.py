@@ -82,8 +82,9 @@ def test_the_flags_in_the_text_exist(page):
         name: {flag for each in command.params for flag in (*each.opts, *each.secondary_opts)}
         for name, command in COMMANDS.items()
     }
+    gpu_check = ROOT / "scripts/gpu-check"
     scripts = (path for folder in ("bench", "marc_engine/bench") for path in (ROOT / folder).rglob("*.py"))
-    others = (re.findall(r'"(--[\w-]+)"', path.read_text("utf-8")) for path in scripts)
+    others = (re.findall(r'"(--[\w-]+)"', path.read_text("utf-8")) for path in [*scripts, gpu_check])
     known = {"--help"}.union(*flags.values(), *others)
     for span in page.spans:
         command = re.match(r"marc ([a-z]+)", span)
