@@ -2,6 +2,7 @@
 
 import re
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -58,11 +59,11 @@ OTHER_HEADS = {
 """With their windows."""
 
 
-def backend(dtype, device="meta", **options):
+def backend(dtype, **options):
     """Tensors on the meta device have shapes and types but no memory, which is all that compiling needs."""
     from marc_kernels.gpu import TritonKernels
 
-    return TritonKernels(torch.device(device), dtype, **options)
+    return TritonKernels(torch.device("meta"), dtype, **options)
 
 
 def tensor(dtype, *shape):
@@ -111,7 +112,7 @@ def launch_step(dtype):
     kernels.gather(x, index, x, count)
     logits, masks = tensor(torch.float32, ROWS, vocabulary), tensor(torch.int32, ROWS, vocabulary // 32)
     kernels.soft_cap(logits, 30.0, count)
-    with backend(dtype, "cpu").one_upload():  # which writes a table of addresses, and so needs memory
+    with patch("marc_kernels.transfer._send"), kernels.one_upload():  # the meta device takes no values
         upload(np.zeros(ROWS), index)
     kernels.copy_pages(kernels.empty_cache(2, 2, QWEN_7B), index.view(-1, 2))
     kernels.sample(logits, rows, sampled, masks, tokens, index, tensor(torch.float32, ROWS))
