@@ -62,8 +62,8 @@ class LlamaCppDriver:
         params.n_batch = params.n_ubatch = self.settings["step_tokens"]
         params.n_threads = params.n_threads_batch = len(terms.cores)
         params.flash_attn_type = int(self.settings["cache"].endswith("flash"))
-        half = terms.dtype == "bfloat16" and self.settings["float16_kv"]
-        params.type_k = params.type_v = GGML_TYPES["float16" if half else terms.dtype]
+        # In float32 too: its flash attention would round a float32 cache to float16 anew at every step.
+        params.type_k = params.type_v = GGML_TYPES["float16" if settings["float16_kv"] else terms.dtype]
         self.context = llama.llama_init_from_model(self.model, params)
         if not self.context:
             raise RuntimeError("cannot make a context")

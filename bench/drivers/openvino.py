@@ -1,6 +1,7 @@
 """OpenVINO GenAI's continuous batching pipeline."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from bench.drivers import Settings, Terms
 from marc_engine.bench.workload import Frontier, TraceCall, plain_trace
 
 BLOCK = 32  # tokens in a KV block, on a CPU
+STATES = 8  # for each call: a state at the end of each block that is its own
 PRECISIONS = {"bfloat16": "bf16", "float32": "f32"}
 
 
@@ -22,6 +24,10 @@ class OpenVinoDriver:
         scheduler.enable_prefix_caching = True
         scheduler.num_kv_blocks = terms.kv_tokens // BLOCK
         scheduler.max_num_batched_tokens = settings["step_tokens"]
+        if "linear_attention" in Path(weights, "config.json").read_text():
+            # Left alone, it keeps a recurrent state so seldom that our prompts would share nothing.
+            scheduler.cache_interval_multiplier = 1
+            scheduler.num_linear_attention_blocks = STATES * terms.calls
         # Left alone, the KV cache and the activations may be quantised to 8 bits.
         properties = {
             "INFERENCE_PRECISION_HINT": PRECISIONS[terms.dtype],
