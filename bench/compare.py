@@ -97,7 +97,7 @@ def compare(args: Namespace, names: Sequence[str], tuning: Tuning) -> tuple[list
     from marc_engine.llm.device import resolve
 
     options, (_, dtype) = checked_options(args, names, tuning), resolve("cpu", args.dtype)
-    rows = {name: resized(row, args, dtype) for name, row in ROWS.items() if name in names}
+    rows = {name: resized(ROWS[name], args, dtype) for name in names if name != QUALITY}
     results: list[RowResult] = []
     failures: list[str] = []
 

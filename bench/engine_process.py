@@ -88,7 +88,7 @@ class EngineProcess:
         except EOFError, ConnectionError:
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(10)  # for its last words
-            raise CannotRunError.from_log("it stopped", self._log) from None
+            raise CannotRunError.from_log("it stopped", self._log, self._process.returncode) from None
 
     @property
     def closed(self) -> bool:

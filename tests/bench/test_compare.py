@@ -1,5 +1,6 @@
 import json
 import math
+from contextlib import nullcontext
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import ClassVar
@@ -162,7 +163,7 @@ def simulated(tiny_model, tmp_path, monkeypatch, capsys):
 
 
 def test_each_row_is_raced_against_the_peer_that_leads_on_its_own_slice(simulated):
-    bulk, alone = simulated("--rows", "workload", "alone")
+    alone, bulk = simulated("--rows", "alone", "workload")
     assert (bulk["ratio"], alone["ratio"]) == (3, 2)
     assert [[peer["name"] for peer in row["peers"]] for row in (bulk, alone)] == [
         ["vllm"],
@@ -254,6 +255,27 @@ def test_a_full_disk_costs_other_models_their_conversions():
     assert [path.name for path in folder.iterdir()] == ["this-bf16"]
 
 
+def test_a_quantized_gguf_outlives_the_file_that_it_was_made_from(tmp_path, monkeypatch):
+    made, peer, terms = [], peers.LlamaCpp(), SimpleNamespace(bits=4)
+    monkeypatch.setattr(peer, "call", lambda *command: (made.append(command[-1]), command[-1].touch()))
+    (tmp_path / "config.json").write_text("{}")
+    peer.home.mkdir(parents=True)
+    quantized = peer.weights(tmp_path, terms)
+    peer.place(tmp_path, "bf16.gguf").unlink()
+    assert peer.weights(tmp_path, terms) == quantized
+    assert len(made) == 2
+
+
+@pytest.mark.parametrize(("flags", "runs"), [("avx2", False), ("avx2 avx512f", True), ("asimd", True)])
+def test_vllm_gets_no_4_bit_weights_where_it_has_no_kernel_for_them(tmp_path, monkeypatch, flags, runs):
+    monkeypatch.setattr(peers, "CPU_INFO", tmp_path / "cpuinfo")
+    peers.CPU_INFO.write_text(flags)
+    monkeypatch.setattr(peer := peers.Vllm(), "converted", lambda model, kind, command: kind)
+    assert peer.weights(tmp_path, SimpleNamespace(bits=8)) == "int8"
+    with nullcontext() if runs else pytest.raises(peers.CannotRunError, match="no 4-bit matmul"):
+        assert peer.weights(tmp_path, SimpleNamespace(bits=4)) == "int4"
+
+
 @pytest.mark.parametrize(
     ("more", "cause"),
     [
@@ -288,3 +310,10 @@ def test_a_peer_takes_a_python_that_it_runs_on_and_brings_its_own_torch(tmp_path
     peer.prepare(tmp_path, None)
     assert commands[0][:3] == [str(tmp_path / "python3.12"), "-m", "venv"]
     assert commands[1][3:] == ["install", *peer.packages]
+
+
+@pytest.mark.parametrize(("ending", "reason"), [("exit 1", "a warning"), ("kill -9 $$", "it was killed")])
+def test_a_killed_set_up_is_not_blamed_on_its_last_line(ending, reason):
+    (peer := peers.OpenVino()).home.mkdir(parents=True)
+    with pytest.raises(peers.CannotRunError, match=f"failed: {reason}"):
+        peer.call("sh", "-c", f"echo a warning; {ending}")
