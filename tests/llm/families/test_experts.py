@@ -115,6 +115,19 @@ def test_formatted_replies_are_those_of_transformers_alone_and_in_a_batch(tmp_pa
     assert alone.fields == native[1].fields and alone.fields["answer"].probabilities
 
 
+@pytest.mark.gpu_or_interpreter
+@pytest.mark.parametrize("name", ["qwen3_moe", "gpt_oss", "sparse gemma4_text", "qwen3_5_moe_text"])
+def test_formatted_replies_are_those_of_transformers_on_the_triton_kernels(tmp_path, name):
+    save_with_channels(tmp_path, name)
+    call = [5, 6, 7], Sampling(logprobs=0), ("A:", Text("why", 2), "\nB:", Choice("answer", ("A", "B")))
+    ours, theirs = (
+        engine_of(tmp_path, device=TRITON_DEVICE, kernels="triton", backend=each).submit(*call).result()
+        for each in ("native", "transformers")
+    )
+    assert ours.token_ids == theirs.token_ids
+    assert [x.logprob for x in ours.logprobs] == pytest.approx([x.logprob for x in theirs.logprobs], 1e-4)
+
+
 def test_the_analysis_channel_is_the_thought_and_the_final_one_the_reply(tmp_path):
     theirs, chat = save_with_channels(tmp_path, "gpt_oss"), [Message("user", "Which?")]
     engine, start = engine_of(tmp_path), "<|start|>user<|message|>Which?<|end|><|start|>assistant"

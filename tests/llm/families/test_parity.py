@@ -113,8 +113,8 @@ def test_bfloat16_on_a_gpu_stays_near_float32(expected):
 @pytest.mark.parametrize(
     "name",
     [
-        *("smollm3", "granite", "mistral", "ministral3", "phi3", "olmo3", "gemma3", "qwen3_5"),
-        *("qwen3_moe", "gpt_oss", "sparse gemma4_text"),
+        *("smollm3", "granite", "mistral", "ministral3", "phi3", "olmo3", "gemma3", "gemma4_text"),
+        *("qwen3_5", "qwen3_5_moe_text", "qwen3_moe", "gpt_oss", "sparse gemma4_text"),
     ],
 )
 def test_tokens_are_transformers_on_the_triton_kernels(tmp_path, name):
