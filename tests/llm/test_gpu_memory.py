@@ -22,10 +22,17 @@ OUTSIDE_TORCH = 0.5e9
 """Left for CUDA graphs, compiled kernels and cuBLAS."""
 
 
-def meta_bytes():
-    gc.collect()
-    tensors = [x for x in gc.get_objects() if type(x) is torch.Tensor and x.is_meta and x._base is None]
-    return sum(tensor.nbytes for tensor in tensors)
+def meta_bytes(build):
+    """Of the tensors that `build` leaves alive. Older objects are frozen, and so left out of the search."""
+    gc.freeze()
+    try:
+        _held = build()
+        gc.collect()
+        return sum(
+            x.nbytes for x in gc.get_objects() if type(x) is torch.Tensor and x.is_meta and x._base is None
+        )
+    finally:
+        gc.unfreeze()
 
 
 @pytest.mark.parametrize(
@@ -124,7 +131,7 @@ def used_bytes(monkeypatch, folder, free, processors, slots, quantize=None, **op
     tokens = memory.pool_tokens("Qwen", config, card, weights, token_bytes, None, slots, **options)
     capacity = memory.capacity(config, card, tokens, slots, None)
 
-    before, shapes = meta_bytes(), config.shapes()
+    shapes = config.shapes()
     kernels.processors = processors
 
     def read(name):
@@ -135,8 +142,8 @@ def used_bytes(monkeypatch, folder, free, processors, slots, quantize=None, **op
             return Quantized(coding, codes, scales, scales if coding == "int4" else None)
         return torch.ones(shapes[name], device=meta if len(shapes[name]) > 1 else "cpu")
 
-    model = Transformer(kernels, config, read, capacity)
-    held = Runner(model, capacity), Sampler(config.vocabulary, 2 * processors, meta)
-    used = meta_bytes() - before
-    del held
-    return used
+    def build():
+        model = Transformer(kernels, config, read, capacity)
+        return Runner(model, capacity), Sampler(config.vocabulary, 2 * processors, meta)
+
+    return meta_bytes(build)
