@@ -57,7 +57,7 @@ class StubKernels(TritonKernels):
 
         return gathering(send)
 
-    def sample(self, logits: Tensor, rows: Rows, sampled: SampledRows, *tables: Tensor) -> None:  # type: ignore[override]
+    def sample(self, logits: Tensor, rows: Rows, sampled: SampledRows, *tables: Tensor) -> None:
         """Words by Zipf's law, and line breaks. For a token that is masked, the last one that is not."""
         with self._on_the_card():
             (masks, _, drawn, _), count = (each.numpy() for each in tables), int(sampled.count)
@@ -78,6 +78,7 @@ class StubModel:
         self.kernels.processors, heads = PROCESSORS, self.config.attention_layers[0].heads
         self._plan = self.kernels.empty_plan(heads, capacity.rows, capacity.slots, CONTEXT // PAGE)
         self.logits = torch.zeros(self.config.vocabulary).expand(capacity.slots, -1)
+        self.states = torch.empty(0)
 
     def copy_pages(self, pairs: Tensor) -> None: ...
     def forward(self, tokens: Tensor, rows: Rows) -> None: ...

@@ -41,7 +41,7 @@ class Records:
     models: dict[str, list[Specialist]]
 
     def examples(self, names: Sequence[str]) -> list[Labelled]:
-        found = []
+        found: list[Labelled] = []
         for row, (gold, count) in enumerate(zip(self.gold, self.n_options, strict=True)):
             panel = [replace(self.models[name][row], model=name) for name in names]
             same = {letter: letter for letter in letters_for(count)}

@@ -82,8 +82,8 @@ class LlamaCppDriver:
         while frontier.unfinished:
             self._admit(calls, waiting)
             for slot in self.slots:
-                while (index := slot.call) is not None and len(slot.output) == calls[index].max_tokens:
-                    ready = frontier.finish(index, self._release(slot))
+                while (call := slot.call) is not None and len(slot.output) == calls[call].max_tokens:
+                    ready = frontier.finish(call, self._release(slot))
                     # The child with the longest prompt goes first, and takes over its parent's slot.
                     waiting.extendleft(sorted(ready, key=lambda child: len(calls[child].prompt)))
                     self._admit(calls, waiting)

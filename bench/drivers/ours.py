@@ -34,7 +34,7 @@ class OurDriver:
             without=() if settings["speculation"] else ("speculation",),
         ).load()
         self.version = f"{version('marc-engine')}, {self.engine.info.kernels}"
-        self.recorder = ChatRecorder(self.engine)
+        self.recorder: Any = ChatRecorder(self.engine)
 
     def run(self, calls: Sequence[TraceCall]) -> list[list[int]]:
         if calls[0].stage == "plain":

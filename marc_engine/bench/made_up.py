@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from marc_engine.bench.vocabulary import made_up_words, save_tokenizer
 from marc_engine.bench.workload import OPTIONS, QUESTION, spread
@@ -14,6 +15,7 @@ from marc_engine.llm.frontend import Frontend
 from marc_engine.llm.generator import EngineInfo
 from marc_engine.llm.loop import Loop
 from marc_engine.llm.source import Source
+from marc_engine.llm.stats import StepRecord
 from marc_engine.llm.tokenizer import Tokenizer
 from marc_engine.markdown import markdown
 from marc_engine.panel import Panel
@@ -53,7 +55,8 @@ def shortened(prompts: Prompts, shorten: int) -> Prompts:
         lines = (replace(each, tokens=each.tokens and max(each.tokens // shorten, 1)) for each in call.reply)
         return replace(call, reply=tuple(lines))
 
-    return replace(prompts, **{name: cut(each) for name, each in vars(prompts).items() if type(each) is Call})
+    calls: dict[str, Any] = {name: cut(each) for name, each in vars(prompts).items() if type(each) is Call}
+    return replace(prompts, **calls)
 
 
 def consult(engine: MadeUpEngine, questions: Sequence[Question], shorten: int = 1) -> None:
@@ -83,7 +86,7 @@ class WithFormats:
     def run(cls, loop: Loop, info: EngineInfo, questions: int, shorten: int) -> "WithFormats":
         engine = MadeUpEngine(loop, info)
         consult(engine, made_up_questions(1, seed=-1), shorten=1000)  # builds the masks
-        timed, before, steps = made_up_questions(questions), loop.stats.output_tokens, []
+        timed, before, steps = made_up_questions(questions), loop.stats.output_tokens, list[StepRecord]()
         loop.records, start = steps, time.perf_counter()
         consult(engine, timed, shorten)
         seconds, tokens, loop.records = time.perf_counter() - start, loop.stats.output_tokens - before, None

@@ -20,7 +20,7 @@ def take_fused_experts(
     misfit: str, tensors: dict[str, SavedTensor], config: ModelConfig
 ) -> dict[str, SavedWeight]:
     """Takes them out of `tensors`, and names them as `ModelConfig.shapes` does. `misfit` starts an error."""
-    saved = {}
+    saved: dict[str, SavedWeight] = {}
     for index, spec in config.expert_layers.items():
         prefix, inner = f"model.layers.{index}.{spec.experts}", spec.mixture.width
         gate, up = (np.s_[::2], np.s_[1::2]) if spec.interleaved else (np.s_[:inner], np.s_[inner:])
