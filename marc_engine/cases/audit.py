@@ -23,6 +23,7 @@ LAYOUT = Layout(
         "entry": "int64",
         "assessed": "string",
         "status": "string",
+        "successor": "int64",
         "proposed": "json",
         "decisions": "json",
         "modified": "bool",
@@ -50,7 +51,7 @@ def records(store: Store) -> Iterator[dict[str, Any]]:
 
 
 def _record(store: Store, event: str, key: int, signed: Mapping[str, Any]) -> dict[str, Any]:
-    columns = {name: name for name in ("kind", "patient", "date", "version", "status")}
+    columns = {name: name for name in ("kind", "patient", "date", "version", "status", "successor")}
     columns |= {"id": "name", "assessed": "created"}
     summary, body, steps, setup, added, *row = columns_of(
         store, key, "summary", "body", "steps", "setup", "added_reasons", *columns.values()

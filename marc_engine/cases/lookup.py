@@ -12,14 +12,14 @@ MAX_WORDS = 20
 
 
 def register(store: Store, key: int) -> None:
-    """A case is found by its id and its patient's, and a question by its text and its options."""
+    """A case is found by its id and its patient's, and a question by its text, options and images."""
     query = "SELECT name, patient, iif(kind = 'question', body, NULL) FROM entries WHERE key = ?"
     [(name, patient, body)] = store.rows(query, key)
     parts, asked = [name, patient or ""], None
     if body:
         data = json.loads(body)
         parts = [data["question"], *data["verdict"]["options"]]
-        asked = _asked(parts[0], parts[1:])
+        asked = _asked(parts[0], parts[1:], data.get("images", ()))
     store.add("lookups", entry=key, asked=asked, text="\n".join(["", *map(_folded, parts), ""]))
 
 
@@ -37,20 +37,28 @@ def matching(store: Store, text: str, offset: int, limit: int) -> list[int]:
     return [key for (key,) in rows]
 
 
-def last_decided(store: Store, question: str, options: Sequence[str]) -> int | None:
-    """Among the entries of this question that are not withdrawn, the one with the latest review."""
+def last_decided(
+    store: Store, question: str, options: Sequence[str], images: Sequence[str], any_order: bool
+) -> int | None:
+    """Among the entries of this question that are not withdrawn, the one with the latest review.
+
+    `images` are their digests. With `any_order`, the options may have stood in another order.
+    """
     rows = store.rows(
-        "SELECT entries.key FROM lookups CROSS JOIN reviews USING (entry) "
-        "CROSS JOIN entries ON entries.key = lookups.entry "
-        "WHERE asked = ? AND status = 'reviewed' ORDER BY reviews.key DESC LIMIT 1",
-        _asked(question, options),
+        "SELECT entries.key, json_extract(entries.body, '$.verdict.options') "
+        "FROM lookups CROSS JOIN reviews USING (entry) CROSS JOIN entries ON entries.key = lookups.entry "
+        "WHERE asked = ? AND status = 'reviewed' ORDER BY reviews.key DESC",
+        _asked(question, options, images),
     )
-    return rows[0][0] if rows else None
+    for key, stored in rows:
+        if any_order or [*map(str.split, json.loads(stored))] == [*map(str.split, options)]:
+            return key
+    return None
 
 
-def _asked(question: str, options: Sequence[str]) -> str:
+def _asked(question: str, options: Sequence[str], images: Sequence[str]) -> str:
     """Spacing and the options' order do not count. Letter case does, as in `mg` and `Mg`."""
-    return digest([question.split(), sorted(each.split() for each in options)], 32)
+    return digest([question.split(), sorted(each.split() for each in options), *images], 32)
 
 
 def _folded(text: str) -> str:

@@ -3,9 +3,10 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
+from hashlib import sha256
 from typing import Any
 
-from marc_engine.cases import history, lookup
+from marc_engine.cases import history
 from marc_engine.cases.case import Case
 from marc_engine.cases.entries import (
     NoEntryError,
@@ -21,7 +22,7 @@ from marc_engine.cases.entries import (
 )
 from marc_engine.cases.equations import Threshold
 from marc_engine.cases.exhibits import Exhibit
-from marc_engine.cases.listing import following, row_of
+from marc_engine.cases.listing import following
 from marc_engine.cases.outcome import Reason, Review, Withdrawal
 from marc_engine.cases.store import Store, now, to_text
 from marc_engine.errors import InputError, check_unicode
@@ -37,20 +38,20 @@ class StaleReviewError(InputError):
 
 
 def enter_question(
-    store: Store, name: str, question: str, verdict: Mapping[str, Any], models: object = None
+    store: Store,
+    name: str,
+    question: str,
+    verdict: Mapping[str, Any],
+    models: object = None,
+    images: Sequence[bytes] = (),
 ) -> int:
     """Takes a panel's verdict as JSON. Deferred questions wait behind every case, the least sure first."""
     proposals = (Proposal("answer", letters_for(len(verdict["options"])), verdict["answer"]),)
     summary = QueueSummary(question[:TITLE], proposals, ("deferred",) if verdict["deferred"] else ())
-    body = to_text({"question": question, "verdict": verdict})
+    digests = [sha256(each).hexdigest() for each in images]
+    body = to_text({"question": question, "images": digests, "verdict": verdict})
     urgency, setup = -1 - (verdict["confidence"] or 0), to_text(models) if models else None
     return enter(store, "question", name, summary, urgency, body=body, setup=setup)
-
-
-def decided(store: Store, question: str, options: Sequence[str]) -> dict[str, Any] | None:
-    """The queue's row for the entry on which a clinician last decided this question."""
-    key = lookup.last_decided(store, question, options)
-    return row_of(store, key) if key else None
 
 
 def entry(store: Store, key: int) -> dict[str, Any]:

@@ -85,7 +85,7 @@ class Consultation:
                 await asyncio.gather(task, return_exceptions=True)
         self.usage = usage(completions) if service.is_local else None
         for hook in service.on_verdict:
-            await hook(Consulted(self.head["id"], self._question.question, verdict))
+            await hook(Consulted(self.head["id"], self._question.question, verdict, self._images))
         yield verdict
 
     def _check_length(self) -> None:

@@ -7,7 +7,13 @@ from marc_engine.errors import InputError
 from marc_engine.questions import Question
 from marc_engine.server.question import find_question
 
-_ANSWER = re.compile(r"^[ \t*]*+(?:correct )?ans(?:wer)?[ *]*+(?::|[.-] |is )", re.IGNORECASE | re.MULTILINE)
+_ANSWER = re.compile(
+    r"^[ \t*(\[]*+(?:the )?(?:"
+    r"(?:(?:correct |right )?ans(?:wer)?|correct (?:option|choice))[ *]*+(?:[:=]|[.\u2013\u2014-] |is )"
+    r"|(?:explanation|rationale)[ *]*+:"
+    r"|(?:ans(?:wer)?|(?:answer )?key:) \(?[a-z][.)]?[ *]*+$)",
+    re.IGNORECASE | re.MULTILINE,
+)
 _LETTER = r"(?:[-*•] )?[*(\[\uff08]{{0,3}}[{}]\**(?:[.):\]\uff09\uff1a\uff0e\u3001]| - )"
 _FIRST, _ANY = re.compile(_LETTER.format("Aa")), re.compile(_LETTER.format("A-Za-z"))
 _STEM = "Which?"
@@ -23,7 +29,7 @@ class Understood(TypedDict):
 def understand(question: str, options: str = "") -> Understood:
     text = "\n".join((options if options.strip() else question).strip().splitlines())
     left_out = ""
-    for line in reversed([*_ANSWER.finditer(text)][-2:]):
+    for line in reversed([*_ANSWER.finditer(text)][-4:]):
         if options.strip() or find_question(text[: line.start()]):
             text, left_out = text[: line.start()], text[line.start() :] + left_out
     found = _beside(question, text) if options.strip() else find_question(text)

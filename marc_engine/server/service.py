@@ -50,11 +50,12 @@ class Limits:
 
 @dataclass(frozen=True)
 class Consulted:
-    """What a hook in `Service.on_verdict` is given: the reply's `id`, the `question` and its `verdict`."""
+    """What `Service.on_verdict` hooks get: the reply's `id`, the `question`, its `verdict` and `images`."""
 
     id: str
     question: str
     verdict: Verdict
+    images: tuple[bytes, ...] = ()
 
 
 class Service:

@@ -36,6 +36,7 @@ def test_every_review_is_exported_with_the_evidence_that_its_reviewer_saw(store,
         ("withdrawal", "Dr C", 1, {}, "Misfiled", "ECHO: EF 62%"),
         ("withdrawal", "Dr C", 2, {}, "Misfiled", "ECG: EF 26%"),
     ]
+    assert [r["successor"] for r in rows] == [rows[3]["entry"]] * 3 + [None]
     first = rows[0]
     assert first["assessed"] <= first["at"] <= rows[1]["at"] and first["proposed"] == {"sick": "sick"}
     assert (first["models"]["model"], first["models"]["echo specialist"]) == ("Model", "Reader")

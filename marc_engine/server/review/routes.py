@@ -1,6 +1,7 @@
 """The routes."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from importlib.resources import files
 from itertools import batched
@@ -13,11 +14,21 @@ from fastapi import Path as InPath
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ConfigDict
 
-from marc_engine.cases import BUILT_IN, Orchestrator, audit, listing, outcome_to_json, reviewing
+from marc_engine.cases import (
+    BUILT_IN,
+    Orchestrator,
+    Store,
+    audit,
+    listing,
+    lookup,
+    outcome_to_json,
+    reviewing,
+)
 from marc_engine.cases.case import WRITTEN
 from marc_engine.cases.entries import NoEntryError
 from marc_engine.llm.identity import identify
 from marc_engine.panel import verdict_from_json, verdict_to_json
+from marc_engine.panel.rotation import orders
 from marc_engine.questions import Question
 from marc_engine.server.access import store_guard
 from marc_engine.server.bodies import Body
@@ -90,7 +101,13 @@ def install(app: FastAPI, service: Service, orchestrator: Orchestrator) -> None:
     async def keep(asked: Consulted) -> None:
         verdict = verdict_to_json(asked.verdict)
         await asyncio.to_thread(
-            reviewing.enter_question, orchestrator.store, asked.id, asked.question, verdict, models
+            reviewing.enter_question,
+            orchestrator.store,
+            asked.id,
+            asked.question,
+            verdict,
+            models,
+            asked.images,
         )
 
     service.on_verdict.append(keep)
@@ -139,7 +156,7 @@ def _api(service: Service, orchestrator: Orchestrator, private: PrivateFolder) -
     @api.post("/v1/questions/decision", response_model=Object)
     def retrieve_decision(body: QuestionRequest) -> Response:
         asked = Question.of(body.question, body.options)
-        return _json({"entry": reviewing.decided(store, asked.question, asked.options)})
+        return _json({"entry": _decided(store, asked.question, asked.options)})
 
     @api.get(
         "/v1/audit",
@@ -167,7 +184,9 @@ def _api(service: Service, orchestrator: Orchestrator, private: PrivateFolder) -
         entry = reviewing.entry(store, key)
         if entry["kind"] == "question":
             entry["grounds"] = grounds(verdict_from_json(entry["verdict"]))
-            entry["decided"] = reviewing.decided(store, entry["question"], entry["verdict"]["options"])
+            entry["decided"] = _decided(
+                store, entry["question"], entry["verdict"]["options"], entry.get("images", ())
+            )
         return _json(entry)
 
     @api.post("/v1/reviews/{key}", response_model=Object)
@@ -192,6 +211,19 @@ def _api(service: Service, orchestrator: Orchestrator, private: PrivateFolder) -
         return Response(exhibit.content, headers=HEADERS, media_type=exhibit.media_type)
 
     return api
+
+
+def _decided(
+    store: Store, question: str, options: Sequence[str], images: Sequence[str] = ()
+) -> Object | None:
+    """The queue's row for the entry on which a clinician last decided this question.
+
+    "A and B" or "All of the above" means something else in another order, so the order counts unless the
+    panel itself would move every option.
+    """
+    any_order = len({order[0] for order in orders(question, options, len(options))}) == len(options)
+    key = lookup.last_decided(store, question, options, images, any_order)
+    return listing.row_of(store, key) if key else None
 
 
 def _serve(app: FastAPI, path: str, content: bytes, media_type: str) -> None:

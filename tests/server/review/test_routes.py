@@ -1,5 +1,6 @@
 from base64 import b64encode
 from contextlib import closing
+from hashlib import sha256
 from http.client import HTTPConnection
 
 import httpx
@@ -7,7 +8,7 @@ import pytest
 
 from marc_engine.server.review import uploads
 from tests.panel.scripted import OPTIONS, QUESTION
-from tests.server.review.reviewing import KEY, review_server
+from tests.server.review.reviewing import KEY, picture, review_server
 from tests.server.serving import refusal
 
 TASK = {"tasks": ["acuity"]}
@@ -137,6 +138,18 @@ def test_a_correction_stays_with_its_entrys_visit_whatever_has_changed(web):
             "A) Stop it\nB) Give vitamin K at once\nC) Wait\nD) Give Plasma\n\n**Answer:** B\nSince.",
             "**Answer:** B\nSince.",
         ),
+        *(
+            (f"A. Stop it\nB. Give vitamin K at once\nC. Wait\nD. Give Plasma\n{end}", end)
+            for end in (
+                "The correct answer is B.",
+                "Correct option: B",
+                "Key: B",
+                "Answer B",
+                "(Answer = B)",
+                "Answer \u2013 B",
+                "Explanation: It acts.\nAnswer: B",
+            )
+        ),
     ],
 )
 def test_a_pasted_question_reads_the_same_in_one_box_or_two(web, options, left_out):
@@ -151,6 +164,7 @@ def test_a_pasted_question_reads_the_same_in_one_box_or_two(web, options, left_o
     [
         ("C. difficile\nA. fumigatus\nB. cereus", ["C. difficile", "A. fumigatus", "B. cereus"]),
         ("A rash\nA fever\nAnswer: A", ["A rash", "A fever"]),
+        ("Answer a call\nKey: a legend\nExplanation", ["Answer a call", "Key: a legend", "Explanation"]),
         ("A. Wait\nB. Give\nPlasma", ["Wait", "Give Plasma"]),
     ],
 )
@@ -174,6 +188,35 @@ def test_a_decision_is_found_for_the_same_question_until_it_is_withdrawn(web):
     assert decided("Which salt?", "mg", "K") is decided("Which salt?", "Mg", "K", "Na") is None
     web.post(f"/v1/reviews/{row['key']}/withdrawal", json={"reviewer": "A", "reason": "A test"})
     assert decided("Which salt?", "Mg", "K") is None
+
+
+@pytest.mark.parametrize("pointer", ["Both A and B", "All of the above"])
+def test_a_decision_on_options_that_point_at_others_holds_for_their_order_only(web, pointer):
+    asked = {"question": "Which is a metal?", "options": ["Iron", "Zinc", pointer, "Iodine"]}
+    found = {"find": web.post("/v1/panel", json=asked).json()["id"]}
+    [row] = web.get("/v1/reviews", params=found).json()["entries"]
+    web.post(f"/v1/reviews/{row['key']}", json={"reviewer": "A", "decisions": {"answer": "C"}})
+    assert web.post("/v1/questions/decision", json=asked).json()["entry"]["key"] == row["key"]
+    asked["options"] = ["Iron", "Iodine", pointer, "Zinc"]
+    assert web.post("/v1/questions/decision", json=asked).json()["entry"] is None
+
+
+def test_a_decision_holds_only_for_the_same_images(web):
+    def ask(*images):
+        parts = [{"type": "text", "text": "What is shown?\nA. Pneumonia\nB. Effusion"}]
+        for each in images:
+            url = f"data:image/png;base64,{b64encode(each).decode()}"
+            parts.append({"type": "image_url", "image_url": {"url": url}})
+        body = {"model": "marc-panel", "messages": [{"role": "user", "content": parts}]}
+        found = {"find": web.post("/v1/chat/completions", json=body).json()["id"]}
+        [row] = web.get("/v1/reviews", params=found).json()["entries"]
+        return web.get(f"/v1/reviews/{row['key']}").json()
+
+    first = ask(picture())
+    assert first["images"] == [sha256(picture()).hexdigest()]
+    web.post(f"/v1/reviews/{first['key']}", json={"reviewer": "A"})
+    assert ask(picture())["decided"]["key"] == first["key"]
+    assert ask()["decided"] is ask(picture() + b"\0")["decided"] is None
 
 
 def test_an_unreadable_upload_is_named_without_the_servers_folder(web):

@@ -127,6 +127,17 @@ def test_a_new_case_with_an_id_that_was_used_before_corrects_nothing(page, visit
     assert [each["version"] for each in web.get("/v1/reviews?find=bed 4").json()["entries"]] == [1, 1]
 
 
+def test_a_review_of_a_case_that_was_corrected_meanwhile_leads_to_the_correction(page, visit, web):
+    page.set_viewport_size(PHONE)
+    visit(f"review/{send(web, 'overtaken')}")
+    page.get_by_label("Your name").fill("Dr A")
+    key = send(web, "overtaken", echo_finding="No effusion")
+    press(page, "Accept")
+    page.get_by_role("link", name="Open the latest assessment").click()
+    expect(page.locator(".examination .lead")).to_have_text("No effusion")
+    review(web, key, "Dr A", "acute")
+
+
 def test_files_past_the_limits_are_refused_before_they_are_sent(page, visit, tmp_path):
     posts = []
     page.on("request", lambda request: request.method == "POST" and posts.append(request))
@@ -209,6 +220,8 @@ def test_a_verdict_outlasts_a_failed_request_and_gives_way_to_a_clinicians_decis
     expect(page.locator(".decided")).to_contain_text("Dr Q")
     expect(page.locator(".answer")).to_have_text(["Heparin"])
     assert len(stored()) == 1
+    page.get_by_role("textbox", name="Question").fill("Which antidote is given?")
+    assert page.locator(".decided").count() == 0
 
     page.locator("#to-review").click()
     page.get_by_role("searchbox").fill("GIVEN which anticoag")

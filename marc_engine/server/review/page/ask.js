@@ -23,6 +23,7 @@ const form = el(
   el("div.actions", send, stop, status),
 );
 const typed = () => ({ question: question.value, options: options.value });
+const isTyped = (sent) => sent.question === question.value && sent.options === options.value;
 let pause;
 
 export function askScreen() {
@@ -36,6 +37,7 @@ export function askScreen() {
 
 function oninput() {
   draft.save(typed());
+  result.querySelector(".decided")?.remove(); // It was for the question as it stood.
   clearTimeout(pause);
   if (!question.value.trim()) return void fill(preview);
   pause = setTimeout(() => understand({ quiet: true }).catch(() => {}), 300); // The preview names the fault.
@@ -44,7 +46,7 @@ function oninput() {
 /** The server's reading of what is typed, which is shown for a check. */
 async function understand(how) {
   const sent = typed();
-  const show = (...content) => sent.question === question.value && sent.options === options.value && fill(preview, content);
+  const show = (...content) => isTyped(sent) && fill(preview, content);
   try {
     const { left_out, ...asked } = await json("v1/questions/parse", sent, how);
     show(
@@ -64,10 +66,12 @@ async function onsubmit(event) {
   event.preventDefault();
   clearTimeout(pause);
   await working(async (signal) => {
+    const sent = typed();
     const asked = await understand({ signal });
     // Asking needs no secret, but this does.
     const { entry } = await json("v1/questions/decision", asked, { signal, quiet: true }).catch(() => ({}));
     if (!entry) return ask(asked, signal);
+    if (!isTyped(sent)) return;
     const again = el("button", { onclick: () => working((signal) => ask(asked, signal)) }, "Ask the panel again");
     fill(result, decidedCard(entry, el("div.actions", again)));
   });

@@ -38,6 +38,7 @@ export function decisionCards(entry, prompts) {
   /** Shows the reviews that this page had missed. The note is kept, and the decisions must be chosen again. */
   async function catchUp() {
     const fresh = await json(path);
+    if (fresh.successor) status.append(el("p", el("a", { href: `#/review/${fresh.versions.at(-1).key}` }, "Open the latest assessment")));
     if (fresh.reviews.length === known) return;
     known = fresh.reviews.length;
     for (const input of groups.flatMap((each) => [...each.querySelectorAll("input")])) input.checked = false;

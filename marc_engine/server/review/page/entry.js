@@ -36,12 +36,12 @@ function why(reasons) {
   return reasonsCard("Why it was escalated", reasons.map((each) => ({ title: REASONS[each.code], ...each })));
 }
 
-function questionParts({ question, verdict, grounds, setup }) {
+function questionParts({ question, images, verdict, grounds, setup }) {
   return {
     title: "Question",
     reasons: titled(grounds.reasons),
     evidence: [
-      card("Asked", el("p.text", question)),
+      card("Asked", el("p.text", question), images?.length > 0 && el("p.caution", "The panel was also shown images, which are not stored. Look at them before you decide.")),
       verdictCard(verdict, grounds),
       verdict.specialists.map((each) => specialistCard(each, verdict.options, verdict.mode)),
       setup && el("details.card.trace", el("summary", "The models"), setup.map((each) => facts(Object.entries(each)))),

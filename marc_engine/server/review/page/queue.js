@@ -105,11 +105,12 @@ export function decisions(entry) {
 }
 
 export function marks({ status, review, reviews, reasons, successor }) {
-  if (status === "withdrawn") return el("span.chip", "Withdrawn");
+  const superseded = successor && el("span.chip", "Superseded");
+  if (status === "withdrawn") return [el("span.chip", "Withdrawn"), superseded];
   if (!review) return reasons.length ? reasons.map((code) => el(code === "uncalibrated" ? "span.chip" : "span.chip.warn", REASONS[code])) : el("span.chip", "Not reviewed");
   const { reverses, text } = deed(reviews, reviews.findLastIndex((each) => each.at === review.at));
   const disputed = disagree(reviews) && el("span.chip.warn", "Reviewers disagree");
-  return [el(reverses || disputed ? "span.chip.warn" : "span.chip.good", text), disputed, successor && el("span.chip", "Superseded")];
+  return [el(reverses || disputed ? "span.chip.warn" : "span.chip.good", text), disputed, superseded];
 }
 
 function row(entry, byVisit) {
