@@ -102,7 +102,8 @@ def _direct_matmul(
     high, wide = tl.cdiv(rows, ROWS), tl.cdiv(outputs, COLUMNS)
     for tile in tl.range(tl.program_id(0), high * wide, tl.num_programs(0), flatten=True):
         band = tile // (wide * BAND) * BAND
-        within, height = tile - band * wide, tl.minimum(high - band, BAND)
+        # Never 0, since the pipeline may work out a tile past the last one.
+        within, height = tile - band * wide, tl.maximum(tl.minimum(high - band, BAND), 1)
         top, left = (band + within % height) * ROWS, within // height * COLUMNS
         sums = tl.zeros([ROWS, COLUMNS], tl.float32)
         for start in range(0, inputs, DEPTH):
