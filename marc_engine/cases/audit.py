@@ -7,10 +7,10 @@ from typing import Any
 
 from marc_engine.cases.entries import columns_of
 from marc_engine.cases.store import Store
-from marc_engine.tables.writer import Layout
+from marc_engine.tables.writer import TableLayout
 
 ROWS_AT_ONCE = 200
-LAYOUT = Layout(
+LAYOUT = TableLayout(
     {
         "event": "string",
         "at": "string",

@@ -11,7 +11,7 @@ from marc_engine.panel import Configs
 from marc_engine.runs.outputs import check_output
 from marc_engine.runs.reader import Result, Run
 from marc_engine.runs.rows import FAILED
-from marc_engine.tables.writer import Layout, json_lines, suffix_of, write_table
+from marc_engine.tables.writer import TableLayout, json_lines, suffix_of, write_table
 
 CONFIGS = [field.name for field in fields(Configs)]
 
@@ -54,7 +54,9 @@ def export(run: Run, to: str | PathLike[str], *, replies: bool = True) -> None:
     suffix = suffix_of(path)
     check_output(path, ("deferred", "configs", "specialists"), "export")
     with replacing(path) as draft:
-        write_table(map(_record, run.results(replies=replies)), Layout(_TYPES, _flattened), suffix, draft)
+        write_table(
+            map(_record, run.results(replies=replies)), TableLayout(_TYPES, _flattened), suffix, draft
+        )
 
 
 def write_lines(results: Iterable[Result], file: TextIO) -> None:

@@ -29,7 +29,7 @@ _readable = json.JSONEncoder(ensure_ascii=False, default=vars).encode
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     """A table's columns.
 
     Args:
@@ -57,7 +57,7 @@ def suffix_of(path: Path) -> str:
     return path.suffix.lower()
 
 
-def write_table(records: Records, layout: Layout, suffix: str, path: Path) -> None:
+def write_table(records: Records, layout: TableLayout, suffix: str, path: Path) -> None:
     if suffix == ".parquet":
         return _to_parquet(records, layout, path)
     with path.open("w", encoding="utf-8", newline="") as file:
@@ -70,7 +70,7 @@ def json_lines(records: Records) -> Iterator[str]:
     return (encode(record) + "\n" for record in records)
 
 
-def csv_lines(records: Records, layout: Layout) -> Iterator[str]:
+def csv_lines(records: Records, layout: TableLayout) -> Iterator[str]:
     table = csv.writer(_Echo(), quoting=csv.QUOTE_STRINGS if layout.for_spreadsheets else csv.QUOTE_MINIMAL)
     as_text = _as_shown if layout.for_spreadsheets else _as_text
     yield "\ufeff" * layout.for_spreadsheets + ",".join(layout.types) + "\r\n"
@@ -96,7 +96,7 @@ def _as_shown(cell: str) -> str:
     return f"'{cell}" if _CONVERTED.fullmatch(cell) and not _AS_TYPED.fullmatch(cell) else _as_text(cell)
 
 
-def _to_parquet(records: Records, layout: Layout, path: Path) -> None:
+def _to_parquet(records: Records, layout: TableLayout, path: Path) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 

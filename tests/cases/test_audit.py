@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from marc_engine.cases import Examination, Store, audit, listing
-from marc_engine.tables.writer import Layout, csv_lines
+from marc_engine.tables.writer import TableLayout, csv_lines
 from tests.cases.standins import Reader, case, orchestrator
 
 
@@ -58,7 +58,7 @@ def test_an_export_is_private_and_replaces_only_an_export(store, marc, tmp_path)
 
 
 def cell(text):
-    _, line = csv_lines([{"note": text}], Layout({"note": "string"}, for_spreadsheets=True))
+    _, line = csv_lines([{"note": text}], TableLayout({"note": "string"}, for_spreadsheets=True))
     return next(csv.reader([line]))[0]
 
 
