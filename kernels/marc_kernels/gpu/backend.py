@@ -115,9 +115,9 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
     def pack_experts(
         self, mixture: Mixture, experts: Iterable[HostExpert], gains: Tensor | None = None
     ) -> PackedExperts:
-        whole = stack_experts(experts)
+        gate_up, down = (self.pack(*part) for part in stack_experts(experts))
         gains = None if gains is None else gains.to(self.device, torch.float32)
-        return PackedExperts(mixture, *(self.pack(*part) for part in whole), gains)
+        return PackedExperts(mixture, gate_up, down, gains)
 
     def operand(self, buffer: Tensor, weight: Matrix) -> Tensor:
         takes_fp8 = self._has_fp8 and weight.takes_fp8 and buffer.itemsize == 2

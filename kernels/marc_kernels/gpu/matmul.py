@@ -60,8 +60,8 @@ def matmul(
 
     def direct(tile: Tile) -> None:
         depth = tile.depth // x.itemsize
-        per_block = weight.scales is not None and len(weight.scales) > 1
-        if per_block:  # A second accumulator takes half of the registers.
+        groups = 1 if weight.scales is None else len(weight.scales)
+        if groups > 1:  # A second accumulator takes half of the registers.
             tile, depth = tile._replace(columns=min(tile.columns, 128)), min(depth, FP8_BLOCK)
         blocks = (
             (x, tile.rows, depth),
@@ -72,7 +72,7 @@ def matmul(
         _direct_matmul[(programs,)](
             *(TensorDescriptor.from_tensor(tensor, shape) for tensor, *shape in blocks),
             x if weight.coding else None, x.stride(0), weight.scales, weight.bias, count, outputs, inputs,
-            PER_GROUP=inputs // len(weight.scales) if per_block else 0, ACTIVATION=activation,
+            PER_GROUP=inputs // groups if groups > 1 else 0, ACTIVATION=activation,
             ROWS=tile.rows, COLUMNS=tile.columns, DEPTH=depth, num_warps=tile.warps, num_stages=tile.stages,
         )  # fmt: skip
 

@@ -73,7 +73,7 @@ def pack(
     coding: Coding | None,
 ) -> Matrix:
     """One matrix or a gated pair. Floats are quantized to `coding` on the card, a slice at a time."""
-    (outputs, inputs), whole = parts[0].shape, []
+    (outputs, inputs), whole = parts[0].shape, list[Tensor]()
     step = max(PACKED_AT_ONCE // inputs, 1)
     for start in range(0, outputs, step):
         for index, part in enumerate(parts):
@@ -98,7 +98,8 @@ def _stored(
     if part.coding in ("int4", "mxfp4"):
         codes = codes[:, ::2] | codes[:, 1::2] << 4
     factors = (each for each in (part.scales, part.offsets) if each is not None)
-    return part.coding, codes, *(each.to(device, SCALE_TYPES[part.coding]) for each in factors)
+    tensors = codes, *(each.to(device, SCALE_TYPES[part.coding]) for each in factors)
+    return part.coding, *tensors
 
 
 SUBGROUP = tl.constexpr(GROUP)
