@@ -29,7 +29,7 @@ def test_an_unreadable_reply_is_kept_counted_and_shown(out, file, mode, monkeypa
         tally = sweep(out, Selection([file], limit=limit), Echoing(), Settings(mode=mode))
     assert "3 failed" in summary(tally)
     assert ECHO in results(out)[0].error
-    monkeypatch.setattr(Model, "load", lambda _: Echoing().load())
+    monkeypatch.setattr(Model, "load", lambda *_: Echoing().load())
     with pytest.raises(SystemExit, match="0"):
         main(["ask", "Which?", "-o", "Iron", "-o", "Zinc", "--mode", mode])
     assert f"4 of 4 specialists gave no readable answer:\nrespiratory: {ECHO}" in capsys.readouterr().out
