@@ -32,4 +32,4 @@ def test_an_unreadable_reply_is_kept_counted_and_shown(out, file, mode, monkeypa
     monkeypatch.setattr(Model, "load", lambda *_: Echoing().load())
     with pytest.raises(SystemExit, match="0"):
         main(["ask", "Which?", "-o", "Iron", "-o", "Zinc", "--mode", mode])
-    assert f"4 of 4 specialists gave no readable answer:\nrespiratory: {ECHO}" in capsys.readouterr().out
+    assert f"4 of 4 specialists gave no readable answer:\nRespiratory: {ECHO}" in capsys.readouterr().out
