@@ -34,6 +34,8 @@ from marc_kernels.transfer import Piece, gathering
 
 PROCESSORS = 132  # an H100's
 CONTEXT = 4096
+CARD_SECONDS = 0.03
+"""The wait for each step. Without it, the panel could not send requests as fast as they end."""
 LINE_TOKENS = 40
 FIRST_WORD = 1000
 """The made-up tokenizer has only words from this id on."""
@@ -99,6 +101,7 @@ def step_seconds(sequences: int, steps: int) -> list[float]:
         def _step(self, unread: Any) -> Any:
             if len(seconds) == steps:
                 raise TimeoutError("enough steps")
+            time.sleep(CARD_SECONDS)
             start = time.thread_time() - model.kernels.seconds
             unread = super()._step(unread)
             if len(self.scheduler.running) >= 0.95 * sequences:

@@ -1,6 +1,5 @@
 """A step's inputs and outputs on the device, at the fixed addresses that its recordings hold."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import cycle
@@ -88,7 +87,7 @@ class MaskLines:
         self._masks, self._turn = masks, cycle(range(1, len(masks)))
         self._lines: dict[Constraint, int] = {}
         self._constraints: dict[int, Constraint] = {}
-        self._users = Counter[int]()
+        self._users = [0] * len(masks)
 
     def swap(self, old_line: int, constraint: Constraint) -> int:
         """A slot gives up its line, and gets that of `constraint`."""

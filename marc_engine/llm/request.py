@@ -1,5 +1,6 @@
 """One call on its way through the engine."""
 
+from array import array
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -83,7 +84,7 @@ class Request:
         self.version = 0
         """Changes when launched rows lose their meaning, so that their tokens are discarded."""
 
-        self._uniforms: list[float] = []
+        self._uniforms = array("f")
         self._random = Random(None if sampling.seed is None else int(sampling.seed) % 2**64)
 
     @property
@@ -98,7 +99,7 @@ class Request:
         index = position + 1 - self.prompt_length
         while len(self._uniforms) <= index:
             # 24 bits are exact in float32, so below 1
-            self._uniforms += [self._random.getrandbits(24) / 2**24 for _ in range(16)]
+            self._uniforms.extend([self._random.getrandbits(24) / 2**24 for _ in range(16)])
         return self._uniforms[index]
 
     def completion(self, has_text: bool = True) -> Completion:

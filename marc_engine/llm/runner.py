@@ -1,7 +1,7 @@
 """Puts a step on the device, and brings back what it drew. Nothing here waits but `Launch.results`."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -135,13 +135,8 @@ def _complete(
 
     `owners` are the rows' indices in `requests`.
     """
-
-    def rows_with(setting: Setting) -> Iterator[tuple[int, int, int]]:
-        at = np.flatnonzero(settings[:, setting])
-        return zip(at.tolist(), owners[at].tolist(), positions[at].tolist(), strict=True)
-
-    readout = Readout(len(settings))
-    for index, owner, position in rows_with(Setting.NORMALIZE):
+    readout, at = Readout(len(settings)), np.flatnonzero(settings[:, Setting.NORMALIZE])
+    for index, owner, position in zip(at.tolist(), owners[at].tolist(), positions[at].tolist(), strict=True):
         request = requests[owner]
         if watched := request.reply.constraint.watched:
             readout.watched[index] = watched
@@ -151,8 +146,9 @@ def _complete(
             readout.given[index], settings[index, Setting.TEMPERATURE] = request.tokens[position + 1], 0
             if request.stale_from is None:  # the draws overwrite the device's copy
                 request.stale_from = position
-    uniforms = [requests[owner].uniform(position) for _, owner, position in rows_with(Setting.TEMPERATURE)]
-    settings[settings[:, Setting.TEMPERATURE] != 0, Setting.UNIFORM] = uniforms
+    at = np.flatnonzero(settings[:, Setting.TEMPERATURE])
+    drawing = map(requests.__getitem__, owners[at].tolist())
+    settings[at, Setting.UNIFORM] = list(map(Request.uniform, drawing, positions[at].tolist()))
     return readout
 
 
