@@ -180,8 +180,6 @@ class Engine(Frontend):
         random_weights: bool,
         without: Collection[str],
     ) -> _Loaded:
-        if source.adapter:  # merged weights are float32
-            config = replace(config, saved_dtype=None)
         token_bytes = config.kv_bytes_per_token(self.kernels.cache_dtype)
         if random_weights:
             weights = seeded_weights(config)
@@ -277,8 +275,6 @@ def weights_size(source: Source, backend: str, device: str, dtype: str, quantize
         from marc_engine.llm.fallback.loading import read_blueprint
 
         return int(read_blueprint(source).parameters * getattr(torch, dtype).itemsize)
-    if source.adapter:
-        config = replace(config, saved_dtype=None)
     return memory.weight_bytes(config, make_kernels(device, dtype, None, 1, quantize, ()))
 
 
@@ -289,7 +285,7 @@ def _native_config(source: Source, backend: str) -> tuple[ModelConfig | None, st
     if backend == "transformers":
         return None, "that back end was asked for"
     try:
-        return read_config(source), None
+        config = read_config(source)
     except UnsupportedModelError as error:
         if source.gguf:
             advice = "give the original in safetensors, or serve this with llama-server and pass --base-url"
@@ -297,6 +293,8 @@ def _native_config(source: Source, backend: str) -> tuple[ModelConfig | None, st
         if backend == "native":
             raise UnsupportedModelError(f"{error}; --backend auto gives it to transformers") from None
         return None, str(error)
+    # An adapter's merged weights are float32.
+    return replace(config, saved_dtype=None) if source.adapter else config, None
 
 
 def _check_sizes(leave_gb: float, beside: Sequence[int], **sizes: int | None) -> None:
