@@ -3,7 +3,6 @@
 DEFAULT_MODEL = "Qwen/Qwen2.5-7B-Instruct"
 DEFAULT_ENTAILMENT = "cross-encoder/nli-deberta-v3-small"
 DEFAULT_STORE = "marc-cases"
-CASE_DATABASE = "cases.sqlite"
 DEFAULT_EMBEDDER = "NeuML/pubmedbert-base-embeddings"
 DEFAULT_STEP_TOKENS = 64
 DEFAULT_MARGIN = 0.1

@@ -19,11 +19,18 @@ if TYPE_CHECKING:
 
 MAX_JSON_BYTES = 10_000_000
 
+CASE_DATABASE = "cases.sqlite"
+
 
 def refuse_newer(name: object, version: int, newest: int, error: type[MarcError] = InputError) -> None:
     if version > newest:
         advice = f"this one reads up to {newest}: upgrade it"
         raise error(f"{name} has format {version}, from a newer marc-engine; {advice}")
+
+
+def is_store(path: str | PathLike[str]) -> bool:
+    """Whether the folder `path` holds a case store."""
+    return Path(path, CASE_DATABASE).expanduser().is_file()
 
 
 def sqlite_version(connection: "Connection", file: Path, application_id: int, newest: int) -> int | None:

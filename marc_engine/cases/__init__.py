@@ -7,8 +7,9 @@ from marc_engine.cases.orchestrator import Orchestrator
 from marc_engine.cases.outcome import Outcome, outcome_to_json
 from marc_engine.cases.reader import read_all, read_cases, read_tasks
 from marc_engine.cases.routing import Routing
-from marc_engine.cases.store import Store, is_store
+from marc_engine.cases.store import Store
 from marc_engine.cases.tasks import BUILT_IN, Task
+from marc_engine.stored import is_store
 
 __all__ = [
     "BUILT_IN",

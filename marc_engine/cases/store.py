@@ -11,9 +11,9 @@ from pathlib import Path
 from threading import RLock
 from typing import Any, Self
 
-from marc_engine.defaults import CASE_DATABASE as DATABASE
 from marc_engine.errors import InputError, MarcError
-from marc_engine.stored import sqlite_version
+from marc_engine.stored import CASE_DATABASE as DATABASE
+from marc_engine.stored import is_store, sqlite_version
 
 FORMAT = 3
 APPLICATION_ID = int.from_bytes(b"MARc")
@@ -132,11 +132,6 @@ CREATE TRIGGER never_removed BEFORE DELETE ON reviews BEGIN SELECT RAISE(ABORT, 
 
 class StoreError(MarcError):
     """A store that cannot be read or written: a full disk, or a damaged file."""
-
-
-def is_store(path: str | PathLike[str]) -> bool:
-    """Whether the folder `path` holds a case store."""
-    return Path(path, DATABASE).expanduser().is_file()
 
 
 def now() -> str:

@@ -51,10 +51,10 @@ def calibrate(
     as_json: opt.Json = False,
 ) -> None:
     """Fit a calibrator to a run, and a deferral rule that keeps a guaranteed error rate."""
-    from marc_engine.cases import is_store
     from marc_engine.cli.cohort import calibrate_cohort, refuse_options
     from marc_engine.runs import Run
     from marc_engine.runs.calibration import calibrate
+    from marc_engine.stored import is_store
 
     path, *others = paths
     if is_store(path) and not others:

@@ -8,7 +8,6 @@ from typer import Argument, Option
 
 from marc_engine.cli import options as opt
 from marc_engine.cli.terminal import say
-from marc_engine.defaults import CASE_DATABASE
 from marc_engine.errors import InputError
 
 
@@ -25,7 +24,9 @@ def export(
     calibrator: opt.Calibrator = None,
 ) -> None:
     """Write a run's results, or a case store's reviews, as JSON Lines, CSV or Parquet."""
-    if (path.expanduser() / CASE_DATABASE).is_file():
+    from marc_engine.stored import is_store
+
+    if is_store(path):
         if no_replies or any(each is not None for each in (formula, threshold, rule, calibrator)):
             raise InputError(f"{path} is a case store, whose export takes only --to")
         return _export_reviews(path, to)

@@ -50,9 +50,9 @@ def report(
     ] = None,
 ) -> None:
     """Score runs, tables or cases: accuracy, calibration and ranking, with intervals and figures."""
-    from marc_engine.cases import is_store
     from marc_engine.cli.cohort import refuse_options, report_cohort
     from marc_engine.reports import Method, Report, open_source, to_json
+    from marc_engine.stored import is_store
 
     if format and not figures:
         raise InputError("--format is for the figures: name their folder with --figures DIR")
