@@ -1,7 +1,7 @@
 """A letter-only sweep that stops once it has enough candidates, and the question file drawn from them."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,8 @@ from marc_engine.runs.outputs import check_output
 from marc_engine.runs.reader import Result
 from marc_engine.runs.selection import Selection
 from marc_engine.runs.sweeping import sweep
+
+_FIELDS = ("id", "question", "options", "gold", "subject")
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,10 @@ def curate(
         chosen = subset(candidates.pool, wanted, seed)
         if not chosen:
             raise InputError(f"the specialists agree on all {len(candidates.pool):,} questions")
-        lines = (json.dumps(asdict(question) | {"distinct_answers": count}) for question, count in chosen)
+        rows = (
+            {name: getattr(each, name) for name in _FIELDS} | {"distinct_answers": n} for each, n in chosen
+        )
+        lines = map(json.dumps, rows)
         write_whole(out, "".join(f"{line}\n" for line in lines).encode())
         agreeing = sum(count == 1 for _, count in chosen)
         written = Mix(len(chosen) - agreeing, agreeing)
