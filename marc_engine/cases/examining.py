@@ -15,8 +15,10 @@ from marc_engine.cases.outcome import CaseFinding
 from marc_engine.cases.placeholders import is_placeholder
 from marc_engine.coroutines import together
 from marc_engine.errors import InputError, MarcError
+from marc_engine.llm import Generator
 from marc_engine.specialists.inputs.files import dicom_patients, record_files
-from marc_engine.specialists.registry import CARD
+from marc_engine.specialists.ready import Untrained
+from marc_engine.specialists.registry import CARD, ready_reader
 
 SpecialistSource = specialists.SpecialistModel | str | PathLike[str]
 
@@ -33,7 +35,7 @@ class Examined:
 
 
 class Examiners:
-    """Takes specialists, or the folders of their checkpoints."""
+    """Takes specialists, or the folders of their checkpoints. Other modalities go to their ready readers."""
 
     def __init__(self, sources: Iterable[SpecialistSource], device: str = "auto") -> None:
         self._read: dict[str, Batched[specialists.Examination, specialists.Finding | specialists.Unread]] = {}
@@ -41,32 +43,43 @@ class Examiners:
         """What tells each modality's specialist from another."""
         for source in sources:
             if isinstance(source, str | PathLike):
-                specialist = specialists.load(source, device)
+                specialist = specialists.load(Path(source), device)
                 name = hashlib.sha256(Path(source, CARD).expanduser().read_bytes()).hexdigest()[:12]
             else:
                 specialist, name = source, type(source).__qualname__
             if specialist.modality in self._read:
                 raise InputError(f"two specialists read {specialist.modality}: give one of them")
             self._read[specialist.modality], self.names[specialist.modality] = Batched(specialist.read), name
+        self._placement = specialists.Placement(device)
 
-    async def examine(self, examinations: Sequence[Examination], folder: Path) -> list[Examined]:
+    @property
+    def reads(self) -> list[str]:
+        return list(dict.fromkeys([*self._read, *filter(ready_reader, specialists.modalities())]))
+
+    async def examine(
+        self, examinations: Sequence[Examination], folder: Path, generator: Generator
+    ) -> list[Examined]:
         """A case's examinations, in parallel. Files are found from `folder`, which no message names."""
-        readings = await together(*(self._examine_in(folder, *each) for each in enumerate(examinations)))
+        readings = await together(
+            *(self._examine_in(folder, *each, generator) for each in enumerate(examinations))
+        )
         return await asyncio.to_thread(_of_one_patient, examinations, readings, folder)
 
-    async def _examine_in(self, folder: Path, position: int, examination: Examination) -> Examined:
+    async def _examine_in(
+        self, folder: Path, position: int, examination: Examination, generator: Generator
+    ) -> Examined:
         def local(message: str) -> str:
             return message.replace(f"{folder}{sep}", "") if folder.parts else message
 
         study = specialists.Examination(tuple(folder / name for name in examination.files), examination.text)
-        reading = await self._examine(position, examination, study)
+        reading = await self._examine(position, examination, study, generator)
         if finding := reading.finding:
             warnings, notes = tuple(map(local, finding.warnings)), tuple(map(local, finding.notes))
             finding = replace(finding, warnings=warnings, notes=notes)
         return replace(reading, finding=finding, error=reading.error and local(reading.error))
 
     async def _examine(
-        self, position: int, examination: Examination, study: specialists.Examination
+        self, position: int, examination: Examination, study: specialists.Examination, generator: Generator
     ) -> Examined:
         modality, known = examination.modality, sorted({*specialists.modalities(), *WRITTEN, *self._read})
         exhibits, error = await asyncio.to_thread(_exhibits, modality, study) if study.files else ((), None)
@@ -83,11 +96,9 @@ class Examiners:
             shown = f"No model has read {names}, which came with the written {modality} finding"
             return Examined(finding, exhibits, error, shown if names and not error else None)
 
-        error = error or _no_result(examination, exhibits)
-        if error or modality not in self._read:
-            missing = f"no {modality} specialist is loaded to read {study} (see --specialist)"
-            return Examined(None, exhibits, error or missing)
-        (read,) = await self._read[modality]([study])
+        if error := error or _no_result(examination, exhibits):
+            return Examined(None, exhibits, error)
+        read = await self._read_one(modality, study, generator)
         if isinstance(read, specialists.Unread):
             return Examined(None, exhibits, read.error)
         if is_placeholder(read.text):
@@ -97,6 +108,15 @@ class Examiners:
         left_out = ", ".join(read.left_out)
         shown = left_out and f"The {modality} specialist did not read {left_out}"
         return Examined(_finding(position, modality, read), exhibits, error, shown or None)
+
+    async def _read_one(
+        self, modality: str, study: specialists.Examination, generator: Generator
+    ) -> specialists.Finding | specialists.Unread:
+        if modality in self._read:
+            return (await self._read[modality]([study]))[0]
+        if ready := ready_reader(modality):
+            return await Untrained(modality, ready, self._placement, generator).read_one(study)
+        return specialists.Unread(f"no {modality} specialist is loaded to read {study} (see --specialist)")
 
 
 def _of_one_patient(
@@ -138,7 +158,16 @@ def _passed_over(examination: Examination, exhibits: Sequence[Exhibit], finding:
 def _finding(position: int, modality: str, read: specialists.Finding) -> CaseFinding:
     confidence = read.confidence if read.calibrated is None else read.calibrated
     return CaseFinding(
-        position, modality, read.text, confidence, read.confidence, "specialist", read.warnings, read.notes
+        position,
+        modality,
+        read.text,
+        confidence,
+        read.confidence,
+        "ready" if read.ready else "specialist",
+        read.warnings,
+        read.notes,
+        measurements=read.measurements,
+        unseen=read.unseen,
     )
 
 

@@ -38,6 +38,7 @@ class Orchestrator:
         embedder: The sentence encoder that measures conflict and coherence, or its name or folder.
         entailment: The model that finds contradictions between findings, or its name or folder.
         specialists: Those that read the examinations, or their checkpoints' folders: one for each modality.
+            Any other modality goes to its ready reader.
         routing: When a case goes to a clinician. By default, always.
         step_tokens: The most tokens in each step of the reasoning.
         ablate: Also reason over variants of the evidence, for `marc report`.
@@ -60,8 +61,8 @@ class Orchestrator:
         self.generator, self.routing = generator, routing or Routing()
         self._step_tokens, self._ablate = step_tokens, ablate
         self._examiners = Examiners(specialists, device)
-        self.reads = list(self._examiners.names)
-        """The modalities that have a specialist."""
+        self.reads = self._examiners.reads
+        """The modalities that have a specialist or a ready reader."""
         encoder = load_embedder(embedder, device)
         self._weigher = Weigher(encoder, entailment, self.routing.calibration)
         setup: Setup = {
@@ -139,7 +140,7 @@ class Orchestrator:
             return stored
         reasoner = Reasoner(generator or self.generator, self._step_tokens)
         # Algorithm 1, lines 3-6: each specialist reads its examination.
-        readings = await self._examiners.examine(case.examinations, folder)
+        readings = await self._examiners.examine(case.examinations, folder, generator or self.generator)
         history = await asyncio.to_thread(history_of, self.store, case, filing.visit)
         outcome = await self._assess(case, readings, history, reasoner)
         exhibits = {position: each.exhibits for position, each in enumerate(readings)}
@@ -223,7 +224,7 @@ def _steps(case: Case, readings: Sequence[Examined], reasoner: Reasoner) -> list
     read = [
         AgentStep(f"{each.modality.upper()} specialist", ", ".join(each.files) or each.text or "", result)
         for each, reading in zip(case.examinations, readings, strict=True)
-        if (reading.finding.source == "specialist" if reading.finding else not each.finding)
+        if (reading.finding.source != "given" if reading.finding else not each.finding)
         and (result := reading.finding.text if reading.finding else reading.error)
     ]
     return [*read, *(AgentStep("Language model", *exchange) for exchange in reasoner.exchanges)]

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from marc_engine.cases.equations import Uncertainty
 from marc_engine.cases.tasks import Task
+from marc_engine.specialists.interface import in_full
 from marc_engine.specialists.vocabulary import SPECIAL, UNKNOWN
 
 Code = Literal[
@@ -41,13 +42,20 @@ class CaseFinding:
     confidence: float | None = None
     """The Platt confidence where there is one."""
     raw_confidence: float | None = None
-    source: Literal["given", "specialist"] = "given"
+    source: Literal["given", "specialist", "ready"] = "given"
     warnings: tuple[str, ...] = ()
     """Reasons not to rely on it."""
     notes: tuple[str, ...] = ()
     conflict: float | None = None
     """None for a case's only finding, and for one in doubt."""
     weight: float = 1.0
+    measurements: str = ""
+    unseen: str = ""
+
+    @property
+    def full_text(self) -> str:
+        """With what was measured, and what its reader cannot see."""
+        return in_full(self.text, self.measurements, self.unseen)
 
     @property
     def doubts(self) -> list[str]:

@@ -41,7 +41,7 @@ def context(case: Case, earlier: Sequence[Earlier]) -> list[str]:
     given = [*facts.items(), *case.clinical.items(), ("request", case.request)]
     lines = _section("Patient", (f"{name}: {value}" for name, value in given if value))
     for each in earlier:
-        findings = (f"{f.modality.upper()}: {f.text}" for f in each.findings if not f.doubts)
+        findings = (f"{f.modality.upper()}: {f.full_text}" for f in each.findings if not f.doubts)
         decided = (f"{question} A clinician decided: {decision}" for question, decision in each.reviewed)
         lines += _section(f"Earlier case, {each.date or 'undated'}", [*findings, *decided])
     return lines
@@ -53,7 +53,7 @@ def evidence(context: Sequence[str], findings: Sequence[CaseFinding], annotated:
     for each in findings:
         marks = {"confidence": each.confidence, "weight": each.weight if len(findings) > 1 else None}
         note = ", ".join(f"{name} {value:.2f}" for name, value in marks.items() if value is not None)
-        lines.append(f"{each.modality.upper()}{f' ({note})' if note and annotated else ''}: {each.text}")
+        lines.append(f"{each.modality.upper()}{f' ({note})' if note and annotated else ''}: {each.full_text}")
     return [*context, *_section("Findings", lines)]
 
 

@@ -11,6 +11,7 @@ from marc_engine.cases.equations import Threshold, severity_aware
 from marc_engine.cases.outcome import Outcome, Reason
 from marc_engine.defaults import DEFAULT_MARGIN
 from marc_engine.errors import InputError
+from marc_engine.specialists.interface import UNSCORED
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,8 @@ class Routing:
             for doubt in finding.doubts:
                 text = f"The {finding.modality.upper()} finding is kept from the model: {doubt}"
                 yield Reason("unreliable", text)
+            if UNSCORED in finding.notes:
+                yield Reason("unreliable", f"The {finding.modality.upper()} finding needs a look: {UNSCORED}")
         for each in outcome.decisions:
             name = each.task.name.replace("_", " ")
             if each.probability is None:

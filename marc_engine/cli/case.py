@@ -124,7 +124,7 @@ def _text(outcome: Outcome) -> str:
     for finding in outcome.findings:
         confidence = {f"{finding.confidence_kind} confidence": finding.confidence}
         marks = numbers(**confidence, conflict=finding.conflict, weight=finding.weight)
-        lines.append(f"{finding.modality.upper()} ({marks}): {finding.text}")
+        lines.append(f"{finding.modality.upper()} ({marks}): {finding.full_text}")
     for name, step in outcome.reasoning.items():
         lines.append(f"{name.capitalize()}: {step}{' [cut]' if name in outcome.cut else ''}")
     for each in outcome.decisions:

@@ -5,6 +5,7 @@ from marc_engine.specialists.interface import (
     Finding,
     Modality,
     Placement,
+    ReadyReader,
     SpecialistModel,
     Unread,
 )
@@ -15,6 +16,7 @@ __all__ = [
     "Finding",
     "Modality",
     "Placement",
+    "ReadyReader",
     "SpecialistModel",
     "Unread",
     "load",

@@ -1,6 +1,6 @@
 """What a specialist is, to those who use one and to those who add one (HetMedAgent, section 3.2.3)."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -9,7 +9,10 @@ from typing import TYPE_CHECKING, Protocol
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+    from marc_engine.llm import Generator
+
 NOT_BETTER = "this specialist did not beat a constant report on held-out data"
+UNSCORED = "this ready reader has not been scored on real data"
 
 
 @dataclass(frozen=True)
@@ -41,25 +44,41 @@ class Finding:
 
     Args:
         text: The finding.
-        confidence: The geometric mean of the token probabilities.
+        confidence: The geometric mean of the token probabilities. None where the reader has none.
         calibrated: The chance that the finding is right, by Platt scaling. None where none was fitted.
         beat_constant: Whether the specialist beat one report written for everybody, on held-out data.
+            A ready reader that has not says so in its notes, and its case is escalated.
         warnings: Reasons not to rely on this finding. Whoever shows the finding shows these.
         notes: What was done with the input, such as a view that was left out.
         left_out: The names of the files that the finding does not rest on. A case with any is escalated.
+        measurements: What was measured on the examination, beside a trained specialist's text.
+        unseen: What the reader cannot see, so that its silence is not taken for a normal result.
+        ready: Whether a ready reader wrote it, and not a trained specialist.
     """
 
     text: str
-    confidence: float
+    confidence: float | None
     calibrated: float | None = None
     beat_constant: bool = False
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()
+    measurements: str = ""
+    unseen: str = ""
+    ready: bool = False
 
     def __post_init__(self) -> None:
-        if not self.beat_constant and NOT_BETTER not in self.warnings:
-            object.__setattr__(self, "warnings", (NOT_BETTER, *self.warnings))
+        name, remark = ("notes", UNSCORED) if self.ready else ("warnings", NOT_BETTER)
+        if not self.beat_constant and remark not in getattr(self, name):
+            object.__setattr__(self, name, (remark, *getattr(self, name)))
+
+
+def in_full(text: str, measurements: str, unseen: str) -> str:
+    """A finding as a model or a clinician reads it."""
+    rest = [
+        f"{name}: {each}." for name, each in (("Measured", measurements), ("Not assessed", unseen)) if each
+    ]
+    return " ".join([text, *rest])
 
 
 @dataclass(frozen=True)
@@ -88,13 +107,29 @@ class Placement:
 
 
 @dataclass(frozen=True)
+class ReadyReader:
+    """Reads a modality with no training, where no trained specialist is given.
+
+    Args:
+        read: A coroutine function of an `Examination`, a `Placement`, and the case's language model or None.
+            It returns a `Finding` with `ready=True`, or raises an `InputError` that names the examination.
+        needs_model: Whether it cannot do without the language model.
+    """
+
+    read: Callable[[Examination, Placement, "Generator | None"], Awaitable[Finding]]
+    needs_model: bool = False
+
+
+@dataclass(frozen=True)
 class Modality:
     """What an entry point in the group `marc_engine.specialists` names.
 
     Args:
         load: Makes the specialist from a checkpoint's folder and a `Placement`.
         picture: Draws an examination as a clinician would look at it. None for text.
+        ready: What reads the modality where there is no checkpoint.
     """
 
     load: Callable[[Path, Placement], SpecialistModel]
     picture: Callable[[Examination], "Image"] | None = None
+    ready: ReadyReader | None = None

@@ -1,16 +1,21 @@
 """Specialists by modality: our three, and those of other packages."""
 
 import json
+import os
 from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from io import BytesIO
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from marc_engine.errors import InputError, ModelError, first_line
-from marc_engine.specialists.interface import Examination, Modality, Placement, SpecialistModel
+from marc_engine.specialists.interface import Examination, Modality, Placement, ReadyReader, SpecialistModel
+from marc_engine.specialists.ready import Untrained
+
+if TYPE_CHECKING:
+    from marc_engine.llm import Generator
 
 GROUP = "marc_engine.specialists"
 CARD = "specialist.json"
@@ -63,19 +68,40 @@ def check_checkpoints(folders: Iterable[str]) -> None:
         read_card(Path(folder).expanduser())
 
 
+def ready_reader(modality: str) -> ReadyReader | None:
+    return find(modality).ready if modality in _entry_points() else None
+
+
+def named_reader(name: str | PathLike[str]) -> ReadyReader | None:
+    """The ready reader that `name` stands for, unless it is the folder of a checkpoint or of a training."""
+    if not isinstance(name, str) or any(os.path.isfile(Path(name, each)) for each in (CARD, RESUME)):
+        return None
+    return ready_reader(name)
+
+
 def load(
-    folder: str | PathLike[str], device: str = "auto", dtype: str = "auto", threads: int | None = None
+    folder: str | PathLike[str],
+    device: str = "auto",
+    dtype: str = "auto",
+    threads: int | None = None,
+    generator: "Generator | None" = None,
 ) -> SpecialistModel:
-    """A trained specialist, ready to `read`.
+    """A trained specialist or a ready reader, to `read` with.
 
     Args:
-        folder: The checkpoint, which `marc train` wrote.
+        folder: The checkpoint, which `marc train` wrote; or a modality's name, for its ready reader.
         device: auto, cpu, cuda or cuda:N.
         dtype: auto, float32, bfloat16 or, on a GPU, float16.
         threads: The CPU threads to use. None takes torch's number.
+        generator: The language model, for a ready reader that uses one.
     """
+    placement = Placement(device, dtype, threads)
+    if ready := named_reader(folder):
+        if ready.needs_model and generator is None:
+            raise InputError(f"the ready {folder} reader needs a language model: give load a generator")
+        return Untrained(str(folder), ready, placement, generator)
     folder = Path(folder).expanduser()
-    return find(read_card(folder)["modality"]).load(folder, Placement(device, dtype, threads))
+    return find(read_card(folder)["modality"]).load(folder, placement)
 
 
 def picture(modality: str, examination: Examination) -> bytes | None:

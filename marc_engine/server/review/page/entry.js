@@ -102,7 +102,7 @@ function examinationCard(entry, examination, position) {
   const finding = entry.outcome.findings.find((each) => each.examination === position);
   const exhibits = entry.exhibits.filter((each) => each.examination === position);
   const name = examination.modality.toUpperCase();
-  const source = { given: "Finding as submitted", specialist: "Read by a specialist model" }[finding?.source];
+  const source = { given: "Finding as submitted", specialist: "Read by a specialist model", ready: "Read by a ready reader" }[finding?.source];
   return el(
     "section.card.examination",
     el("div.spread", el("h2", name), finding ? el("span.muted", source) : el("span.chip.warn", "Not read")),
@@ -114,6 +114,8 @@ function examinationCard(entry, examination, position) {
     examination.text && examination.text !== finding?.text && report(examination.text),
     finding && [
       el("p.lead", finding.text),
+      finding.measurements && el("p", `Measured: ${finding.measurements}.`),
+      finding.unseen && el("p", `Not assessed: ${finding.unseen}.`),
       el("div.gauges", gauge("Weight", finding.weight), gauge(`${confidenceKind(finding)} confidence`, finding.confidence), finding.conflict != null && gauge("Conflict", finding.conflict)),
       [...finding.warnings, ...finding.notes].map((text) => el("p.muted", text)),
     ],
