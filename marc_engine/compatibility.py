@@ -21,7 +21,9 @@ class Mismatch(NamedTuple):
             return f"{'no' if old is None else one if new is None else 'another'} {name}"
         if name == "prompts":
             return "other prompts"
-        if name == "thinking":
+        if name.startswith("examples"):
+            return "other worked examples"
+        if name in ("thinking", "shots"):
             old, new = old or 0, new or 0
         before, after = (json.dumps(each, ensure_ascii=False) for each in (old, new))
         is_wording = name.startswith("prompts") and len(before + after) > 60

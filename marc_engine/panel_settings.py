@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 
 if TYPE_CHECKING:
     from marc_engine.panel import Calibrator, Corpus, Prompts
+    from marc_engine.panel.shots import Shot
 
 Mode = Literal["full", "vote", "fast", "auto"]
 MODES: tuple[Mode, ...] = get_args(Mode)
@@ -77,6 +78,10 @@ class EvidenceSettings:
     seed: int = _setting(0, "N", "Seeds the model's random draws.", int, fitted_for=False)
     thinking: int = _setting(
         0, "N", "Tokens that each specialist may think for before it answers; 0 is off.", int
+    )
+    shots: int = _setting(0, "N", "Show the model this many worked examples, from --examples.", int)
+    examples: "tuple[Shot, ...]" = _setting(
+        None, "FILE", "A question file, whose first labelled questions are the worked examples."
     )
     rotate: bool = _setting(
         None, None, "Rotate the options for letter probabilities; on in fast and auto.", bool

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from marc_engine.errors import InputError
+from marc_engine.panel.signals import groups
 from marc_engine.panel.verdict import Verdict
-from marc_engine.questions.question import first_letters
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ PAPER_POOL = Mix(220, 60)
 
 def distinct_answers(verdict: Verdict) -> int | None:
     """2 or more is a disagreement, and 1 an agreement. None where a missing answer leaves that open."""
-    same = first_letters(verdict.options)
+    same = groups(verdict, verdict.specialists)
     votes = [same[each.answer] for each in verdict.specialists if each.answer]
     distinct = len(set(votes))
     return distinct if distinct > 1 or len(votes) == len(verdict.specialists) else None

@@ -1,16 +1,15 @@
 """A verdict in words, as every interface shows it."""
 
 from marc_engine.panel.fusion import supports
-from marc_engine.panel.signals import answer_counts, first_impressions
+from marc_engine.panel.signals import answer_counts, first_impressions, groups
 from marc_engine.panel.verdict import Reason, Specialist, Verdict
 from marc_engine.panel_settings import Mode
-from marc_engine.questions.question import first_letters
 
 CALIBRATE = "`marc calibrate RUN --risk 0.1`"
 SENTENCES: dict[Reason, str] = {
     "no_answer": "No specialist gave a readable answer.",
     "no_confidence": "The panel gave no score from which to draw a confidence.",
-    "tie": "The panel is tied between options, or could be but for a missing answer.",
+    "tie": "The panel is tied between answers, or could be but for a missing answer.",
     "unverified": "Fewer than half of the panel's checks confirm this answer.",
     "uncalibrated": f"No calibrator says how far this confidence can be trusted. {CALIBRATE} fits one "
     "on a run of labelled questions; give it with --calibrator.",
@@ -32,7 +31,7 @@ def basis(verdict: Verdict) -> str:
     """One sentence on how the answer of `verdict` follows from its specialists. Empty if it has no answer."""
     if (answer := verdict.answer) is None:
         return ""
-    same, panel = first_letters(verdict.options), verdict.specialists
+    same, panel = groups(verdict, verdict.specialists), verdict.specialists
     if verdict.mode == "fast" and any(each.letters_before for each in panel):
         votes, by = supports(first_impressions(panel, same)), "the letter probabilities"
         mean = votes.get(answer, 0) / sum(bool(each.letters_before) for each in panel)
@@ -45,16 +44,19 @@ def basis(verdict: Verdict) -> str:
     else:
         votes, by = dict(answer_counts(panel, same)), "the votes"
         start = f"{votes.get(answer, 0)} of {len(panel)} specialists answered {answer}"
+        if any(each.same_as == answer != each.answer for each in panel):
+            start += ", or agreed with that"
+    scores = "the scores and the first impressions" if verdict.kind == "choice" else "the scores"
     leaders = [letter for letter, each in votes.items() if each == max(votes.values())]
     if answer not in leaders:
         if verdict.calibrated and panel[0].model:
             return f"{start}, but the calibrator weighs some models or signals above others."
         weigher = "the calibrator or the rule" if verdict.calibrated else "the rule"
-        return f"{start}, but {weigher} weighs the scores and the first impressions above {by}."
+        return f"{start}, but {weigher} weighs {scores} above {by}."
     if len(leaders) > 1 and verdict.mode != "fast":
         if verdict.calibrated and panel[0].model:
             return f"{start}, and the calibrator or the scores broke the tie."
-        return f"{start}, and the scores and the first impressions broke the tie."
+        return f"{start}, and {scores} broke the tie."
     return f"{start}."
 
 

@@ -55,7 +55,7 @@ def fuse(
         ballots.append(vote(answer, score))
     if rule == "majority":
         return majority(answers, ballots, letters) if any(ballots) else Decision()
-    return pooled(ballots, n_options) if rule == "pooled" else weighted_vote(ballots)
+    return pooled(ballots, 1 / n_options) if rule == "pooled" else weighted_vote(ballots)
 
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
@@ -94,12 +94,12 @@ def supports(ballots: Sequence[Ballot]) -> dict[str, float]:
     return {letter: aggregate_score(scores) for letter, scores in _by_letter(ballots).items()}
 
 
-def pooled(ballots: Sequence[Ballot], n_options: int) -> Decision:
+def pooled(ballots: Sequence[Ballot], chance: float) -> Decision:
     """`best_supported`, but no less than chance, unless the scores would be less even if they all agreed."""
     if not (support := supports(ballots)):
         return Decision()
     winner = max(support, key=support.__getitem__)
-    floor = min(1 / n_options, _share(fsum(support.values()), len(ballots)))
+    floor = min(chance, _share(fsum(support.values()), len(ballots)))
     return Decision(winner, settle(max(_share(support[winner], len(ballots)), floor)))
 
 

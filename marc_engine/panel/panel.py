@@ -18,19 +18,24 @@ from marc_engine.llm.generator import (
     require_thinking,
 )
 from marc_engine.llm.identity import identify, joint_identity
+from marc_engine.panel.agreement import grouped
+from marc_engine.panel.consistency import LIKELY
+from marc_engine.panel.meaning import same_meaning
 from marc_engine.panel.members import Generators, assign, named
 from marc_engine.panel.rotation import orders
 from marc_engine.panel.scoring import Scoring, beats_chance, conclude, verified
 from marc_engine.panel.settings import Settings
+from marc_engine.panel.shots import require_unseen
 from marc_engine.panel.specialist import Agent, informed
 from marc_engine.panel.verdict import Mode, Specialist, Stage, Verdict
 from marc_engine.questions import Question
 
 Observer = Callable[[Stage], object]
+ASKED_CHARACTERS = 150
 
 
 class Panel:
-    """Specialists who answer a multiple-choice question, verify their own reasoning, and vote.
+    """Specialists who answer a question, verify their own reasoning, and vote.
 
     Args:
         generator: The language model: an `Engine` or a `Remote`. Or several, as a list or by name: each then
@@ -71,17 +76,15 @@ class Panel:
         calls = Counter(member for member, _ in self.assignments)
         return max(ceil(each.concurrency / calls[name]) for name, each in self.members.items())
 
-    def ask(
-        self, question: Question | str, options: Sequence[str] | None = None, *, images: Sequence[bytes] = ()
-    ) -> Verdict:
+    def ask(self, question: Question | str, options: Sequence[str] | None = None, **more: Any) -> Verdict:
         """The verdict on one question. It blocks, where `consult` is awaited.
 
         Args:
             question: A `Question`, or its text.
-            options: Beside a text, the texts of its 2 to 26 options.
-            images: The bytes of image files, which a vision-language model is shown in every call.
+            options: Beside a text, the texts of its 2 to 26 options, if it has any.
+            **more: `kind`, `unit`, `tolerance` and `images`, as for `consult`.
         """
-        return run_blocking(self.consult(question, options, images=images))
+        return run_blocking(self.consult(question, options, **more))
 
     async def consult(
         self,
@@ -89,25 +92,38 @@ class Panel:
         options: Sequence[str] | None = None,
         on_stage: Observer = lambda stage: None,
         *,
+        kind: str | None = None,
+        unit: str | None = None,
+        tolerance: float | None = None,
         images: Sequence[bytes] = (),
     ) -> Verdict:
         """The verdict on one question. If one of its calls fails, the others are cancelled.
 
         Args:
             question: A `Question`, or its text.
-            options: Beside a text, the texts of its 2 to 26 options.
+            options: Beside a text, the texts of its 2 to 26 options, if it has any.
             on_stage: Called on the event loop as each specialist finishes a stage.
+            kind: Beside a text: `choice`, `several`, `number` or `text`. By default, `choice` if there are
+                options, `number` with a unit or a tolerance, and else `text`.
+            unit: Beside a text, the unit in which a number is wanted.
+            tolerance: Beside a text, the relative difference within which two numbers agree.
             images: The bytes of image files, which a vision-language model is shown in every call.
         """
         if not isinstance(question, Question):
-            question = Question.of(question, options)
-        elif options is not None:
-            raise InputError("a Question holds its options: give no others")
-        if (images := check_images(images)) and self.settings.calibrator:
+            question = Question.of(question, options, kind=kind, unit=unit, tolerance=tolerance)
+        elif any(each is not None for each in (options, kind, unit, tolerance)):
+            raise InputError(
+                "a Question holds its options, its kind, its unit and its tolerance: give no others"
+            )
+        if images := check_images(images):
+            question = replace(question, images=question.images + images)
+        if question.images and self.settings.calibrator:
             raise InputError(
                 "the calibrator was fitted on questions with no images, and does not hold for this one"
             )
-        settings, agents = self.settings, self._convene(question, images)
+        self.settings.require_kind(question.kind)
+        require_unseen(question, self.settings.examples)
+        settings, agents = self.settings, self._convene(question)
 
         async def opinion(agent: Agent) -> Specialist:
             specialist = await agent.diagnose()  # Component 1: an answer, with its reasoning.
@@ -125,19 +141,28 @@ class Panel:
             on_stage(Stage("letters", impression))
             return impression
 
-        if settings.mode in ("fast", "auto"):  # Our shortcut: the letters alone may decide.
-            impressions = await together(*map(first_impression, agents))
-            if settings.unsure is None or is_sure(impressions, question, settings):
-                return conclude(impressions, question, "fast", settings)
-        specialists = await together(*map(evidence, agents))
+        if question.kind != "choice":
+            specialists = await grouped(await together(*map(opinion, agents)), question, self.same_meaning)
+        else:
+            if settings.mode in ("fast", "auto"):  # Our shortcut: the letters alone may decide.
+                impressions = await together(*map(first_impression, agents))
+                if settings.unsure is None or is_sure(impressions, question, settings):
+                    return conclude(impressions, question, "fast", settings)
+            specialists = await together(*map(evidence, agents))
         mode: Mode = "vote" if settings.mode == "vote" else "full"
         return conclude(specialists, question, mode, settings)  # Component 3: fusion.
 
-    def _convene(self, question: Question, images: tuple[bytes, ...]) -> list[Agent]:
-        settings, roles = self.settings, self.settings.prompts.specialists
+    async def same_meaning(self, question: Question, a: str, b: str) -> bool | None:
+        """Whether the first of `members` takes two answers for the same. None if it does not say."""
+        # What is asked stands at the end, and the case before it is for the specialists.
+        chance = await same_meaning(self.generator, question.question[-ASKED_CHARACTERS:], a, b)
+        return None if chance is None else chance > LIKELY
+
+    def _convene(self, question: Question) -> list[Agent]:
+        settings, roles, images = self.settings, self.settings.prompts.specialists, question.images
         shown = (
             orders(question.question, question.options, len(roles))
-            if settings.rotate
+            if settings.rotate and question.kind == "choice"
             else [None] * len(roles)
         )
         members = {name: _WithImages(each, images) if images else each for name, each in self.members.items()}

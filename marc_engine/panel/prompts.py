@@ -12,6 +12,7 @@ from marc_engine.llm.sampling import Sampling
 
 VERSION = 1
 ANSWER, CONFIDENCE, EXPLANATION = "answer", "confidence", "explanation"
+OTHER_KINDS = ("several", "number", "text")
 FIRST_LABELS = {
     "Probability that this answer is right, from 0.0 to 1.0:": "Probability that this answer is right:"
 }
@@ -33,7 +34,7 @@ class ReplyLine:
     name: str
     label: str
     tokens: int | None = None
-    """A free field's budget. The answer and the confidence have none."""
+    """A free field's budget. One letter and the confidence have none."""
     stop: tuple[str, ...] = ("\n",)
     start: str = ""
     """The first words of a free field, which the model continues."""
@@ -57,9 +58,10 @@ class Call:
     plain_request: bool = False
     """No key of a prompts file: only what was stored by release 0.1 sets it."""
 
-    def messages(self, values: Mapping[str, str]) -> list[Message]:
+    def messages(self, values: Mapping[str, str], examples: str = "") -> list[Message]:
         """Each template is filled in one pass, so braces inside a value stay text."""
         system, user = (template.format_map(values).strip() for template in (self.system, self.user))
+        system = f"{system}\n\n{examples}".strip()
         return [Message("system", system), Message("user", user)] if system else [Message("user", user)]
 
     def format(
@@ -106,6 +108,10 @@ class Prompts:
     independent: Call
     reference: Call
     evidence: Call
+    several: Call | None = None
+    """This and the next two take the place of `diagnosis` for their kinds. None is the default call."""
+    number: Call | None = None
+    text: Call | None = None
 
     def as_first_released(self) -> Self:
         """What the same layout or prompts file gave in release 0.1."""
@@ -123,7 +129,7 @@ class Prompts:
 
     def to_json(self) -> dict[str, Any]:
         """Everything, in the shape of a prompts file; `load_prompts` reads it back."""
-        data = json.loads(json.dumps(asdict(self)))
+        data = {name: each for name, each in json.loads(json.dumps(asdict(self))).items() if each}
         for name, _ in self._calls():
             del data[name]["plain_request"]
         for role in data["specialists"]:

@@ -3,6 +3,8 @@
 import tomllib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
 from os import PathLike
 from pathlib import Path
 from string import Formatter
@@ -10,13 +12,24 @@ from typing import Any
 
 from marc_engine.errors import InputError
 from marc_engine.llm.formats import Text
-from marc_engine.panel.prompts import ANSWER, CONFIDENCE, EXPLANATION, VERSION, Call, Prompts, ReplyLine, Role
+from marc_engine.panel.prompts import (
+    ANSWER,
+    CONFIDENCE,
+    EXPLANATION,
+    OTHER_KINDS,
+    VERSION,
+    Call,
+    Prompts,
+    ReplyLine,
+    Role,
+)
 from marc_engine.stored import refuse_newer
 
 PromptsSource = str | PathLike[str] | Mapping[str, Any] | Prompts | None
 
 LAYOUTS = {path.stem: path for path in sorted(Path(__file__).with_name("layouts").glob("*.toml"))}
 DEFAULT_PROMPTS = "role-last"
+KIND_PROMPTS = Path(__file__).with_name("kinds.toml")
 
 # What each call must show the model, and what else it may. The independent answers are only
 # independent because their call can name neither the explanation nor the answer.
@@ -28,8 +41,15 @@ _PLACEHOLDERS = {
     "independent": (("checks",), ()),
     "reference": (("explanation", "checks"), ("answer", "answer_text")),
     "evidence": (("passages", "checks"), ()),
+    "several": (("question", "options"), ()),
+    "number": (("question",), ()),
+    "text": (("question",), ()),
 }
-_FIELDS = {"letters": (ANSWER,), "diagnosis": (ANSWER, CONFIDENCE, EXPLANATION)}
+_FIELDS = {"letters": (ANSWER,)} | dict.fromkeys(
+    ("diagnosis", *OTHER_KINDS), (ANSWER, CONFIDENCE, EXPLANATION)
+)
+_HELD = {"letters": (ANSWER,), "diagnosis": (ANSWER, CONFIDENCE)} | dict.fromkeys(OTHER_KINDS, (CONFIDENCE,))
+"""The fields that are no free text."""
 _KINDS: dict[str, tuple[type, ...]] = {
     "text": (str,),
     "a list": (list,),
@@ -55,6 +75,18 @@ def load_prompts(source: PromptsSource = None) -> Prompts:
         return _prompts(_read(LAYOUTS.get(str(source)) or Path(source).expanduser()))
 
 
+def diagnosis_for(prompts: Prompts, kind: str) -> Call:
+    """The call in which a specialist reasons and answers."""
+    if kind == "choice":
+        return prompts.diagnosis
+    return getattr(prompts, kind) or replace(_default_call(kind), system=prompts.diagnosis.system)
+
+
+@cache
+def _default_call(kind: str) -> Call:
+    return _call(kind, {"system": "", **_read(KIND_PROMPTS)[kind]})
+
+
 def _read(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -77,10 +109,14 @@ def _prompts(data: dict[str, Any]) -> Prompts:
     system = data.get("system", default["system"])
     with _inside("specialists"):
         roles = _roles(data.get("specialists", default["specialists"]))
-    calls = {}
+    calls: dict[str, Call] = {}
     for name in _PLACEHOLDERS:
         with _inside(name):
-            calls[name] = _call(name, {"system": system, **default[name], **data.get(name, {})})
+            if name not in OTHER_KINDS:
+                calls[name] = _call(name, {"system": system, **default[name], **data.get(name, {})})
+            elif name in data:
+                given = {"system": calls["diagnosis"].system, **_read(KIND_PROMPTS)[name], **data[name]}
+                calls[name] = _call(name, given)
     prompts = Prompts(roles, **calls)
     if min(len(prompts.independent.reply), len(prompts.reference.reply)) < len(prompts.formulation.reply):
         raise InputError("independent and reference each need a reply line for every line of formulation")
@@ -110,7 +146,7 @@ def _call(name: str, data: dict[str, Any]) -> Call:
     lines, in_labels = [], []
     for number, entry in enumerate(data["reply"], 1):
         with _inside(f"reply line {number}"):
-            lines.append(_line(number, entry, _FIELDS.get(name, ())))
+            lines.append(_line(number, entry, _HELD.get(name, ())))
             in_labels.append(
                 _placeholders(lines[-1].label, (*allowed, "check") if "checks" in allowed else allowed)
             )
@@ -131,7 +167,7 @@ def _call(name: str, data: dict[str, Any]) -> Call:
     return call
 
 
-def _line(number: int, entry: Any, fields: Collection[str]) -> ReplyLine:
+def _line(number: int, entry: Any, held: Collection[str]) -> ReplyLine:
     texts = dict.fromkeys(("name", "label", "start"), "text")
     data = _check(entry, ("label",), **texts, tokens="a whole number", stop="a list")
     line = ReplyLine(**{"name": str(number), **data, "stop": tuple(data.get("stop", ReplyLine.stop))})
@@ -139,7 +175,7 @@ def _line(number: int, entry: Any, fields: Collection[str]) -> ReplyLine:
         raise InputError("the label is empty")
     if not all(isinstance(stop, str) for stop in line.stop):
         raise InputError("stop must be a list of texts")
-    if line.name in fields and line.name != EXPLANATION:
+    if line.name in held:
         if line.tokens is not None or line.start:
             raise InputError(f"the {line.name} takes no tokens and no start")
     elif line.tokens is None:

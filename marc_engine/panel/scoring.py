@@ -17,10 +17,9 @@ from marc_engine.panel.fusion import (
     settle,
     weighted_vote,
 )
-from marc_engine.panel.signals import Same, Signals, all_ballots, ballots, first_impressions, votes
+from marc_engine.panel.signals import Same, Signals, all_ballots, ballots, first_impressions, groups, votes
 from marc_engine.panel.verdict import Asked, Configs, Decision, Mode, Specialist, Verdict
 from marc_engine.panel_settings import RULES, SETTINGS, ScoringSettings, documented
-from marc_engine.questions.question import first_letters
 
 ALPHA = 0.65
 FORMULAS: dict[str, Callable[[float | None, float], float | None]] = {
@@ -59,7 +58,7 @@ class Scoring(ScoringSettings):
         """The verdict, deferred or passed. Its confidence is this scoring's already."""
         calibrator, threshold, confidence = self.calibrator, self.threshold, verdict.confidence
         has_risk = calibrator is not None and calibrator.risk is not None
-        decision, same = Decision(verdict.answer, confidence), first_letters(verdict.options)
+        decision, same = Decision(verdict.answer, confidence), groups(verdict, verdict.specialists)
         weighed = verdict.calibrated and calibrator is not None and calibrator.method == WEIGHTS
         reasons = forced(decision, verdict.specialists, same, verdict.mode, weighed)
         if calibrator and has_risk and calibrator.scope is None:  # Its guarantee was tested on those too.
@@ -75,8 +74,13 @@ class Scoring(ScoringSettings):
         return replace(verdict, deferred=bool(reasons), reasons=tuple(reasons), threshold=threshold)
 
 
+def chance(question: Asked) -> float:
+    """That a guess at one letter is right. No confidence in another kind of answer rests on a guess."""
+    return 1 / option_count(question) if question.kind == "choice" else 0.0
+
+
 def beats_chance(confidence: float, question: Asked) -> bool:
-    return confidence > settle(1 / option_count(question))
+    return confidence > settle(chance(question))
 
 
 def fraction(name: str, value: float) -> float:
@@ -125,9 +129,9 @@ def scored(specialist: Specialist, formula: str) -> Specialist:
 
 def conclude(panel: Sequence[Specialist], question: Asked, mode: Mode, scoring: Scoring) -> Verdict:
     """The verdict from the specialists' numbers alone. In `full` mode they are `verified` already."""
-    same, calibrator = first_letters(question.options), scoring.calibrator
+    same, calibrator = groups(question, panel), scoring.calibrator
     configs = _configs(panel, same, mode)
-    decision, answer_set = _fused(panel, same, mode, scoring.rule, configs), None
+    decision, answer_set = _fused(panel, question, same, mode, scoring.rule, configs), None
     if calibrator and not calibrator.covers(question):
         calibrator = None
     if calibrator:
@@ -147,11 +151,14 @@ def conclude(panel: Sequence[Specialist], question: Asked, mode: Mode, scoring: 
         calibrated=calibrator is not None,
         answer_set=answer_set,
         subject=question.subject,
+        kind=question.kind,
     )
     return scoring.decide(undecided)
 
 
-def _fused(panel: Sequence[Specialist], same: Same, mode: Mode, rule: str, configs: Configs) -> Decision:
+def _fused(
+    panel: Sequence[Specialist], question: Asked, same: Same, mode: Mode, rule: str, configs: Configs
+) -> Decision:
     answers = [each.answer and same[each.answer] for each in panel]
     if mode != "fast" and not any(answers):
         return Decision()  # Letter probabilities do not stand in for a panel that reasoned to no answer.
@@ -160,12 +167,13 @@ def _fused(panel: Sequence[Specialist], same: Same, mode: Mode, rule: str, confi
     if rule == "pooled":
         cast = ballots(panel, same)
         if any(cast):
-            return pooled(cast, len(set(same.values())))
+            return pooled(cast, chance(question))
     else:
-        cast = all_ballots(panel, same, mode)
+        cast = all_ballots(panel, same, mode, question.kind)
         if mode == "fast" and any(cast):
             return best_supported(cast)
-    return majority(answers, cast, same.values())
+    unnamed = [] if question.kind == "choice" else [""]  # A missing answer could be one that nobody gave.
+    return majority(answers, cast, [*same.values(), *unnamed])
 
 
 def _configs(panel: Sequence[Specialist], same: Same, mode: Mode) -> Configs:

@@ -10,6 +10,7 @@ from marc_engine.llm.sampling import Sampling
 from marc_engine.panel.corpus import Corpus
 from marc_engine.panel.prompts_file import load_prompts
 from marc_engine.panel.scoring import Scoring, fraction
+from marc_engine.panel.shots import load_shots
 from marc_engine.panel_settings import DEFAULT_UNSURE, SETTINGS, VERIFYING, EvidenceSettings, Mode, documented
 
 
@@ -37,7 +38,10 @@ class Settings(EvidenceSettings, Scoring):
             raise InputError("an entailment model needs a corpus, or the consistency entailment")
         if mode == "auto":
             unsure = DEFAULT_UNSURE if unsure is None else fraction("unsure", unsure)
+        examples = load_shots(self.examples, 0 if self.shots is None else self.shots)
         vars(self).update(
+            shots=len(examples),
+            examples=examples,
             prompts=load_prompts(self.prompts),
             seed=int(self.seed),
             thinking=int(thinking),
@@ -52,6 +56,14 @@ class Settings(EvidenceSettings, Scoring):
             elif self.calibrator.scope is None:
                 vars(self).update(prompts=self.prompts.with_plain_requests())
             self.calibrator.require_settings(self.to_json())
+
+    def require_kind(self, kind: str) -> None:
+        """Refuses a kind of question that the mode cannot answer."""
+        if self.mode == "fast" and kind != "choice":
+            raise InputError(
+                f"fast mode reads the probability of one letter, so it cannot answer a question of the kind "
+                f"{kind}: use --mode vote"
+            )
 
     def with_mode(self, mode: Mode) -> Self:
         """These settings in another mode, less what that has no use for. A calibrator refuses it."""
@@ -73,10 +85,11 @@ class Settings(EvidenceSettings, Scoring):
             del prompts["evidence"]
         calibrator = self.calibrator and self.calibrator.to_json()
         corpus = self.corpus and self.corpus.digest
-        thinking = self.thinking or None  # as a file that lacks the key is read
         return vars(self) | {
             "prompts": prompts,
             "corpus": corpus,
             "calibrator": calibrator,
-            "thinking": thinking,
+            "thinking": self.thinking or None,  # as a file that lacks the key is read
+            "shots": self.shots or None,
+            "examples": list(map(list, self.examples)) or None,
         }

@@ -8,10 +8,11 @@ from itertools import groupby
 from math import log
 
 from marc_engine.panel.fusion import Ballot, shares, vote
-from marc_engine.panel.verdict import Decision, Mode, Specialist
+from marc_engine.panel.verdict import Asked, Decision, Mode, Specialist
+from marc_engine.questions.kinds import first_letters
 
 Same = Mapping[str, str]
-"""Each letter, mapped to that of the first option with the same text."""
+"""Each answer, mapped to the one that stands for it: for a letter, the first option with the same text."""
 Features = dict[str, dict[str, float]]
 """For each distinct option, its signals by name. One that is missing lends it no support."""
 
@@ -35,12 +36,20 @@ class Signals:
         return features(self.panel, self.same)
 
 
-def all_ballots(panel: Sequence[Specialist], same: Same, mode: Mode) -> list[Ballot]:
+def groups(question: Asked, panel: Sequence[Specialist]) -> Same:
+    """Of all the letters, where one is right. Other kinds have only the answers that were given."""
+    if question.kind == "choice":
+        return first_letters(question.options)
+    return {each.answer: each.same_as or each.answer for each in panel if each.answer}
+
+
+def all_ballots(panel: Sequence[Specialist], same: Same, mode: Mode, kind: str = "choice") -> list[Ballot]:
     """Each specialist's letter probabilities twice, its stated confidence, and its S-score.
 
-    Whatever the mode gathers counts, and is blank where it is missing. So is a check that was not made.
+    Whatever the mode gathers for the `kind` counts, and is blank where it is missing. So is a check that was
+    not made.
     """
-    found = first_impressions(panel, same, blanks_count=True) * LETTER_BALLOTS
+    found = first_impressions(panel, same, blanks_count=True) * LETTER_BALLOTS if kind == "choice" else []
     if mode != "fast":
         found += votes(panel, [each.confidence for each in panel], same)
     if mode == "full":

@@ -13,8 +13,10 @@ from marc_engine.llm.generator import Completion, Generator
 from marc_engine.panel.consistency import usable
 from marc_engine.panel.corpus import Corpus
 from marc_engine.panel.prompts import ANSWER, CONFIDENCE, EXPLANATION, Call, Role
+from marc_engine.panel.prompts_file import diagnosis_for
 from marc_engine.panel.reading import with_contradiction, with_entailment
 from marc_engine.panel.settings import Settings
+from marc_engine.panel.shots import listed, preamble, stem
 from marc_engine.panel.verdict import Check, Specialist
 from marc_engine.questions import Question
 
@@ -39,7 +41,7 @@ class Agent:
         self._entailment = entailment
         self._settings = settings
         self._role = role
-        self._question = question.question
+        self._asked, self._question = question, stem(question)
         self._options = dict(zip(question.letters, question.options, strict=True))
         self._order, self._model = order, model
         self._impression: Specialist | None = None
@@ -69,13 +71,15 @@ class Agent:
         return self._impression
 
     async def diagnose(self) -> Specialist:
-        """Five steps of reasoning, an answer, a stated confidence and an explanation."""
+        """Its reasoning, an answer, a stated confidence and an explanation."""
         reply = await self._call("diagnosis")
         fields = reply.fields
-        confidence = _text(fields.get(CONFIDENCE))
+        answer, confidence = _text(fields.get(ANSWER)), _text(fields.get(CONFIDENCE))
+        if answer and self._asked.kind != "choice":  # A number or a list that was cut is another answer.
+            answer = None if fields[ANSWER].cut else self._asked.canonical(answer)
         return Specialist(
             specialty=self._role.specialty,
-            answer=_text(fields.get(ANSWER)) or None,
+            answer=answer or None,
             confidence=float(confidence) if confidence else None,
             reply=reply.text,
             explanation=_text(fields.get(EXPLANATION)),
@@ -89,9 +93,10 @@ class Agent:
         """Draws checks from the explanation, and answers them without it and with it."""
         if not diagnosis.answer or not diagnosis.explanation:
             return diagnosis
+        answer, options = diagnosis.answer, self._options
         claim = {
-            "answer": diagnosis.answer,
-            "answer_text": self._options[diagnosis.answer],
+            "answer": answer,
+            "answer_text": "; ".join(options[letter] for letter in answer) if options else answer,
             "explanation": diagnosis.explanation,
         }
         reply = await self._call("formulation", **claim)
@@ -141,11 +146,14 @@ class Agent:
         self, name: str, checks: Sequence[str] = (), shown: Sequence[str] = (), /, **more: str
     ) -> Completion:
         """`shown` holds the options' texts, where their order is not the question's."""
-        call: Call = getattr(self._settings.prompts, name)
+        prompts = self._settings.prompts
+        call: Call = (
+            diagnosis_for(prompts, self._asked.kind) if name == "diagnosis" else getattr(prompts, name)
+        )
         letters, texts = tuple(self._options), tuple(shown or self._options.values())
         values = {
             "question": self._question,
-            "options": "\n".join(f"{letter}. {text}" for letter, text in zip(letters, texts, strict=True)),
+            "options": listed(texts),
             "letters": ", ".join(letters),
             "specialty": self._role.specialty,
             "knowledge": self._role.knowledge,
@@ -156,7 +164,9 @@ class Agent:
         answers = name == ("letters" if self._settings.mode == "fast" else "diagnosis")
         seed = call_seed(self._settings.seed, self._question, self._role.specialty, name)
         completion = await self._generator.chat(
-            call.messages(values),
+            call.messages(
+                values, preamble(self._settings.examples) if name in ("letters", "diagnosis") else ""
+            ),
             call.format(values, letters, checks, texts),
             call.sampling(seed, self._settings.thinking if answers else 0),
         )

@@ -20,6 +20,9 @@ class Asked(Protocol):
     @property
     def subject(self) -> str | None: ...
 
+    @property
+    def kind(self) -> str: ...
+
 
 @dataclass(frozen=True)
 class Passage:
@@ -53,7 +56,7 @@ class Specialist:
 
     Args:
         specialty: Its role on the panel.
-        answer: An option's letter. In `fast` mode, the likeliest one.
+        answer: As `Verdict.answer`. In `fast` mode, the likeliest letter.
         confidence: The confidence that the specialist stated, C⁽⁰⁾ in the paper.
         reply: What it wrote. In `fast` mode, only a reply that gave no readable letter.
         explanation: The part of the reply that is verified.
@@ -69,6 +72,7 @@ class Specialist:
         checked: Of the checks that it was to make, the share that count.
         thinking: Its thought before it answered. In `fast` mode, that names the options as in `order`.
         model: On a panel of several models, the name of the one that played it.
+        same_as: The answer that stands for all that agree with its own. None where the answer is one letter.
     """
 
     specialty: str
@@ -87,6 +91,7 @@ class Specialist:
     checked: float | None = None
     thinking: str | None = None
     model: str | None = None
+    same_as: str | None = None
 
     @property
     def title(self) -> str:
@@ -130,6 +135,7 @@ class Configs:
 @dataclass(frozen=True)
 class Verdict:
     answer: str | None
+    """By `kind`: a letter, letters as in "AC", a number as in "25.2 mL/min", or a short text."""
     confidence: float | None
     """From 0 to 1. Unless `calibrated`, it is not the chance that the answer is right."""
     deferred: bool
@@ -148,6 +154,8 @@ class Verdict:
     """The confidence that it needed in order to pass. None where no confidence would."""
     subject: str | None = field(default=None, compare=False)
     """The question's, by which a calibrator knows whether it applies."""
+    kind: str = "choice"
+    """The question's."""
 
 
 def verdict_to_json(verdict: Verdict) -> dict[str, Any]:
@@ -171,6 +179,7 @@ def verdict_from_json(data: Mapping[str, Any]) -> Verdict:
         reasons=tuple(data["reasons"]) if "reasons" in data else implied_reasons(data),
         threshold=data.get("threshold"),
         subject=data.get("subject"),
+        kind=data.get("kind", "choice"),
     )
 
 

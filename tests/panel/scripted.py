@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from marc_engine.llm.formats import Choice, Field, Number
 from marc_engine.llm.generator import Completion
 from marc_engine.llm.sampling import Sampling
+from marc_engine.panel.meaning import SAME
 
 SPECIALTIES = ("respiratory", "cardiology", "neurology", "gastroenterology")
 QUESTION, OPTIONS = "Which drug is given first?", ["Aspirin", "Heparin", "Insulin", "Morphine"]
@@ -25,14 +26,18 @@ class Scripted:
 
     concurrency = 30
 
-    def __init__(self, **script):
-        self.script = script
-        self.requests = []
+    def __init__(self, synonyms=(), **script):
+        self.script, self.synonyms = script, synonyms
+        self.requests, self.compared = [], []
 
     async def chat(self, messages, reply=None, sampling=None):
         labels = [part for part in reply if isinstance(part, str)]
         prompt = "\n".join(message.content for message in messages)
         slots = [part for part in reply if not isinstance(part, str)]
+        if slots == [SAME]:
+            self.compared.append(prompt)
+            is_same = any(all(f": {each}\n" in f"{prompt}\n" for each in pair) for pair in self.synonyms)
+            return Completion("", [], fields={SAME.name: Field("Yes" if is_same else "No")})
         # Verification prompts name no role, so the default explanation and checks carry it.
         specialty = next(name for name in SPECIALTIES if name in prompt + "".join(labels))
         call = {0.3: "formulation", 0.4: "independent", 0.2: "reference"}.get(sampling.temperature)
