@@ -110,6 +110,7 @@ Subjects = Annotated[
     list[str] | None, Option("--subject", metavar="NAME", help="Only this subject. Repeatable.")
 ]
 Sample = Annotated[int | None, Option("--sample", min=1, metavar="N", help="A random N of the questions.")]
+PerFile = Annotated[bool, Option("--per-file", help="Take --sample from each file.")]
 SampleSeed = Annotated[int, Option("--sample-seed", metavar="N", help="Seeds --sample.")]
 Limit = Annotated[int | None, Option("--limit", min=1, metavar="N", help="Only the first N questions.")]
 

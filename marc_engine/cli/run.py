@@ -23,6 +23,7 @@ def run(
     limit: opt.Limit = None,
     subjects: opt.Subjects = None,
     sample: opt.Sample = None,
+    per_file: opt.PerFile = False,
     sample_seed: opt.SampleSeed = 0,
     columns: opt.Columns = None,
     label_base: opt.LabelBase = None,
@@ -46,7 +47,7 @@ def run(
 
     models = source.members(settings)
     selection = runs.Selection(
-        files, opt.column_map(columns), label_base, subjects or (), sample, sample_seed, limit
+        files, opt.column_map(columns), label_base, subjects or (), sample, sample_seed, limit, per_file
     )
     if estimate:
         with Display() as display:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from marc_engine.errors import InputError, ModelError
-from marc_engine.llm.generator import NamedGenerator
-from marc_engine.llm.identity import adapter_of, folder_revision, revision_of
+from marc_engine.llm.generator import NamedGenerator, RemoteInfo
+from marc_engine.llm.identity import adapter_of, folder_revision, identify, revision_of
 from marc_engine.llm.remote.address import Address
 
 REMOTE = ("base_url", "timeout", "reasoning_effort")
@@ -138,3 +138,27 @@ class Model:
     def renamed(self, name: str) -> Self:
         """Loaded from `name`, and still known to its panel as it was."""
         return replace(self, name=name, alias=self.alias or self.name)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoadedModel(Model):
+    """An engine or a remote model that the caller has loaded, where a `Model` is expected."""
+
+    generator: NamedGenerator
+
+    def load(self, leave_gb: float = 0) -> NamedGenerator:
+        return self.generator
+
+    def identity(self) -> dict[str, Any]:
+        """That of the `Model` which would load it, so that either resumes the other's run."""
+        info = self.generator.info
+        if isinstance(info, RemoteInfo):
+            return {name: vars(info)[name] for name in ("model", "base_url", "reasoning_effort")}
+        dtype = {name: value for name, value in vars(info).items() if name == "dtype"}
+        return {**(identify(self.generator) or {}), "base_url": None, **dtype}
+
+    def resuming(self, stored: Mapping[str, Any]) -> Self:
+        return self
+
+    def as_base(self) -> Self:
+        return self

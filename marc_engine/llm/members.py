@@ -7,19 +7,27 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from marc_engine.errors import InputError
-from marc_engine.llm.factory import Model
+from marc_engine.llm.factory import LoadedModel, Model
 from marc_engine.llm.generator import NamedGenerator
 from marc_engine.llm.identity import Identity, distinct_names, joint_identity, members_of
 from marc_engine.llm.remote.address import KEY, Address
 
-Models = Model | Sequence[Model]
+Models = Model | NamedGenerator | Sequence[Model | NamedGenerator]
 
 
 def as_members(models: Models) -> tuple[Model, ...]:
-    members = (models,) if isinstance(models, Model) else tuple(models)
+    members = tuple(map(_as_model, models if isinstance(models, list | tuple) else [models]))
     if not members:
         raise InputError("a panel needs at least one model")
     return members
+
+
+def _as_model(given: object) -> Model:
+    if isinstance(given, NamedGenerator):
+        return LoadedModel(given.info.model, generator=given)
+    if not isinstance(given, Model):
+        raise InputError(f"give a model as Model(name), or an engine that is loaded, not {given!r:.80}")
+    return given
 
 
 def identity_of(models: Models) -> dict[str, Any]:
@@ -47,8 +55,10 @@ def load_members(models: Models, leave_gb: float = 0) -> dict[str, NamedGenerato
     members = as_members(models)
     _refuse_shared_key([Address.parse(each.base_url) for each in members if each.base_url])
     # A wrong URL or key is named before a local model takes minutes to load.
-    loaded = {at: each.load() for at, each in enumerate(members) if each.base_url}
-    waiting = {at: each for at, each in enumerate(members) if not each.base_url}
+    loaded = {
+        at: each.load() for at, each in enumerate(members) if each.base_url or isinstance(each, LoadedModel)
+    }
+    waiting = {at: each for at, each in enumerate(members) if at not in loaded}
     for at in list(waiting):
         model = waiting.pop(at)
         beside = tuple(each.weight_bytes() for each in waiting.values() if _place(each) == _place(model))

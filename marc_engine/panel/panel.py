@@ -1,7 +1,7 @@
 """The MARC pipeline for one question (Figure 1 of the paper)."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from math import ceil
 from typing import Any
@@ -20,6 +20,7 @@ from marc_engine.llm.generator import (
 from marc_engine.llm.identity import identify, joint_identity
 from marc_engine.panel.agreement import grouped
 from marc_engine.panel.consistency import LIKELY
+from marc_engine.panel.many import Verdicts, ask_all
 from marc_engine.panel.meaning import same_meaning
 from marc_engine.panel.members import Generators, assign, named
 from marc_engine.panel.rotation import orders
@@ -85,6 +86,27 @@ class Panel:
             **more: `kind`, `unit`, `tolerance` and `images`, as for `consult`.
         """
         return run_blocking(self.consult(question, options, **more))
+
+    def ask_all(
+        self,
+        rows: Iterable[Any],
+        *,
+        columns: Mapping[str, str] | None = None,
+        label_base: int | None = None,
+        progress: bool = True,
+    ) -> Verdicts:
+        """A list of the rows' verdicts, in order. As many are asked at once as keep the models busy.
+
+        A row that fails has None, and the list's `errors` holds the cause by its place. So have the rows that
+        are left when a model fails. Only if no row has a verdict is the error raised.
+
+        Args:
+            rows: A DataFrame, a `datasets.Dataset` or dicts, read as a question file is. Or `Question`s.
+            columns: The rows' column for a role, as in `read_questions`.
+            label_base: The number, 0 or 1, by which the rows' answers call the first option.
+            progress: Whether to show a bar.
+        """
+        return ask_all(self.consult, self.concurrency, rows, progress, columns=columns, label_base=label_base)
 
     async def consult(
         self,

@@ -11,7 +11,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from hashlib import blake2b
 from itertools import batched
-from os import PathLike, fspath
 from tempfile import SpooledTemporaryFile
 from typing import Any
 
@@ -32,6 +31,7 @@ from marc_engine.questions.options import (
 from marc_engine.questions.question import Question, check_options
 from marc_engine.tables import BrokenRow, read_table
 from marc_engine.tables.cells import unhidden
+from marc_engine.tables.reader import TableSource, table_name
 from marc_engine.tables.records import column_name
 
 MAX_CONTEXT_PARTS = 1000
@@ -43,7 +43,7 @@ _Draft = tuple[str, str, str, tuple[str, ...], tuple[str, ...], str, tuple[tuple
 
 
 def read_questions(
-    path: str | PathLike[str], *, columns: Mapping[str, str] | None = None, label_base: int | None = None
+    path: TableSource, *, columns: Mapping[str, str] | None = None, label_base: int | None = None
 ) -> Iterator[Question | BrokenRow]:
     """Stream a file's questions, and its broken rows among them, in the file's order.
 
@@ -51,7 +51,8 @@ def read_questions(
 
     Args:
         path: A JSON, JSON Lines, CSV, TSV, Excel or Parquet file, which may be compressed. `FILE.xlsx#NAME`
-            names a sheet, and `hf://datasets/OWNER/NAME/PATH` a file on the Hugging Face hub.
+            names a sheet, and `hf://datasets/OWNER/NAME/PATH` a file on the Hugging Face hub. Or rows in
+            memory: a DataFrame, a `datasets.Dataset` or dicts.
         columns: The file's column for a role (id, question, context, options, answer, subject or image),
             where its name is not a usual one. Commas separate several: `{"options": "w,x,y,z"}`.
         label_base: The number, 0 or 1, by which the file's answers call the first option. Needed only
@@ -59,7 +60,7 @@ def read_questions(
     """
     if label_base not in (None, 0, 1):
         raise InputError(f"--label-base must be 0 or 1, not {label_base}")
-    file = _QuestionFile(fspath(path), chosen_columns(columns or {}), label_base)
+    file = _QuestionFile(path, chosen_columns(columns or {}), label_base)
     try:
         for line, draft in _spooled(file.drafts()):
             try:
@@ -110,8 +111,10 @@ class _Ids:
 
 
 class _QuestionFile:
-    def __init__(self, path: str, chosen: dict[str, tuple[str, ...]], label_base: int | None) -> None:
-        self.path = path
+    def __init__(
+        self, source: TableSource, chosen: dict[str, tuple[str, ...]], label_base: int | None
+    ) -> None:
+        self._source, self.path = source, table_name(source)
         self._chosen = chosen
         self._label_base = label_base
         self._absent = {name for names in chosen.values() for name in names}
@@ -135,7 +138,7 @@ class _QuestionFile:
         """Each row as far as it is understood alone, or why not. At the end, refuses an ambiguous file."""
         first_fault = ""
         headerless = None if any(self._chosen.values()) else mmlu_header
-        for row in read_table(self.path, header_names(self._chosen), headerless=headerless):
+        for row in read_table(self._source, header_names(self._chosen), headerless=headerless):
             try:
                 if isinstance(row, BrokenRow):
                     raise InputError(row.cause)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from marc_engine.errors import InputError, needs_extra
+from marc_engine.llm.factory import LoadedModel
 from marc_engine.llm.members import Models, as_members
 from marc_engine.panel import Settings
 from marc_engine.runs.worker import PanelWorker, Start, Worker
@@ -16,6 +17,8 @@ def engines(
     if ray is None and workers in (None, 1):
         return _own_worker(models, settings)
     members = as_members(models)
+    if any(isinstance(each, LoadedModel) for each in members):
+        raise InputError("a loaded engine stays in its process: for `workers` or `ray`, give Model(name)")
     if any(each.base_url for each in members):
         raise InputError("--base-url needs no --workers or --ray: --batch-size sets the calls in flight")
     if device := next((each.device for each in members if ":" in each.device), None):

@@ -4,14 +4,18 @@ from collections.abc import Iterable
 from dataclasses import fields
 from os import PathLike
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
+from marc_engine.errors import needs_extra
 from marc_engine.files import replacing
 from marc_engine.panel import Configs
 from marc_engine.runs.outputs import check_output
 from marc_engine.runs.reader import Result, Run
 from marc_engine.runs.rows import FAILED
 from marc_engine.tables.writer import TableLayout, json_lines, suffix_of, write_table
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 CONFIGS = [field.name for field in fields(Configs)]
 
@@ -57,6 +61,17 @@ def export(run: Run, to: str | PathLike[str], *, replies: bool = True) -> None:
         write_table(
             map(_record, run.results(replies=replies)), TableLayout(_TYPES, _flattened), suffix, draft
         )
+
+
+def to_frame(results: Iterable[Result]) -> DataFrame:
+    import pyarrow as pa
+
+    with needs_extra("pandas", "Run.to_pandas"):
+        from pandas import BooleanDtype
+
+    layout = TableLayout(_TYPES, _flattened)
+    table = pa.Table.from_batches(layout.batches(map(_record, results)), layout.schema)
+    return table.to_pandas(types_mapper={pa.bool_(): BooleanDtype()}.get)  # `correct` may be missing
 
 
 def write_lines(results: Iterable[Result], file: TextIO) -> None:

@@ -20,6 +20,8 @@ from marc_engine.runs.counts import InputCounts
 from marc_engine.runs.rows import QUESTION, VerdictRow, conclusion, unpack, unpack_question
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
+
     from marc_engine.runs.scores import Scores
 
 FINISHED = "questions JOIN scores USING (key) JOIN files ON files.key = file"
@@ -120,6 +122,12 @@ class Run:
     def results(self, *, replies: bool = True) -> Iterator[Result]:
         """Streams the finished questions in input order. Without `replies`, specialists have no text."""
         return self._results(INPUT_ORDER, (), replies)
+
+    def to_pandas(self, *, replies: bool = True) -> DataFrame:
+        """A row for each finished question, with the columns of an export to Parquet."""
+        from marc_engine.runs.exports import to_frame
+
+        return to_frame(self.results(replies=replies))
 
     def result(self, id: str) -> Result:
         """One question's whole record."""

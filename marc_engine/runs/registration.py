@@ -183,7 +183,9 @@ def _check_finished(db: sqlite3.Connection, file: int, name: str, notify: Callab
 def _add_selected(db: sqlite3.Connection, selection: Selection, files: dict[int, str]) -> None:
     selected = "rank IS NOT NULL"
     if selection.sample:
-        sample = f"SELECT rowid FROM given WHERE {selected} ORDER BY rank, rowid LIMIT {selection.sample}"
+        place = f"row_number() OVER ({'PARTITION BY file' * selection.per_file} ORDER BY rank, rowid)"
+        ranked = f"SELECT rowid AS id, {place} AS place FROM given WHERE {selected}"
+        sample = f"SELECT id FROM ({ranked}) WHERE place <= {selection.sample}"
         selected = f"rowid IN ({sample} ) ORDER BY rowid LIMIT {selection.limit or _NO_LIMIT}"
         selected = f"rowid IN (SELECT rowid FROM given WHERE {selected})"
     for file, name in files.items():

@@ -61,7 +61,10 @@ def _has_same_files(db: sqlite3.Connection, selection: Selection) -> bool:
     for (stored,) in db.execute("SELECT facts FROM sittings ORDER BY key DESC") if fingerprint else ():
         facts = json.loads(stored)
         chosen = {name: facts["selection"][name] for name in ("subjects", "sample", "sample_seed", "limit")}
-        candidates = (selection, replace(selection, **chosen))
+        candidates = (
+            selection,
+            replace(selection, **chosen, per_file=facts["selection"].get("per_file", False)),
+        )
         if any(each.fingerprint(facts["version"]) == fingerprint for each in candidates):
             return True
     return False

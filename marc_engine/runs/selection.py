@@ -24,6 +24,7 @@ class Selection:
         sample: A random this many.
         sample_seed: Seeds the sample.
         limit: Only the first this many.
+        per_file: Takes the `sample` from each file.
     """
 
     files: Sequence[str | PathLike[str]]
@@ -33,6 +34,7 @@ class Selection:
     sample: int | None = None
     sample_seed: int = 0
     limit: int | None = None
+    per_file: bool = False
 
     def __post_init__(self) -> None:
         files = (self.files,) if isinstance(self.files, str | PathLike) else self.files
@@ -40,6 +42,8 @@ class Selection:
         for name in ("sample", "limit"):
             if (count := getattr(self, name)) is not None and not 1 <= count < 2**63:
                 raise InputError(f"{name} must be a count of at least 1, not {count}")
+        if self.per_file and not self.sample:
+            raise InputError("--per-file takes a sample from each file: give its size with --sample N")
         for path, times in Counter(Path(file).resolve() for file in self.files).items():
             if times > 1:
                 raise InputError(f"{path.name} is named {times} times")
@@ -69,4 +73,6 @@ class Selection:
             with path.open("rb") as file:
                 contents.append(hashlib.file_digest(file, "sha256").hexdigest())
         facts = {**vars(self), "files": self.names, "contents": contents, "reader": reader}
+        if not self.per_file:
+            del facts["per_file"]  # as in the fingerprints that release 0.1 stored
         return hashlib.sha256(to_json(facts).encode()).hexdigest()

@@ -44,7 +44,8 @@ def sweep(
     Args:
         out: The run's folder. It is made if it is new, and resumed if it is not.
         selection: The questions.
-        model: The language model, or a list of them for a panel of several.
+        model: A `Model`, or an `Engine` or `Remote` that is loaded, and stays so. Or a list, for a panel
+            of several.
         settings: The panel's; by default, `Settings()`.
         workers: How many engines, each in a process of its own.
         ray: The address of a Ray cluster to run them on.

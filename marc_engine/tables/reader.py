@@ -3,15 +3,16 @@
 import io
 import json
 import zipfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from itertools import repeat
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from marc_engine.errors import InputError
 from marc_engine.tables.grids import Headerless, csv_records, excel_records
+from marc_engine.tables.in_memory import memory_records
 from marc_engine.tables.json_rows import json_records
 from marc_engine.tables.records import (
     MAX_ROW,
@@ -23,11 +24,24 @@ from marc_engine.tables.records import (
     too_long,
 )
 
+if TYPE_CHECKING:
+    from pyarrow import Schema
+
+TableSource = str | PathLike[str] | Iterable[Mapping[str, Any]]
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd"}
 
 
+def is_path(source: object) -> bool:
+    return isinstance(source, str | PathLike)
+
+
+def table_name(source: Any) -> str:
+    """What an error calls it."""
+    return fspath(source) if is_path(source) else "the rows"
+
+
 def read_table(
-    path: str | PathLike[str],
+    path: TableSource,
     names: Collection[str],
     *,
     headerless: Headerless | None = None,
@@ -37,17 +51,18 @@ def read_table(
 
     Args:
         path: A JSON, JSON Lines, CSV, TSV, Excel or Parquet file, which may be compressed. `FILE.xlsx#NAME`
-            names a sheet, and `hf://datasets/OWNER/NAME/PATH` a file on the Hugging Face hub.
+            names a sheet, and `hf://datasets/OWNER/NAME/PATH` a file on the Hugging Face hub. Or rows in
+            memory: a DataFrame, a `datasets.Dataset` or dicts.
         names: Columns to expect. The header is the row that holds most of them.
         headerless: Is given the first rows of a CSV file or a sheet. Returns names for their columns if
             they are a known layout with no header, and otherwise None.
         columnar: Whether a JSON object of equally long lists is a table's columns, and not one row.
     """
-    path = fspath(path)
+    source, path = path, table_name(path)
     wanted = frozenset(map(column_name, names))
     try:
         with ExitStack() as stack:
-            for line, fields in _rows(path, wanted, headerless, columnar, stack):
+            for line, fields in _rows(source, wanted, headerless, columnar, stack):
                 yield BrokenRow(path, line, fields) if isinstance(fields, str) else Record(line, fields)
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: not UTF-8 text; save it as UTF-8 (in Excel, as 'CSV UTF-8')") from error
@@ -59,9 +74,15 @@ def read_table(
 
 
 def _rows(
-    path: str, wanted: frozenset[str], headerless: Headerless | None, columnar: bool, stack: ExitStack
+    source: Any, wanted: frozenset[str], headerless: Headerless | None, columnar: bool, stack: ExitStack
 ) -> Iterator[tuple[int, dict[str, Any] | str]]:
     """Each row's line, with its fields or the reason why it has none."""
+    if not is_path(source):
+        if not hasattr(type(source), "with_format") or source.features is None:
+            return memory_records(source, wanted)
+        # A Dataset is read as its Parquet file would be: class labels by name, and images not decoded.
+        return _arrow_records(source.features.arrow_schema, source.with_format("arrow").iter(128), wanted)
+    path = fspath(source)
     book, mark, sheet = path.partition(".xlsx#")
     path = book + ".xlsx" if mark else path
     file = _open(path, stack)
@@ -113,22 +134,33 @@ def _parquet_records(file: io.BufferedReader, wanted: frozenset[str]) -> Iterato
     from pyarrow.parquet import ParquetFile
 
     table = ParquetFile(file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
-    names = column_names(table.schema_arrow.names, wanted)
-    classes = _class_labels(table.schema_arrow.metadata or {})
-    line = 1
-    for index in range(table.num_row_groups):
-        group = table.metadata.row_group(index)
-        if group.total_byte_size > MAX_ROW * max(group.num_rows, 1):
-            raise too_long(line)
-        for batch in table.iter_batches(128, row_groups=[index], use_threads=False):
-            columns = [column.to_pylist() for column in batch.columns]
-            for at, name in enumerate(names):
-                if meanings := classes.get(name):
-                    columns[at] = [meanings.get(cell, cell) for cell in columns[at]]
-            pairs = map(zip, repeat(names), zip(*columns, strict=True))
-            rows = map(dict, pairs) if len({*names}) == len(names) else map(by_name, map(list, pairs))
-            yield from enumerate(rows, line)
-            line += batch.num_rows
+
+    def batches() -> Iterator[Any]:
+        line = 1
+        for index in range(table.num_row_groups):
+            group = table.metadata.row_group(index)
+            if group.total_byte_size > MAX_ROW * max(group.num_rows, 1):
+                raise too_long(line)
+            yield from table.iter_batches(128, row_groups=[index], use_threads=False)
+            line += group.num_rows
+
+    return _arrow_records(table.schema_arrow, batches(), wanted)
+
+
+def _arrow_records(
+    schema: "Schema", batches: Iterable[Any], wanted: frozenset[str]
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    classes, line = _class_labels(schema.metadata or {}), 1
+    for batch in batches:
+        names = column_names(batch.column_names, wanted)
+        columns = [column.to_pylist() for column in batch.columns]
+        for at, name in enumerate(names):
+            if meanings := classes.get(name):
+                columns[at] = [meanings.get(cell, cell) for cell in columns[at]]
+        pairs = map(zip, repeat(names), zip(*columns, strict=True))
+        rows = map(dict, pairs) if len({*names}) == len(names) else map(by_name, map(list, pairs))
+        yield from enumerate(rows, line)
+        line += batch.num_rows
 
 
 def _class_labels(metadata: dict[bytes, bytes]) -> dict[str, dict[int, str]]:

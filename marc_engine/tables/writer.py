@@ -5,11 +5,14 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice
+from itertools import batched
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from marc_engine.errors import InputError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 SUFFIXES = (".jsonl", ".ndjson", ".csv", ".parquet")
 FORMULA_STARTS = ("=", "+", "-", "@")
@@ -49,6 +52,18 @@ class TableLayout:
                 name: _readable(row[name]) if kind == "json" else row[name]
                 for name, kind in self.types.items()
             }
+
+    @property
+    def schema(self) -> "pa.Schema":
+        import pyarrow as pa
+
+        return pa.schema({name: "string" if kind == "json" else kind for name, kind in self.types.items()})
+
+    def batches(self, records: Records) -> "Iterator[pa.RecordBatch]":
+        import pyarrow as pa
+
+        for group in batched(self.rows(records), ROW_GROUP):
+            yield pa.RecordBatch.from_pylist(list(group), self.schema)
 
 
 def suffix_of(path: Path) -> str:
@@ -97,11 +112,8 @@ def _as_shown(cell: str) -> str:
 
 
 def _to_parquet(records: Records, layout: TableLayout, path: Path) -> None:
-    import pyarrow as pa
     import pyarrow.parquet as pq
 
-    schema = pa.schema({name: "string" if kind == "json" else kind for name, kind in layout.types.items()})
-    rows = layout.rows(records)
-    with pq.ParquetWriter(path, schema, compression="zstd", write_page_checksum=True) as file:
-        while group := list(islice(rows, ROW_GROUP)):
-            file.write_table(pa.Table.from_pylist(group, schema))
+    with pq.ParquetWriter(path, layout.schema, compression="zstd", write_page_checksum=True) as file:
+        for batch in layout.batches(records):
+            file.write_batch(batch)

@@ -34,6 +34,15 @@ def lines(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 
+def test_a_data_frame_has_the_parquet_exports_rows(written, out):
+    with Run(out) as run:
+        frame = run.to_pandas()
+    exported = pq.read_table(written("a.parquet")).to_pylist()
+    assert frame.astype(object).where(frame.notna(), None).to_dict("records") == exported
+    assert frame.id[:4].tolist() == FORMULAS
+    assert (~frame.correct).sum() == sum(not each.correct for each in results(out))
+
+
 def test_json_lines_hold_each_verdict_in_input_order(written, out):
     records = lines(written("a.jsonl"))
     assert [each["id"] for each in records] == [*FORMULAS, "q4", "q5", "q6", "q7"]

@@ -95,6 +95,18 @@ def test_a_sample_follows_its_seed_and_not_the_files_order(tmp_path):
     assert sample("cut", rows(60), sample=10, limit=4) == ten[:4]
 
 
+def test_a_sample_per_file_is_what_each_file_would_give_alone(tmp_path, out):
+    parts = {"a": rows(90)[:80], "b": rows(90)[80:88], "c": rows(90)[88:]}
+    files = [save(tmp_path / f"{name}.jsonl", questions) for name, questions in parts.items()]
+    for file in files:
+        answer(tmp_path / file.stem, file, sample=5)
+    for per_file, total in (False, 5), (True, 12):
+        assert sweep(out, Selection(files, sample=5, per_file=per_file), StandIn()).total == total
+    assert ids(out) == [id for name in parts for id in ids(tmp_path / name)]
+    with pytest.raises(InputError, match="--sample N"):
+        Selection(files, per_file=True)
+
+
 def test_a_broken_row_is_reported_and_still_counted_on_resuming(out, file):
     questions, heard = rows(3), Heard()
     questions[1]["options"] = ["Only one"]

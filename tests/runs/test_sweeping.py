@@ -6,7 +6,7 @@ import pytest
 
 from marc_engine.errors import InputError, MarcError, ModelError
 from marc_engine.panel import Panel, Settings
-from marc_engine.runs import Run, Selection, Watcher, estimate, sweep
+from marc_engine.runs import Model, Run, Selection, Watcher, estimate, sweep
 from tests.runs.standins import Heard, StandIn, Unloadable, ids, results, rows, save
 
 FAST = Settings(mode="fast")
@@ -18,6 +18,22 @@ def test_a_stored_verdict_equals_the_panels_own(out, file, mode):
     panel = Panel(StandIn().load(), mode=mode, seed=3)
     expected = [panel.ask(row["question"], row["options"]) for row in rows(12)]
     assert [each.verdict for each in results(out)] == expected
+
+
+def test_a_loaded_engine_and_its_name_resume_each_others_runs(tmp_path, file, tiny_model):
+    named = Model(str(tiny_model), device="cpu", kv_tokens=4096)
+    engine = named.load()
+    for out, models in ("a", [engine, named, engine]), ("b", [named, engine, engine]):
+        for limit, model in enumerate(models, 1):
+            assert sweep(tmp_path / out, Selection([file], limit=limit), model, FAST).finished_now == 1
+    assert results(tmp_path / "a") == results(tmp_path / "b")
+    assert [each.verdict for each in results(tmp_path / "a")] == Panel(engine, mode="fast").ask_all(rows(3))
+    with pytest.raises(InputError, match="was made with"):
+        sweep(tmp_path / "a", Selection([file]), StandIn().load(), FAST)
+    with pytest.raises(InputError, match="stays in its process"):
+        sweep(tmp_path / "a", Selection([file]), engine, FAST, workers=2)
+    with pytest.raises(InputError, match=r"as Model\(name\)"):
+        sweep(tmp_path / "c", Selection([file]), "a/name")
 
 
 def test_a_run_records_what_made_it(out, file):
