@@ -151,7 +151,7 @@ class SeveralOptions(OneOption):
         return 1 / ((1 << len(set(first_letters(question.options).values()))) - 1)
 
 
-class Number:
+class Quantity:
     def check(self, question: "Question") -> None:
         _check_no_options(question)
         gold, limits, tolerance = question.gold, question.limits, question.tolerance
@@ -222,7 +222,7 @@ class ShortText:
 KINDS: dict[str, Kind] = {
     "choice": OneOption(),
     "several": SeveralOptions(),
-    "number": Number(),
+    "number": Quantity(),
     "text": ShortText(),
 }
 
