@@ -3,7 +3,7 @@
 import json
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -12,7 +12,8 @@ from marc_engine.cli.terminal import plain, plain_console, say
 from marc_engine.errors import InputError
 
 if TYPE_CHECKING:
-    from marc_engine.reports import Report
+    from marc_engine.reports import Method, Report
+    from marc_engine.reports.figures import Format
 
 SHOWN_FAILURES = 10
 
@@ -29,8 +30,12 @@ def report(
         Path | None, Option(metavar="FILE", help="Write one page with the figures and the wrong answers.")
     ] = None,
     figures: Annotated[Path | None, Option(metavar="DIR", help="Save each figure in this folder.")] = None,
+    table: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Write models by data sets, over seeds, as .csv, .md or .tex."),
+    ] = None,
     format: Annotated[
-        Literal["svg", "pdf", "png"] | None, Option(help="The format of --figures; by default svg.")
+        Literal["svg", "pdf", "png"] | None, Option(help="The format of the figures; by default svg.")
     ] = None,
     bins: Annotated[int, Option(metavar="N", help="Bins for ECE.")] = 5,
     draws: Annotated[int, Option(metavar="N", help="Bootstrap draws.")] = 1000,
@@ -54,6 +59,11 @@ def report(
     from marc_engine.reports import Method, Report, open_source, to_json
     from marc_engine.stored import is_store
 
+    if table:
+        if as_json or html or figures or options:
+            raise InputError("--table is a report of its own, with no --json, --html, --figures or --options")
+        scoring = {"formula": formula, "rule": rule, "calibrator": calibrator, "threshold": threshold}
+        return _tabulate(paths, table, format, Method(bins, draws, seed), scoring)
     if format and not figures:
         raise InputError("--format is for the figures: name their folder with --figures DIR")
     if any(map(is_store, paths)):
@@ -87,6 +97,17 @@ def report(
         print(json.dumps(to_json(result), indent=2, allow_nan=False))
     else:
         _show(result)
+
+
+def _tabulate(
+    paths: list[str], to: Path, format: Format | None, method: Method, scoring: dict[str, Any]
+) -> None:
+    from marc_engine.cli.tables import show_table
+    from marc_engine.reports.grid import Grid, as_table, write_grid
+
+    grid = Grid.of(paths, method, **scoring)
+    say(f"Wrote {to} and {write_grid(grid, to, format)}")
+    show_table(plain_console(), as_table(grid))
 
 
 def _show(result: Report) -> None:

@@ -15,7 +15,7 @@ def show_table(console: Console, table: tables.Table) -> None:
     if not table.rows:
         return
     columns = (
-        Column(name, justify="left" if position < table.labels else "right", overflow="fold")
+        Column(plain(name), justify="left" if position < table.labels else "right", overflow="fold")
         for position, name in enumerate(table.head)
     )
     grid = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1), pad_edge=False)

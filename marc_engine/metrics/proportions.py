@@ -22,7 +22,7 @@ class McNemar(Difference):
     lost: int
 
 
-def wilson(count: int, n: int) -> Interval | None:
+def wilson(count: float, n: int) -> Interval | None:
     """The score interval (Wilson 1927) of `count` in `n`; None for no rows.
 
     >>> [round(end, 3) for end in wilson(5, 5)]

@@ -4,6 +4,7 @@ import io
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
@@ -81,25 +82,30 @@ PLOTS = (
 def render_figures(report: Report, format: Format) -> Iterator[tuple[Plot, bytes]]:
     """Those for which the report has data."""
     for plot in PLOTS:
-        image = io.BytesIO()
-        with style.context(["default", _STYLE]), warnings.catch_warnings():
-            if format == "svg":  # its text is drawn by the viewer, with the viewer's fonts
-                warnings.filterwarnings("ignore", "Glyph .* missing from")
-            if (figure := plot.draw(report)) is None:
-                continue
+        if image := render(partial(plot.draw, report), format):
+            yield plot, image
+
+
+def render(draw: Callable[[], Figure | None], format: Format) -> bytes:
+    """Empty if nothing is drawn."""
+    image = io.BytesIO()
+    with style.context(["default", _STYLE]), warnings.catch_warnings():
+        if format == "svg":  # its text is drawn by the viewer, with the viewer's fonts
+            warnings.filterwarnings("ignore", "Glyph .* missing from")
+        if (figure := draw()) is not None:
             figure.savefig(image, format=format, metadata=_METADATA[format])
-        yield plot, image.getvalue()
+    return image.getvalue()
 
 
 def save_figures(report: Report, folder: str | PathLike[str], format: Format = "svg") -> list[Path]:
     if Path(folder).is_file():
         raise InputError(f"{folder} is a file, and the figures need a folder")
     files = {Path(folder, f"{plot.name}.{format}"): image for plot, image in render_figures(report, format)}
-    write_files(files, _is_figure, "report's figure")
+    write_files(files, is_figure, "report's figure")
     return list(files)
 
 
-def _is_figure(path: Path) -> bool:
+def is_figure(path: Path) -> bool:
     """Release 0.1 left no mark. Its figures are Matplotlib's with no date, and always include Figure 2."""
 
     def unmarked(image: bytes) -> bool:

@@ -20,7 +20,7 @@ from marc_engine.metrics.bootstrap import Difference, ScoreEstimate
 from marc_engine.reports.report import Report
 from marc_engine.reports.scorecard import Scorecard
 from marc_engine.reports.section import STEPS
-from marc_engine.reports.tables import CONFIG_TITLES, HEADLINE, TITLES, best
+from marc_engine.reports.tables import CONFIG_TITLES, HEADLINE, TITLES, best, printable
 
 # The first seven are Okabe and Ito's, which stay apart under colour blindness.
 COLOURS = (
@@ -56,7 +56,7 @@ def datasets(report: Report) -> list[SeriesGroup]:
     sections = [section for section in report.datasets if section.verdict.n]
     if not any(section.configs for section in sections):
         series = [
-            Series(_label(each.name), each.verdict, style, report.same_questions)
+            Series(label(each.name), each.verdict, style, report.same_questions)
             for style, each in enumerate(sections)
         ]
         return [SeriesGroup("", series)] if series else []
@@ -70,7 +70,7 @@ def datasets(report: Report) -> list[SeriesGroup]:
         if section.verdict_is not in section.configs:
             comparable = section.verdict is section.shared_verdict
             series.append(Series("Verdict", section.verdict, len(CONFIG_TITLES), comparable))
-        found.append(SeriesGroup(_label(section.name), series))
+        found.append(SeriesGroup(label(section.name), series))
     return found
 
 
@@ -81,7 +81,7 @@ def scores(report: Report) -> Figure | None:
     has_best = False
     for axes, name in zip(figure.subplots(len(HEADLINE), sharex=True), HEADLINE, strict=True):
         for x, dataset in enumerate(sets):
-            winner = best(name, (each.card for each in dataset.series if each.comparable))
+            winner = best(name, (each.card.scores[name].value for each in dataset.series if each.comparable))
             has_best |= winner is not None
             for (centre, width), each in zip(_slots(x, len(dataset.series)), dataset.series, strict=True):
                 estimate = each.card.scores[name]
@@ -110,7 +110,7 @@ def scores(report: Report) -> Figure | None:
     ]
     if has_best:
         extra.append(Patch(fc="none", ec=BEST, lw=2, label="Best"))
-    _legend(figure, [*_patches(keys), *extra])
+    legend(figure, [*_patches(keys), *extra])
     return figure
 
 
@@ -173,7 +173,7 @@ def histograms(report: Report) -> Figure | None:
                 top.set_ylabel("Answers")
                 bottom.set_ylabel("Accuracy")
     diagonal = Line2D([], [], label="Perfect calibration", **REFERENCE)
-    _legend(figure, [Patch(color=RIGHT, label="Right"), Patch(color=WRONG, label="Wrong"), diagonal])
+    legend(figure, [Patch(color=RIGHT, label="Right"), Patch(color=WRONG, label="Wrong"), diagonal])
     return figure
 
 
@@ -189,12 +189,12 @@ def ablation(report: Report) -> Figure | None:
                 _bar(axes, *slot, section.ablation[step][name], styles[step], text)
         axes.axhline(0, color="black", linewidth=0.8)
         axes.use_sticky_edges = False
-        _finish_bars(axes, [_label(each.name) for each in sections], title, percent=name == "ece_relative")
+        _finish_bars(axes, [label(each.name) for each in sections], title, percent=name == "ece_relative")
     steps = {step for section in sections for step in section.ablation}
     keys = {
         f"{'→'.join(step).upper()} {STEPS[step].lower()}": styles[step] for step in STEPS if step in steps
     }
-    _legend(figure, _patches(keys))
+    legend(figure, _patches(keys))
     return figure
 
 
@@ -228,7 +228,7 @@ def _curves(
                 axes.scatter(x, y, areas[0], colour, marker=marker, clip_on=False, zorder=3)
             keys[each.style] = Line2D([], [], color=colour, marker=marker, label=each.label)
         axes.set(title=name, xlabel=x_label, ylabel=y_label, xlim=(0, 1), ylim=(-0.01, 1.01), aspect="equal")
-    _legend(figure, [*(keys[style] for style in sorted(keys)), Line2D([], [], label=reference, **REFERENCE)])
+    legend(figure, [*(keys[style] for style in sorted(keys)), Line2D([], [], label=reference, **REFERENCE)])
     return figure
 
 
@@ -291,14 +291,14 @@ def _patches(styles: Mapping[str, int]) -> list[Patch]:
     ]
 
 
-def _legend(figure: Figure, handles: Sequence[Artist]) -> None:
+def legend(figure: Figure, handles: Sequence[Artist]) -> None:
     labels = [str(handle.get_label()) for handle in handles]
     entry = 0.6 + 0.075 * max(len(line) for label in labels for line in label.splitlines() or [""])  # inches
     rows = math.ceil(len(handles) / max(1, figure.get_figwidth() // entry))
     figure.legend(handles, labels, loc="outside lower center", ncols=math.ceil(len(handles) / rows))
 
 
-def _label(name: str) -> str:
+def label(name: str) -> str:
     """At most two short lines. A path's end tells it from the others, so a long name loses its start."""
-    shown = "".join(character if character.isprintable() else " " for character in name[-50:])
+    shown = printable(name[-50:])
     return "\n".join(textwrap.wrap(shown if len(name) <= 50 else f"…{shown}", 28))

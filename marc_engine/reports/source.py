@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, Self
@@ -52,6 +52,8 @@ class AnswerSource:
     """The questions that `scores` leaves out, since the calibrator was fitted on them. None if unknown."""
     chance_assumed: bool = False
     """The number of options is not known, so chance is that of guessing among the gold labels seen."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    """A run's whole config, as it is now scored."""
 
 
 @contextmanager
@@ -135,6 +137,8 @@ def _of_run(path: str, run: Run, given: CalibratorSource | None) -> AnswerSource
         scoring=run.scoring,
         pending=run.pending,
         fitted_on=None if fitted is None else int(fitted.sum()),
+        settings=run.settings
+        | {"threshold": run.scoring.threshold, "calibrator": calibrator and calibrator.to_json()},
     )
 
 

@@ -60,10 +60,10 @@ class Table:
         return " ".join(filter(None, [self.note, *whys]))
 
 
-def best(score: str, cards: Iterable[Scorecard]) -> float | None:
+def best(score: str, values: Iterable[float | None]) -> float | None:
     """The best value of one of the `HEADLINE` scores; None where all are equal."""
-    values = {value for card in cards if (value := card.scores[score].value) is not None}
-    return (min if score == "ece" else max)(values) if len(values) > 1 else None
+    defined = {value for value in values if value is not None}
+    return (min if score == "ece" else max)(defined) if len(defined) > 1 else None
 
 
 def ranges_note(method: Method, exact: str) -> str:
@@ -201,7 +201,8 @@ def _changes(names: Sequence[str], changes: dict[str, Difference]) -> list[Cell]
 
 def _scored(name: str, card: Scorecard, rivals: Iterable[Scorecard]) -> Cell:
     estimate = card.scores[name]
-    wins = name in HEADLINE and estimate.value is not None and estimate.value == best(name, rivals)
+    winner = best(name, (each.scores[name].value for each in rivals))
+    wins = name in HEADLINE and estimate.value is not None and estimate.value == winner
     return score_cell(name, estimate)._replace(best=wins)
 
 
@@ -215,6 +216,10 @@ def score_cell(name: str, estimate: ScoreEstimate | Difference) -> Cell:
         remark = f"{estimate.undefined_draws:,} draw{'s' * (estimate.undefined_draws > 1)} n/a"
         why = "A range leaves out the draws in which its score is n/a, as AUROC is with one outcome."
     return Cell(number(name, estimate.value, signed), " to ".join(ends), remark=remark, why=why)
+
+
+def printable(name: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in name)
 
 
 def p_value(p: float | None) -> str:

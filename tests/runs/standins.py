@@ -53,7 +53,8 @@ class Dice:
     def __init__(self, model):
         self.model = model
         self.concurrency = model.max_sequences or 32
-        self.info = Info(model.name, model.identity()["revision"], model.dtype.replace("auto", "float32"))
+        dtype = model.dtype.replace("auto", "float32")
+        self.info = Info(model.name, model.identity()["revision"], dtype, model.quantize)
 
     async def chat(self, messages, reply=None, sampling=None):
         prompt = "".join(message.content for message in messages)
