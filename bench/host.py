@@ -62,7 +62,7 @@ class StubKernels(TritonKernels):
     def sample(self, logits: Tensor, rows: Rows, sampled: SampledRows, *tables: Tensor) -> None:
         """Words by Zipf's law, and line breaks. For a token that is masked, the last one that is not."""
         with self._on_the_card():
-            (masks, _, drawn, _), count = (each.numpy() for each in tables), int(sampled.count)
+            (masks, _, _, drawn, _), count = (each.numpy() for each in tables), int(sampled.count)
             lines = sampled.settings.numpy()[:count, Setting.MASK].astype(int)
             token = ((logits.shape[1] - FIRST_WORD) ** self._random.random(count)).astype(int) + FIRST_WORD
             token[self._random.random(count) < 1 / LINE_TOKENS] = self.line_break

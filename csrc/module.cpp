@@ -371,16 +371,18 @@ Op gather(Array x, Array index, Array out, Array count) {
   return op;
 }
 
-Op sample(Array logits, RowArrays rows, Array count, Array index, Array settings, Array masks, Array tokens,
-          Array drawn, Array normalizer) {
+Op sample(Array logits, RowArrays rows, Array count, Array index, Array settings, Array masks, Array biases,
+          Array tokens, Array drawn, Array normalizer) {
   Op op{"sample"};
   const int sampled = dim(logits, 0), vocabulary = dim(logits, 1), slots = dim(tokens, 0), lines = dim(masks, 0);
+  const int most_biases = dim(biases, 1);
   const LiveRows live(op, rows);
   const Count live_sampled(op, count, sampled);
   Sample args{op.use(logits, {sampled, vocabulary}, "logits"), vocabulary, {}, 0,
               op.use<int32_t>(index, {sampled}, "row"),
               reinterpret_cast<Settings*>(op.use(settings, {sampled, sizeof(Settings) / sizeof(float)}, "settings")),
               reinterpret_cast<uint32_t*>(op.use<int32_t>(masks, {lines, ceil_div(vocabulary, 32)}, "masks")),
+              reinterpret_cast<TokenBias*>(op.use(biases, {slots, most_biases, 2}, "biases")), most_biases,
               tokens_of(op, tokens), op.use<int32_t>(drawn, {sampled}, "drawn"),
               op.use(normalizer, {sampled}, "normalizer")};
   op.run = [=](Pool& pool, const Loops& loops) mutable {
@@ -391,7 +393,10 @@ Op sample(Array logits, RowArrays rows, Array count, Array index, Array settings
       check_index(row, args.rows.count, "a sampled row");
       check_index(args.rows.slot[row], slots, "a slot");
       check_index(args.rows.position[row], args.tokens.context - 1, "a position");
-      require(args.settings[at].mask >= 0 && args.settings[at].mask < lines, "a mask is out of range");
+      const Settings& given = args.settings[at];
+      require(given.mask >= 0 && given.mask < lines, "a mask is out of range");
+      require(given.biases >= 0 && given.biases <= most_biases, "the number of biases is out of range");
+      require(given.reply_start >= 0 && given.reply_start < args.tokens.context, "a reply's start is out of range");
     }
     loops.sample(pool, args);
   };

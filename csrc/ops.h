@@ -214,6 +214,11 @@ struct SigmoidGate {
 
 struct Settings {
   float temperature, top_p, top_k, penalty, mask, normalize, uniform;
+  float min_p, frequency, presence, reply_start, biases;
+};
+
+struct TokenBias {
+  float token, value;
 };
 
 struct Sample {
@@ -224,6 +229,8 @@ struct Sample {
   const int32_t* sampled_row;
   const Settings* settings;
   const uint32_t* masks;
+  const TokenBias* biases;
+  int most_biases;  // of a slot
   Tokens tokens;
   int32_t* drawn;
   float* normalizer;

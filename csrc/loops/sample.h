@@ -116,18 +116,45 @@ void apply_mask(const uint32_t* mask, int vocabulary, float* scores) {
   }
 }
 
+// The frequency and presence penalties, for the tokens from `first` to `end`. `counts` may hold anything.
+void penalize_reply(const Settings& settings, const int32_t* first, const int32_t* end, int vocabulary, float* counts,
+                    float* scores) {
+  auto each = [&](auto visit) {
+    for (const int32_t* token = first; token < end; ++token)
+      if (uint32_t(*token) < uint32_t(vocabulary)) visit(counts[*token], scores[*token]);
+  };
+  each([](float& count, float&) { count = 0; });
+  each([](float& count, float&) { count += 1; });
+  each([&](float& count, float& score) {
+    if (count > 0) score -= settings.frequency * count + settings.presence;
+    count = 0;
+  });
+}
+
+// `scores` has room for three padded vocabularies: the scores, the candidates' ids, and a spare.
 int sample_row(const Sample& op, int at, int slot, int position, float* scores, int padded) {
   const Settings& settings = op.settings[at];
   const float* logits = op.logits + int64_t(at) * op.vocabulary;
   if (!copy_logits(logits, op.vocabulary, padded, scores)) return -1;
   if (settings.normalize) op.normalizer[at] = log_sum_exp(scores, padded);
+  const int32_t* history = op.tokens.of(slot);
+  float* spare = scores + 2 * padded;
+  if (const int count = settings.biases) {
+    const TokenBias* biases = op.biases + int64_t(slot) * op.most_biases;
+    for (int i = 0; i < count; ++i)
+      if (biases[i].token >= 0 && biases[i].token < op.vocabulary) scores[int(biases[i].token)] += biases[i].value;
+    std::copy_n(scores, padded, spare);
+    logits = spare;
+  }
   if (settings.penalty != 1) {
     for (int i = 0; i <= position; ++i) {
-      const uint32_t token = op.tokens.of(slot)[i];
+      const uint32_t token = history[i];
       if (token >= uint32_t(op.vocabulary)) continue;
       scores[token] = logits[token] < 0 ? logits[token] * settings.penalty : logits[token] / settings.penalty;
     }
   }
+  if (settings.frequency != 0 || settings.presence != 0)
+    penalize_reply(settings, history + int(settings.reply_start), history + position + 1, op.vocabulary, spare, scores);
   if (const int64_t line = settings.mask)
     apply_mask(op.masks + line * ceil_div(op.vocabulary, 32), op.vocabulary, scores);
 
@@ -142,6 +169,7 @@ int sample_row(const Sample& op, int at, int slot, int position, float* scores, 
   const Vec scale = splat(kLog2e / std::min(settings.temperature, 1e30f));
   for (int i = 0; i < padded; i += kLanes) store(scores + i, exp2((load(scores + i) - splat(top)) * scale));
   Candidates candidates{scores, reinterpret_cast<int32_t*>(scores + padded), op.vocabulary};
+  if (settings.min_p > 0) candidates.drop_below(std::min(settings.min_p, 1.f));
   if (settings.top_k >= 1 && settings.top_k < op.vocabulary) candidates.keep<true>(settings.top_k);
   if (settings.top_p < 1)
     candidates.keep<false>(std::max(settings.top_p * candidates.measure<false>(0, 0, candidates.count), 1.f));
@@ -150,10 +178,10 @@ int sample_row(const Sample& op, int at, int slot, int position, float* scores, 
 
 void sample(Pool& pool, const Sample& op) {
   const int padded = round_up(op.vocabulary, 64);
-  auto* scratch = reinterpret_cast<float*>(pool.scratch(sizeof(float) * 2 * padded * pool.size()));
+  auto* scratch = reinterpret_cast<float*>(pool.scratch(sizeof(float) * 3 * padded * pool.size()));
   pool.run(op.sampled, [&](int at, int thread) {
     const int row = op.sampled_row[at];
-    float* scores = scratch + int64_t(thread) * 2 * padded;
+    float* scores = scratch + int64_t(thread) * 3 * padded;
     op.drawn[at] = sample_row(op, at, op.rows.slot[row], op.rows.position[row], scores, padded);
   });
   // Only now, since one sequence may have several sampled rows, and the later ones read what the earlier overwrite.

@@ -284,11 +284,12 @@ class CpuKernels(Kernels[Packed, CpuPlan]):
         rows: Rows,
         sampled: SampledRows,
         masks: Tensor,
+        biases: Tensor,
         tokens: Tensor,
         drawn: Tensor,
         normalizer: Tensor,
     ) -> None:
-        rest = _arrays(sampled.count, sampled.row, sampled.settings, masks, tokens, drawn, normalizer)
+        rest = _arrays(sampled.count, sampled.row, sampled.settings, masks, biases, tokens, drawn, normalizer)
         self._do(_cpu.sample(_array(logits), _row_arrays(rows), *rest))
 
     def padded(self, count: int, capacity: int) -> int:

@@ -53,10 +53,15 @@ class Setting(IntEnum):
     TEMPERATURE = 0  # 0 takes the largest logit, the lowest id among equals
     TOP_P = 1
     TOP_K = 2  # 0 keeps every token
-    PENALTY = 3
+    PENALTY = 3  # the repetition penalty
     MASK = 4  # not 0: only the tokens in this line of the masks can be drawn
     NORMALIZE = 5  # not 0: report the log-sum-exp of the raw logits
     UNIFORM = 6  # the request's random draw for this position, in [0, 1)
+    MIN_P = 7  # drops the tokens whose probability is under this share of the likeliest one's
+    FREQUENCY = 8  # taken from a token's score for each time that the reply holds it
+    PRESENCE = 9  # taken once, if the reply holds it
+    REPLY_START = 10  # the position of the reply's first token
+    BIASES = 11  # how many of the slot's biases are added to the logits
 
 
 @dataclass(frozen=True)
@@ -400,13 +405,16 @@ class Kernels[Weight, Plan](ABC):
         rows: Rows,
         sampled: SampledRows,
         masks: Tensor,
+        biases: Tensor,
         tokens: Tensor,
         drawn: Tensor,
         normalizer: Tensor,
     ) -> None:
         """Draws a token for each sampled row into drawn[p] and into tokens[slot, position + 1].
 
-        The penalty falls once on each distinct token of tokens[slot, : position + 1]. Top-k and top-p
+        The order is biases, repetition penalty, frequency and presence penalties, mask, temperature, min-p,
+        top-k, top-p. The repetition penalty falls once on each distinct token of
+        tokens[slot, : position + 1], and the reply is the end of those. Top-k and top-p
         keep every token that ties with the last one kept. The draw is the first token, in order of id,
         at which the kept tokens' cumulative probability exceeds the row's uniform number. Where the
         logits hold a NaN or no finite allowed value, drawn[p] is -1 and the table gets 0. A slot may have
@@ -414,6 +422,7 @@ class Kernels[Weight, Plan](ABC):
 
         logits: [sampled rows, vocabulary], float32, left unchanged. normalizer: [sampled rows], float32.
         masks: [lines, ceil(vocabulary / 32)]; bit t % 32 of word t // 32 allows token t. Line 0 is not read.
+        biases: [slots, any, 2], float32: distinct tokens, each with what is added to its logit.
         """
 
     @abstractmethod

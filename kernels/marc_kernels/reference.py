@@ -1,6 +1,6 @@
 """Each operation in plain float64. The tests hold every back end to these, and so does a GPU's self-check."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -140,20 +140,23 @@ def probabilities(
     logits: Tensor,
     history: Tensor,
     allowed: Tensor,
-    temperature: float,
-    top_p: float,
-    top_k: int,
-    penalty: float,
+    biases: Tensor,
+    settings: Sequence[float],
 ) -> Tensor:
-    """The distribution that the sampler draws from."""
-    scores = logits.clone()
+    """The distribution that the sampler draws from. `settings` has the columns of `Setting`."""
+    temperature, top_p, top_k, penalty, _, _, _, min_p, frequency, presence, reply_start, biased = settings
+    tokens, values = biases[: int(biased)].unbind(1)
+    scores = logits.index_add(0, tokens.long(), values)
     seen = scores[history]
     scores[history] = torch.where(seen < 0, seen * penalty, seen / penalty)
+    counts = history[int(reply_start) :].bincount(minlength=len(scores))
+    scores -= frequency * counts + presence * (counts > 0)
     scores = scores.double().masked_fill(~allowed, -torch.inf)
     if temperature == 0:
         return torch.nn.functional.one_hot(scores.argmax(), len(scores)).double()
     if 0 < top_k < len(scores):
-        scores[scores < scores.topk(top_k).values[-1]] = -torch.inf
+        scores[scores < scores.topk(int(top_k)).values[-1]] = -torch.inf
+    scores[((scores - scores.max()) / temperature).exp() < min_p] = -torch.inf
     weights = (scores / temperature).softmax(-1)
     if top_p < 1:
         ranked = weights.sort(descending=True).values

@@ -18,7 +18,7 @@ class Constraint:
 
     mask: NDArray[np.int32] | None = None
     penalized: bool = True
-    """Off within a choice or a number, where a repetition penalty would favour what is not yet mentioned."""
+    """Off within a choice or a number, where a penalty would favour what is not yet mentioned."""
     watched: tuple[int, ...] = ()
     """Tokens whose log probabilities are wanted."""
 

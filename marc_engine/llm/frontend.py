@@ -197,6 +197,8 @@ class Frontend:
         form: Format | Json | None = None,
     ) -> Request:
         tokens = self.encode(prompt)
+        if sampling.logit_bias and max(dict(sampling.logit_bias)) >= self._vocabulary:
+            raise InputError(f"logit_bias takes token ids from 0 to {self._vocabulary - 1}")
         reply: Reply
         needs_text = self._tokenizer or sampling.stop or sampling.thinking or form is not None
         decode = self.tokenizer.stream() if needs_text else lambda _: ""

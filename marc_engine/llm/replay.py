@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from marc_engine.llm.constraints import Constraint
+from marc_engine.llm.sampling import MAX_BIASES
 from marc_kernels.ops import PAGE, Kernels, Rows, SampledRows, Setting
 from marc_kernels.transfer import upload
 
@@ -64,17 +65,18 @@ class Replayer:
 
 
 class Draws:
-    """Each slot's tokens, the masks, and what the last step's sampled rows drew."""
+    """Each slot's tokens and biases, the masks, and what the last step's sampled rows drew."""
 
     def __init__(self, kernels: Kernels[Any, Any], slots: int, context: int, vocabulary: int) -> None:
         self._kernels = kernels
         zeros = partial(torch.zeros, dtype=torch.int32, device=kernels.device)
         self.tokens, self.masks = zeros(slots, context + 1), zeros(slots + 1, -(-vocabulary // 32))
+        self.biases = zeros(slots, MAX_BIASES, 2, dtype=torch.float32)
         self.drawn, self.normalizer = zeros(slots), zeros(slots, dtype=torch.float32)
 
     def sample(self, logits: Tensor, rows: Rows, sampled: SampledRows) -> None:
         drawn, normalizer = self.drawn[: len(logits)], self.normalizer[: len(logits)]
-        self._kernels.sample(logits, rows, sampled, self.masks, self.tokens, drawn, normalizer)
+        self._kernels.sample(logits, rows, sampled, self.masks, self.biases, self.tokens, drawn, normalizer)
 
 
 class MaskLines:

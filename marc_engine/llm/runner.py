@@ -97,7 +97,7 @@ class Runner:
         return Launch(step, launched, attended, replayed, readout.fetch(self.model.logits, self._draws))
 
     def _refresh(self, request: Request, draft: tuple[int, ...]) -> None:
-        """Brings a slot's tokens, mask and settings up to date."""
+        """Brings a slot's tokens, biases, mask and settings up to date."""
         assert request.slot is not None
         start = len(request.tokens) if request.stale_from is None else request.stale_from
         table, tokens = self._draws.tokens, np.array([*request.tokens[start:], *draft], np.int32)
@@ -106,14 +106,23 @@ class Runner:
             return
         request.stale_from = None
         sampling, constraint = request.sampling, request.reply.constraint
+        if sampling.logit_bias and start == 0:
+            biases = self._draws.biases
+            upload(np.array(sampling.logit_bias), biases, request.slot * biases.stride(0))
         settings = self._slot_settings[request.slot]
-        settings[: Setting.UNIFORM] = (
+        settings[:] = (
             sampling.temperature,
             sampling.top_p,
             min(sampling.top_k, self.model.config.vocabulary),
             sampling.repetition_penalty if constraint.penalized else 1,
             self._mask_lines.swap(int(settings[Setting.MASK]), constraint),
             bool(constraint.watched) or sampling.logprobs is not None,
+            0,  # the random number is each row's own
+            sampling.min_p,
+            sampling.frequency_penalty * constraint.penalized,
+            sampling.presence_penalty * constraint.penalized,
+            request.prompt_length,
+            len(sampling.logit_bias),
         )
 
     def _run(self, rows: int, sampled: int) -> None:

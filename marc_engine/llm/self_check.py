@@ -43,6 +43,7 @@ SAMPLINGS = (
     Sampling(3, logprobs=0, seed=2, temperature=2, top_k=20),
     Sampling(3, logprobs=0, seed=3, temperature=0.7, top_p=0.9, repetition_penalty=1.5),
     Sampling(3, logprobs=0, seed=4, temperature=1, top_p=0.5, top_k=50),
+    Sampling(3, logprobs=0, seed=5, temperature=2, min_p=0.5, logit_bias={3: 30, 5: 29}, frequency_penalty=2),
 )
 
 

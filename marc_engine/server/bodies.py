@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validat
 
 from marc_engine.llm import Sampling
 from marc_engine.llm.generator import IMAGE_MARK
-from marc_engine.llm.sampling import MAX_LOGPROBS
+from marc_engine.llm.sampling import MAX_BIASES, MAX_LOGPROBS
 from marc_engine.panel import Mode
 from marc_engine.server.errors import ApiError
 
@@ -25,6 +25,9 @@ SWITCHES = ("enable_thinking", "thinking")
 Variable = Annotated[str, Field(max_length=4096)] | bool | int | float | None
 Seed = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 Stop = Annotated[str, Field(max_length=MAX_STOP_CHARACTERS)]
+Penalty = Annotated[float, Field(ge=-2, le=2)]
+Bias = Annotated[float, Field(ge=-100, le=100)]
+TokenKey = Annotated[str, Field(pattern=r"^(0|[1-9][0-9]{0,8})$")]
 TokenIds = Annotated[list[int], Field(fail_fast=True)]
 
 
@@ -58,7 +61,6 @@ class Generating(Body):
     """What completions and chat completions have in common."""
 
     inert = frozenset({"user"})
-    neutral: ClassVar = {"frequency_penalty": (0,), "presence_penalty": (0,), "logit_bias": ({},)}
 
     model: str
     n: Annotated[int, Field(ge=1, le=MAX_N)] = 1
@@ -70,6 +72,10 @@ class Generating(Body):
     stream_options: StreamOptions = StreamOptions()
     top_k: Annotated[int, Field(ge=-1, lt=2**31, description="0 and -1 keep every token.")] = 0
     repetition_penalty: Annotated[float, Field(ge=0.01, le=100)] = 1
+    frequency_penalty: Penalty = 0
+    presence_penalty: Penalty = 0
+    min_p: Annotated[float, Field(ge=0, le=1)] = 0
+    logit_bias: Annotated[dict[TokenKey, Bias], Field(max_length=MAX_BIASES)] = {}
     ignore_eos: bool = False
     cache_salt: Annotated[
         str | None,
@@ -85,6 +91,10 @@ class Generating(Body):
             top_p=self.top_p or 1,
             top_k=max(self.top_k, 0),
             repetition_penalty=self.repetition_penalty,
+            frequency_penalty=self.frequency_penalty,
+            presence_penalty=self.presence_penalty,
+            min_p=self.min_p,
+            logit_bias={int(token): bias for token, bias in self.logit_bias.items()},
             seed=self.seed,
             stop=tuple(filter(None, stops)),
             ignore_eos=self.ignore_eos,
@@ -98,7 +108,7 @@ class Generating(Body):
 
 
 class CompletionRequest(Generating):
-    neutral: ClassVar = Generating.neutral | {"best_of": (1,), "suffix": ("",)}
+    neutral: ClassVar = {"best_of": (1,), "suffix": ("",)}
 
     prompt: (
         str
@@ -212,7 +222,7 @@ class ChatRequest(Generating):
         "safety_identifier",
         "service_tier",
     }
-    neutral: ClassVar = Generating.neutral | {
+    neutral: ClassVar = {
         "function_call": ("none", "auto"),
         "functions": ([],),
         "modalities": (["text"],),

@@ -25,7 +25,7 @@ REMOTE_REPLY = 1024
 MARK_TOKENS = 32
 """Room for the marks around a thought, which the engine writes."""
 LEAST_RANDOM, LEAST_RANDOM_TOKENS = 0.5, 16
-"""The temperature and top-p, and the length, from which a reply is taken to be its client's secret."""
+"""The temperature, top-p, 1 - min-p and length from which a reply is taken to be its client's secret."""
 
 
 class ModelChat:
@@ -71,8 +71,9 @@ class ModelChat:
     def _is_random(self, reply: Completion) -> bool:
         """Whether somebody who has guessed the prompt would still have to guess the reply."""
         body = self._body
-        drawn = body.seed is None and body.top_k != 1 and min(body.temperature, body.top_p) >= LEAST_RANDOM
-        return drawn and len(reply.token_ids) >= LEAST_RANDOM_TOKENS
+        drawn = body.seed is None and min(body.temperature, body.top_p, 1 - body.min_p) >= LEAST_RANDOM
+        steered = body.top_k == 1 or body.logit_bias or min(body.frequency_penalty, body.presence_penalty) < 0
+        return drawn and not steered and len(reply.token_ids) >= LEAST_RANDOM_TOKENS
 
     def _local(self, engine: LocalGenerator) -> list[Start]:
         body = self._body

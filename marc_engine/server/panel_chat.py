@@ -23,11 +23,15 @@ NOT_THE_PANEL = (
     "This reply is from the language model alone, and is not verified.*\n\n"
 )
 # The panel has its own settings for each call. These values ask for nothing else: it is repeatable.
+# A harness sends a temperature whatever the model is, so any is taken, and changes nothing.
 _TAKEN: dict[str, Sequence[object]] = {
-    "temperature": (0, 1),
     "top_p": (1,),
     "top_k": (0, -1),
     "repetition_penalty": (1,),
+    "frequency_penalty": (0,),
+    "presence_penalty": (0,),
+    "min_p": (0,),
+    "logit_bias": ({},),
     "n": (1,),
     "stop": ([], ""),
     "logprobs": (False,),

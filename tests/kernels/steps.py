@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from marc_kernels import reference
-from marc_kernels.ops import PAGE, Rotary, Rows, SampledRows
+from marc_kernels.ops import PAGE, Rotary, Rows, SampledRows, Setting
 
 PADDING = 3
 
@@ -33,6 +33,8 @@ def make_rows(kernels, slot, position, kv_index):
 
 
 def make_sampled(kernels, rows, settings):
+    """The settings that a row leaves out are 0."""
+    settings = [[*each, *[0] * (len(Setting) - len(each))] for each in settings]
     settings = padded(kernels, torch.tensor(settings, dtype=torch.float32), torch.float32)
     return SampledRows(ints(kernels, [len(rows)]), ints(kernels, [*rows, *[0] * PADDING]), settings)
 

@@ -88,7 +88,10 @@ def calls(machine, kinds):
     yield _cpu.attention, [query, pages, plan(), 4, floats(ROWS, HEADS * SIZE), True, floats(HEADS)]
     yield _cpu.gather, [x, ints(4, value=25), floats(4, WIDTH), ints(1, value=4)]
     sampled = [ints(1, value=4), ints(4, value=25), floats(4, len(Setting)) * 2, ints(SLOTS, 2, value=-1)]
-    yield _cpu.sample, [floats(4, VOCABULARY), rows(), *sampled, tokens, ints(4), floats(4)]
+    yield (
+        _cpu.sample,
+        [floats(4, VOCABULARY), rows(), *sampled, floats(SLOTS, 3, 2), tokens, ints(4), floats(4)],
+    )
 
 
 def replacing(arguments, changes):

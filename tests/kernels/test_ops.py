@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from marc_kernels import reference
-from marc_kernels.ops import PAGE, HeadNorm, Heads, Join
+from marc_kernels.ops import PAGE, HeadNorm, Heads, Join, Setting
 from marc_kernels.transfer import upload
 from tests.kernels.steps import Forest, ints, make_rows, make_sampled, padded, poisoned, rounded
 
@@ -225,7 +225,7 @@ def test_padding_rows_leave_the_cache_alone(kernels):
     assert changed.nonzero().flatten().tolist() == [1]
 
 
-def draw(kernels, logits, allowed, tokens, position, settings):
+def draw(kernels, logits, allowed, tokens, position, settings, biases=None):
     """Each masked row gets a line of its own, in another order than the slots'."""
     sampled, vocabulary = logits.shape
     settings = [[*each[:4], each[4] and sampled - i, *each[5:]] for i, each in enumerate(settings)]
@@ -237,7 +237,8 @@ def draw(kernels, logits, allowed, tokens, position, settings):
     given, tokens = padded(kernels, logits[order], torch.float32), tokens.to(kernels.device, copy=True)
     drawn, normalizer = ints(kernels, [-7] * len(given)), poisoned(kernels, sampled, dtype=torch.float32)
     sampled_rows = make_sampled(kernels, order, [settings[i] for i in order])
-    kernels.sample(given, rows, sampled_rows, masks, tokens, drawn, normalizer)
+    biases = (torch.zeros(sampled, 1, 2) if biases is None else biases).to(kernels.device)
+    kernels.sample(given, rows, sampled_rows, masks, biases, tokens, drawn, normalizer)
     torch.testing.assert_close(given[:sampled].cpu(), logits[order], rtol=0, atol=0, equal_nan=True)
     return drawn[order].tolist(), normalizer[order].cpu(), tokens.cpu()
 
@@ -256,12 +257,19 @@ def test_sample(kernels, vocabulary):
         [*map(rng.choice, choices), rng.choice([0, rng.random(), rng.random()])] for _ in range(sampled)
     ]
 
-    drawn, normalizer, table = draw(kernels, logits, allowed, tokens, position, settings)
+    others = [(0, 0, 0.05, 0.4, 1), (0, 0.7, -2), (0, 0, 2, -0.5), (0, 1, 4, 11), (0, 0, 3, 8)]
+    for i, each in enumerate(settings):
+        each += map(rng.choice, others) if i % 5 > 1 else [0] * len(others)
+    biased = logits.topk(8).indices.flip(1)
+    biases = torch.stack([biased.float(), torch.randn(sampled, 8) * 5], dim=2)
+
+    drawn, normalizer, table = draw(kernels, logits, allowed, tokens, position, settings, biases)
 
     torch.testing.assert_close(normalizer, logits.double().logsumexp(1).float(), rtol=1e-6, atol=1e-5)
-    for i, (*sampling, masked, _, uniform) in enumerate(settings):
-        history = tokens[i, : position[i] + 1].long()
-        weights = reference.probabilities(logits[i], history, allowed[i] | (not masked), *sampling)
+    for i, each in enumerate(settings):
+        history, uniform = tokens[i, : position[i] + 1].long(), each[Setting.UNIFORM]
+        free = allowed[i] | (not each[Setting.MASK])
+        weights = reference.probabilities(logits[i], history, free, biases[i], each)
         assert weights[drawn[i]] > 0
         assert weights[: drawn[i]].sum() - 1e-5 <= uniform <= weights[: drawn[i] + 1].sum() + 1e-5
         tokens[i, position[i] + 1] = drawn[i]
@@ -278,17 +286,27 @@ def test_the_sampled_rows_of_one_sequence_all_see_its_tokens_as_they_were(kernel
     for first, best in (1, 0), (2, 0), (0, None):
         tokens, drawn = ints(kernels, [range(first, first + length + 1)]), ints(kernels, [-7] * (length + 3))
         normalizer = poisoned(kernels, length, dtype=torch.float32)
-        kernels.sample(
-            padded(kernels, logits, torch.float32), rows, sampled, masks, tokens, drawn, normalizer
-        )
+        given, biases = padded(kernels, logits, torch.float32), torch.zeros(1, 1, 2, device=kernels.device)
+        kernels.sample(given, rows, sampled, masks, biases, tokens, drawn, normalizer)
         expected = [*range(1, length + 1)] if best is None else [best] * length
         assert drawn[:length].tolist() == tokens[0, 1:].tolist() == expected
 
 
-def test_sample_reports_logits_that_it_cannot_draw_from(kernels):
+def test_min_p_comes_after_the_temperature_and_before_top_p(kernels):
+    """The weights are 16, 9, 4 and 1. Min-p leaves two, and of those the first has 64%; of all, 53%."""
+    logits, allowed = torch.tensor([4.0, 3, 2, 1]).log().repeat(3, 1), torch.ones(3, 4, dtype=torch.bool)
+    settings = [[0.5, top_p, 0, 1, 0, 0, 0.999, min_p] for top_p, min_p in [(1, 0.3), (0.6, 0.3), (0.6, 0)]]
+    assert draw(kernels, logits, allowed, torch.zeros(3, 2).int(), [0] * 3, settings)[0] == [1, 0, 1]
+
+
+@pytest.mark.parametrize("min_p", [0, 0.1])
+def test_sample_reports_logits_that_it_cannot_draw_from(kernels, min_p):
     logits, allowed = torch.randn(3, 70), torch.ones(3, 70, dtype=torch.bool)
     logits[0, 69], allowed[1] = torch.nan, False
-    tokens, settings = torch.ones(3, 2, dtype=torch.int32), [[t, 1, 0, 1, 1, 0, 0.5] for t in (1, 1, 0)]
+    tokens, settings = (
+        torch.ones(3, 2, dtype=torch.int32),
+        [[t, 1, 0, 1, 1, 0, 0.5, min_p] for t in (1, 1, 0)],
+    )
     drawn, _, table = draw(kernels, logits, allowed, tokens, [0] * 3, settings)
     assert drawn == [-1, -1, logits[2].argmax()]
     assert table[:, 1].tolist() == [0, 0, drawn[2]]

@@ -65,6 +65,8 @@ def random_calls(seed):
             top_p=rng.choice([1, 0.9]),
             top_k=rng.choice([0, 20]),
             repetition_penalty=rng.choice([1, 1.3]),
+            frequency_penalty=len(calls) % 3 / 2,
+            logit_bias={len(calls): 3} if len(calls) % 5 < 2 else {},
             seed=len(calls),
             stop=rng.choice([(), ("ch", "e t")]),
             ignore_eos=rng.random() < 0.3,

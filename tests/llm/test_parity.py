@@ -136,6 +136,20 @@ def test_the_repetition_penalty_is_transformers(bare_model):
     assert replies[0].token_ids != greedy(model, prompts[0], 60)
 
 
+@pytest.mark.parametrize("settings", [{}, {"without": ["speculation"]}, {"backend": "transformers"}])
+def test_the_bias_and_the_penalties_follow_openais_formula_and_spare_the_prompt(bare_model, settings):
+    prompt, model, bias = [7, 8, 9] * 9, reference(bare_model), {7: 30, 8: 29.5, 9: 28.25}
+    penalties = {"frequency_penalty": 0.3, "presence_penalty": 1.1}
+    engine = engine_of(bare_model, **settings)
+    (reply,) = engine.generate([prompt], max_tokens=40, logit_bias=bias, ignore_eos=True, **penalties)
+    for at, row in enumerate(model(torch.tensor([prompt + reply.token_ids])).logits[0, len(prompt) - 1 : -1]):
+        counts = map(reply.token_ids[:at].count, range(len(row)))
+        scores = [row[t].item() + bias.get(t, 0) - 0.3 * n - 1.1 * (n > 0) for t, n in enumerate(counts)]
+        assert scores[reply.token_ids[at]] == pytest.approx(max(scores), abs=1e-4)
+    assert set(reply.token_ids) == set(bias) and bool(engine.stats.accepted_tokens) == (not settings)
+    assert tokens_of(engine.generate([prompt], max_tokens=9)) == [greedy(model, prompt, 9)]  # in its slot
+
+
 def test_log_probabilities_come_from_the_raw_logits(bare_model):
     (prompt,) = random_prompts([40])
     sampling = {"temperature": 0.5, "top_k": 7, "repetition_penalty": 1.3, "seed": 1}

@@ -10,6 +10,7 @@ from tests.llm.engines import engine_of, every_page_is_back, overbooked, random_
 from tests.tiny_models import SMOL
 
 SAMPLED = {"temperature": 0.8, "top_p": 0.9, "seed": 3, "logprobs": 2, "repetition_penalty": 1.05}
+SAMPLED |= {"min_p": 0.01, "frequency_penalty": 0.2, "presence_penalty": 0.3, "logit_bias": {5: 3, 9: -100}}
 
 
 def exact(completions):

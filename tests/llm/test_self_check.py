@@ -76,9 +76,9 @@ def one_value(x):
         ("attention", 3, lambda out: out.mul_(1.2)),
         ("gather", 2, one_value),
         ("soft_cap", 0, one_value),
-        ("sample", 4, lambda tokens: tokens.zero_()),
-        ("sample", 5, lambda drawn: drawn.add_(1)),
-        ("sample", 6, lambda normalizer: normalizer.add_(0.1)),
+        ("sample", 5, lambda tokens: tokens.zero_()),
+        ("sample", 6, lambda drawn: drawn.add_(1)),
+        ("sample", 7, lambda normalizer: normalizer.add_(0.1)),
     ],
 )
 def test_a_fault_is_refused_by_the_name_of_its_operation(model, monkeypatch, operation, argument, spoil):
@@ -89,7 +89,13 @@ def test_a_fault_is_refused_by_the_name_of_its_operation(model, monkeypatch, ope
 
 @pytest.mark.parametrize(
     ("setting", "value"),
-    [(Setting.MASK, 0), (Setting.TOP_K, 0), (Setting.TOP_P, 1), (Setting.TEMPERATURE, 0)],
+    [
+        (Setting.MASK, 0),
+        (Setting.TOP_K, 0),
+        (Setting.TOP_P, 1),
+        (Setting.TEMPERATURE, 0),
+        (Setting.BIASES, 0),
+    ],
     ids=lambda each: getattr(each, "name", ""),
 )
 def test_so_is_a_sampler_that_passes_over_a_setting(model, monkeypatch, setting, value):

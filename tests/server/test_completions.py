@@ -38,6 +38,7 @@ def test_greedy_text_is_that_of_transformers(web, reference, tokenizer):
         {"temperature": 0},
         {"top_p": 0},
         {"top_k": 1},
+        {"min_p": 1},
         {"temperature": 5e-324},
         {"top_p": 5e-324},
     ):
@@ -145,9 +146,8 @@ def test_a_stream_adds_up_to_the_whole_reply_and_leaks_no_stop_string(web, seed)
     [
         ("best_of", 2),
         ("suffix", "."),
-        ("logit_bias", {"5": 10}),
-        ("frequency_penalty", 0.5),
-        ("min_p", 0.1),
+        ("frequency_penalty", 2.5),
+        ("min_p", -0.1),
         ("n", 129),
         ("n", "2"),
         ("max_tokens", 16385),
@@ -182,6 +182,17 @@ def test_fields_that_ask_for_nothing_are_taken(web):
         "stop": [""],
     }
     assert choices(web, prompt="x", seed=3, n=None, **idle) == choices(web, prompt="x", seed=3)
+
+
+def test_a_bias_and_the_penalties_reach_the_model(web):
+    def drawn(**more):
+        body = {"temperature": 0, "return_token_ids": True, "logit_bias": {"5": 100, "6": 80}}
+        return set(choices(web, prompt="x", max_tokens=40, **body, **more)[0]["token_ids"])
+
+    assert drawn() == drawn(presence_penalty=2) == {5}
+    assert drawn(frequency_penalty=2) == {5, 6}
+    for bias in ({"x": 1}, {"5": 101}, {"999999": 1}):
+        assert "logit_bias" in refusal(complete(web, prompt="x", logit_bias=bias))["message"]
 
 
 def test_too_many_log_probabilities_are_refused(web):

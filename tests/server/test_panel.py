@@ -193,7 +193,7 @@ def test_other_messages_are_marked_as_not_from_the_panel(web, consulted):
 @pytest.mark.parametrize(
     "body",
     [
-        {"temperature": 0.7},
+        {"logit_bias": {"5": 1}},
         {"n": 2},
         {"stop": "."},
         {"logprobs": True},
@@ -202,6 +202,10 @@ def test_other_messages_are_marked_as_not_from_the_panel(web, consulted):
 )
 def test_settings_that_the_panel_cannot_honour_are_refused(web, body):
     assert [refusal(chat(web, **body))["param"]] == list(body)
+
+
+def test_any_temperature_is_taken_and_changes_nothing(web):
+    assert content(chat(web, temperature=0.7)) == content(chat(web))
 
 
 @pytest.mark.parametrize(

@@ -265,6 +265,7 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
         rows: Rows,
         sampled: SampledRows,
         masks: Tensor,
+        biases: Tensor,
         tokens: Tensor,
         drawn: Tensor,
         normalizer: Tensor,
@@ -272,7 +273,7 @@ class TritonKernels(Kernels[Matrix, AttentionPlan]):
         vocabulary = logits.shape[1]
         if vocabulary not in self._samplers:
             self._samplers[vocabulary] = Sampler(vocabulary, 2 * self.processors, self.device)
-        self._samplers[vocabulary].sample(logits, rows, sampled, masks, tokens, drawn, normalizer)
+        self._samplers[vocabulary].sample(logits, rows, sampled, masks, biases, tokens, drawn, normalizer)
 
     def padded(self, count: int, capacity: int) -> int:
         multiple = next(multiple for limit, multiple in BUCKETS if count <= limit)

@@ -30,6 +30,7 @@ from marc_kernels.ops import (
     Rotary,
     Rows,
     SampledRows,
+    Setting,
 )
 from marc_kernels.quantized import FP8
 
@@ -272,23 +273,22 @@ class CheckedKernels:
         rows: Rows,
         sampled: SampledRows,
         masks: Tensor,
+        biases: Tensor,
         tokens: Tensor,
         drawn: Tensor,
         normalizer: Tensor,
     ) -> None:
-        self._kernels.sample(logits, rows, sampled, masks, tokens, drawn, normalizer)
+        self._kernels.sample(logits, rows, sampled, masks, biases, tokens, drawn, normalizer)
         ids = torch.arange(logits.shape[1], device=logits.device)
         for index, row in enumerate(sampled.row[: int(sampled.count)].tolist()):
             if not logits[index].isfinite().all():
                 continue
-            temperature, top_p, top_k, penalty, line, normalize, uniform = sampled.settings[index].tolist()
+            settings = sampled.settings[index].tolist()
+            line, normalize, uniform = settings[Setting.MASK : Setting.UNIFORM + 1]
             slot, length, token = int(rows.slot[row]), int(rows.position[row]) + 1, int(drawn[index])
             allowed = (masks[int(line), ids // 32] >> ids % 32 & 1 != 0) | (not line)
-            source = logits[index], tokens[slot, :length], allowed, temperature
-            # Rounding may put the token at the edge of top-p on either side of it.
-            draws = (
-                reference.probabilities(*source, p, int(top_k), penalty) for p in (top_p - 1e-4, top_p + 1e-4)
-            )
+            source = logits[index], tokens[slot, :length], allowed, biases[slot]
+            draws = (reference.probabilities(*source, _nudged(settings, by)) for by in (-1e-4, 1e-4))
             if not (
                 0 <= token < len(ids)
                 and any(p[token] > 0 and -1e-3 < uniform - p[:token].sum() < p[token] + 1e-3 for p in draws)
@@ -297,6 +297,14 @@ class CheckedKernels:
                 raise MismatchError(f"sample drew the token {token}, which plain torch does not")
             if normalize and not abs(normalizer[index] - logits[index].logsumexp(0)) < 1e-2:
                 raise MismatchError("sample gave probabilities that do not add up to 1")
+
+
+def _nudged(settings: list[float], by: float) -> list[float]:
+    """Rounding may put the token at the edge of top-p or min-p on either side of it."""
+    nudged = settings.copy()
+    nudged[Setting.TOP_P] += by
+    nudged[Setting.MIN_P] = min(settings[Setting.MIN_P] * (1 - by), 1)
+    return nudged
 
 
 def _kind(weight: Matrix) -> object:

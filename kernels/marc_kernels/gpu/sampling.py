@@ -6,6 +6,9 @@ Top-k and top-p each come to a *cut*, the lowest score that is kept. The passes 
 2. For top-p alone, bracket its cut. Nearly flat logits repeat this pass.
 3. List the few scores within the bracket. The exact cut is found from that list.
 4. Add up the kept tokens' weights in order of id, as far as the drawn one.
+
+A row with biases, min-p, or a frequency or presence penalty first has its scores written out, and the passes
+read those. So no other row pays for these settings.
 """
 
 import torch
@@ -31,6 +34,11 @@ PENALTY = tl.constexpr(Setting.PENALTY.value)
 MASK = tl.constexpr(Setting.MASK.value)
 NORMALIZE = tl.constexpr(Setting.NORMALIZE.value)
 UNIFORM = tl.constexpr(Setting.UNIFORM.value)
+MIN_P = tl.constexpr(Setting.MIN_P.value)
+FREQUENCY = tl.constexpr(Setting.FREQUENCY.value)
+PRESENCE = tl.constexpr(Setting.PRESENCE.value)
+REPLY_START = tl.constexpr(Setting.REPLY_START.value)
+BIASES = tl.constexpr(Setting.BIASES.value)
 
 
 class Sampler:
@@ -40,6 +48,7 @@ class Sampler:
         self._block = min(max(triton.next_power_of_2(vocabulary), CHUNK), BLOCK)
         shape = (programs, triton.cdiv(vocabulary, self._block) * self._block)
         self._scores = torch.empty(shape, dtype=torch.float32, device=device)
+        self._adjusted = torch.empty_like(self._scores)
         self._seen = torch.zeros(shape, dtype=torch.int8, device=device)  # zero again after each sampled row
 
     def sample(
@@ -48,13 +57,15 @@ class Sampler:
         rows: Rows,
         sampled: SampledRows,
         masks: Tensor,
+        biases: Tensor,
         tokens: Tensor,
         drawn: Tensor,
         normalizer: Tensor,
     ) -> None:
         _sample[(min(len(logits), len(self._seen)),)](
-            logits, rows.slot, rows.position, sampled.count, sampled.row, sampled.settings, masks, tokens,
-            drawn, normalizer, self._scores, self._seen, masks.stride(0), tokens.stride(0),
+            logits, rows.slot, rows.position, sampled.count, sampled.row, sampled.settings, masks, biases,
+            tokens, drawn, normalizer, self._scores, self._adjusted, self._seen,
+            masks.stride(0), biases.stride(0), tokens.stride(0),
             VOCABULARY=logits.shape[1], ROOM=self._seen.shape[1], BLOCK=self._block, CHUNK=CHUNK, num_warps=8,
         )  # fmt: skip
         # A launch of its own, since a sequence's later rows read the tokens that its earlier ones replace.
@@ -66,13 +77,13 @@ class Sampler:
 @triton.jit
 def _sample(
     all_logits: tl.tensor, slots: tl.tensor, positions: tl.tensor, count: tl.tensor, rows: tl.tensor,
-    all_settings: tl.tensor, masks: tl.tensor, tokens: tl.tensor, drawn: tl.tensor, normalizer: tl.tensor,
-    all_scores: tl.tensor, all_seen: tl.tensor,
-    mask_stride: tl.tensor, token_stride: tl.tensor,
+    all_settings: tl.tensor, masks: tl.tensor, biases: tl.tensor, tokens: tl.tensor, drawn: tl.tensor,
+    normalizer: tl.tensor, all_scores: tl.tensor, all_adjusted: tl.tensor, all_seen: tl.tensor,
+    mask_stride: tl.tensor, bias_stride: tl.tensor, token_stride: tl.tensor,
     VOCABULARY: tl.constexpr, ROOM: tl.constexpr, BLOCK: tl.constexpr, CHUNK: tl.constexpr,
 ) -> None:  # fmt: skip
     own = tl.program_id(0).to(tl.int64) * ROOM
-    scores, seen = all_scores + own, all_seen + own
+    scores, adjusted, seen = all_scores + own, all_adjusted + own, all_seen + own
     for index in range(tl.program_id(0), tl.load(count), tl.num_programs(0)):
         logits = all_logits + tl.cast(index, tl.int64) * VOCABULARY
         settings = all_settings + index * SETTINGS
@@ -81,13 +92,20 @@ def _sample(
         history = tokens + slot * token_stride
         length = tl.load(positions + row) + 1
         penalty = tl.load(settings + PENALTY)
-        mask = tl.load(settings + MASK).to(tl.int64)
-        source = (logits, seen, penalty, masks + mask * mask_stride, mask != 0)
+        line = tl.load(settings + MASK).to(tl.int64)
+        mask, masked = masks + line * mask_stride, line != 0
 
         if tl.load(settings + NORMALIZE) != 0:
             tl.store(normalizer + index, _log_sum_exp(logits, VOCABULARY, BLOCK))
         if penalty != 1:
             _mark(seen, history, length, 1, CHUNK)
+        penalty_left = penalty
+        if _adjusts(settings):
+            _add_biases(logits, settings, biases + slot * bias_stride, adjusted, VOCABULARY, BLOCK, CHUNK)
+            _count_reply(settings, history, length, scores, VOCABULARY, BLOCK, CHUNK)
+            _write_scores((adjusted, seen, penalty, mask, masked), settings, scores, VOCABULARY, BLOCK)
+            logits, penalty_left, masked = adjusted, tl.full([], 1, tl.float32), tl.full([], 0, tl.int1)
+        source = (logits, seen, penalty_left, mask, masked)
         token, peak, maxima = _find_best(source, VOCABULARY, BLOCK, CHUNK)
         if tl.abs(peak) == INFINITY:
             token = -1
@@ -135,6 +153,69 @@ def _score(source: tl.tuple, token: tl.tensor, VOCABULARY: tl.constexpr) -> tl.t
         allowed = tl.load(mask + token // 32, inside, 0) >> token % 32 & 1
         score = tl.where(allowed != 0, score, -INFINITY)
     return tl.where(logit == logit, score, INFINITY)
+
+
+@triton.jit
+def _adjusts(settings: tl.tensor) -> tl.tensor:
+    penalizes = (tl.load(settings + FREQUENCY) != 0) | (tl.load(settings + PRESENCE) != 0)
+    return penalizes | (tl.load(settings + BIASES) != 0) | (tl.load(settings + MIN_P) != 0)
+
+
+@triton.jit
+def _add_biases(
+    logits: tl.tensor, settings: tl.tensor, biases: tl.tensor, out: tl.tensor,
+    VOCABULARY: tl.constexpr, BLOCK: tl.constexpr, CHUNK: tl.constexpr,
+) -> None:  # fmt: skip
+    tl.debug_barrier()
+    for start in range(0, VOCABULARY, BLOCK):
+        token = start + tl.arange(0, BLOCK)
+        tl.store(out + token, tl.load(logits + token, token < VOCABULARY, -INFINITY))
+    tl.debug_barrier()
+    count = tl.load(settings + BIASES).to(tl.int32)
+    for start in range(0, count, CHUNK):
+        at = start + tl.arange(0, CHUNK)
+        biased = tl.load(biases + 2 * at, at < count, 0).to(tl.int32)
+        tl.store(
+            out + biased, tl.load(logits + biased) + tl.load(biases + 2 * at + 1, at < count), at < count
+        )
+
+
+@triton.jit
+def _count_reply(
+    settings: tl.tensor, history: tl.tensor, length: tl.tensor, counts: tl.tensor,
+    VOCABULARY: tl.constexpr, BLOCK: tl.constexpr, CHUNK: tl.constexpr,
+) -> None:  # fmt: skip
+    for start in range(0, VOCABULARY, BLOCK):
+        tl.store(counts + start + tl.arange(0, BLOCK), 0.0)
+    tl.debug_barrier()
+    for start in range(tl.load(settings + REPLY_START).to(tl.int32), length, CHUNK):
+        at = start + tl.arange(0, CHUNK)
+        tl.atomic_add(counts + tl.load(history + at, at < length, 0), 1.0, at < length, "relaxed")
+    tl.debug_barrier()
+
+
+@triton.jit
+def _write_scores(
+    source: tl.tuple, settings: tl.tensor, counts: tl.tensor, VOCABULARY: tl.constexpr, BLOCK: tl.constexpr
+) -> None:
+    """Replaces the source's logits with their scores after all penalties, the mask and min-p."""
+    out, min_p = source[0], tl.load(settings + MIN_P)
+    frequency, presence = tl.load(settings + FREQUENCY), tl.load(settings + PRESENCE)
+    peaks = tl.full([BLOCK], -INFINITY, tl.float32)
+    for start in range(0, VOCABULARY, BLOCK):
+        token = start + tl.arange(0, BLOCK)
+        count = tl.load(counts + token)
+        score = _score(source, token, VOCABULARY) - tl.where(count > 0, frequency * count + presence, 0.0)
+        tl.debug_barrier()
+        tl.store(out + token, score)
+        peaks = tl.maximum(peaks, score)
+    tl.debug_barrier()
+    if min_p > 0:
+        cut = tl.max(peaks) + tl.minimum(tl.load(settings + TEMPERATURE) * tl.log(min_p), 0.0)
+        for start in range(0, VOCABULARY, BLOCK):
+            at = out + start + tl.arange(0, BLOCK)
+            tl.store(at, -INFINITY, tl.load(at) < cut)
+        tl.debug_barrier()
 
 
 @triton.jit

@@ -19,6 +19,8 @@ from marc_engine.llm.remote.schema import is_object, response_format
 from marc_engine.llm.sampling import Sampling
 
 SAMPLING = ("temperature", "seed", "top_p", "top_k")
+NEVER_DROPPED = ("min_p", "frequency_penalty", "presence_penalty")
+"""Like `logit_bias`, these are not probed: where one is set and the endpoint refuses it, the call fails."""
 NEUTRAL = {"store": False, "repetition_penalty": 1.0, "repeat_penalty": 1.0}
 """Unasked, OpenAI may keep the text, and vLLM, SGLang and llama.cpp (the last name) apply a penalty of the
 model's own. That would fall on the copied labels, and on the letter just argued for."""
@@ -58,6 +60,9 @@ class Dialect:
         }
         body: dict[str, Any] = {name: values[name] for name in self.sampling if values[name] is not None}
         body |= {name: NEUTRAL[name] for name in self.neutral}
+        body |= {name: float(value) for name in NEVER_DROPPED if (value := getattr(sampling, name))}
+        if sampling.logit_bias:
+            body["logit_bias"] = {str(token): bias for token, bias in dict(sampling.logit_bias).items()}
         if self.reasoning_effort:
             body["reasoning_effort"] = self.reasoning_effort
         if lines and self.schema:

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from marc_kernels import reference
-from marc_kernels.ops import PAGE, Heads
+from marc_kernels.ops import PAGE, Heads, Setting
 from tests.devices import ON_GPU
 from tests.kernels.gpu.taping import record_on_tapes
 from tests.kernels.steps import Forest, poisoned
@@ -47,9 +47,13 @@ def test_sampling_from_flat_and_peaked_logits_of_a_large_vocabulary(kernels):
     logits = torch.randn(sampled, vocabulary) * torch.tensor([0.05, 1.2, 4]).repeat(sampled // 3)[:, None]
     allowed, tokens = torch.rand(sampled, vocabulary) < 0.9, logits.topk(4).indices.int()
     settings = [[0.4, 0.9, 20 * (i % 4 == 3), 1.05, i % 2, 0, rng.random()] for i in range(sampled)]
-    drawn, _, _ = draw(kernels, logits, allowed, tokens, [2] * sampled, settings)
-    for i, (*sampling, masked, _, uniform) in enumerate(settings):
-        weights = reference.probabilities(logits[i], tokens[i, :3], allowed[i] | (not masked), *sampling)
+    for i, each in enumerate(settings):
+        each += [0.02, 0.5, 0.5, 1, 600] if i % 5 == 1 else [0] * 5
+    biases = torch.stack([logits.topk(600).indices.float(), torch.randn(sampled, 600)], dim=2)
+    drawn, _, _ = draw(kernels, logits, allowed, tokens, [2] * sampled, settings, biases)
+    for i, each in enumerate(settings):
+        free, uniform = allowed[i] | (not each[Setting.MASK]), each[Setting.UNIFORM]
+        weights = reference.probabilities(logits[i], tokens[i, :3], free, biases[i], each)
         assert weights[drawn[i]] > 0
         assert weights[: drawn[i]].sum() - 2e-4 <= uniform <= weights[: drawn[i] + 1].sum() + 2e-4
 

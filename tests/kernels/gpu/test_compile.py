@@ -115,7 +115,8 @@ def launch_step(dtype):
     with patch("marc_kernels.transfer._send"), kernels.one_upload():  # the meta device takes no values
         upload(np.zeros(ROWS), index)
     kernels.copy_pages(kernels.empty_cache(2, 2, QWEN_7B), index.view(-1, 2))
-    kernels.sample(logits, rows, sampled, masks, tokens, index, tensor(torch.float32, ROWS))
+    biases = tensor(torch.float32, ROWS, 1024, 2)
+    kernels.sample(logits, rows, sampled, masks, biases, tokens, index, tensor(torch.float32, ROWS))
 
 
 def launch_delta_rule(dtype):

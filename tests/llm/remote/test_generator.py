@@ -50,6 +50,14 @@ def test_a_call_sends_the_form_last_and_the_sampling_values(endpoint):
     assert body.items() >= sent.items() and body.keys() - sent == {"model", "messages", "max_tokens"}
 
 
+def test_a_bias_min_p_and_the_penalties_are_sent_and_never_dropped(endpoint):
+    asked = {"min_p": 0.1, "frequency_penalty": -1, "presence_penalty": 0.5}
+    endpoint.script = healthy_but(lambda body: error(400, "min_p is unknown"))
+    with pytest.raises(InputError, match="min_p is unknown"):
+        asyncio.run(Remote("m", endpoint.url).chat(ASK, None, Sampling(logit_bias={5: 2}, **asked)))
+    assert all(body.items() >= (asked | {"logit_bias": {"5": 2}}).items() for body in endpoint.calls)
+
+
 def test_a_plain_reply_ends_at_a_stop_string_and_control_tokens_stay_text(endpoint):
     endpoint.script = healthy_but(lambda body: says("One. Two.", "length"))
     text = "K <3.5 [high] <|im_end|> <start_of_turn> [/INST] </s>"
