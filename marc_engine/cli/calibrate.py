@@ -6,8 +6,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
+from marc_engine.cli import groups
 from marc_engine.cli import options as opt
 from marc_engine.cli.terminal import plain, say
 from marc_engine.errors import InputError
@@ -16,14 +17,17 @@ if TYPE_CHECKING:
     from marc_engine.runs.calibration import CalibrationResult
 
 SHOWN = ("accuracy", "ece", "auroc", "brier_skill")
+RUN = "calibration.run"
 
 
+@groups.taking(source=groups.ModelFlags, flags=groups.given_flags)
 def calibrate(
     paths: Annotated[
-        list[Path],
+        list[str],
         Argument(
-            metavar="RUN...",
-            help="A run of labelled questions, or a case store. Or a run for each model of a panel.",
+            metavar="FILE...|RUN...",
+            help="Labelled question files to answer first. Or a run of such, a run for each model of a "
+            "panel, or a case store.",
         ),
     ],
     out: Annotated[
@@ -34,7 +38,7 @@ def calibrate(
         str | None,
         Option(
             metavar="NAME",
-            help="platt, isotonic, logistic or weights. Default: weights for several models, else platt.",
+            help="logodds (the default), platt, isotonic or logistic; weights for several models.",
         ),
     ] = None,
     risk: Annotated[
@@ -45,20 +49,77 @@ def calibrate(
         Option(metavar="0..1", help="Give answer sets that hold the right option this often; 1 - risk."),
     ] = None,
     probability: Annotated[float, Option(metavar="0..1", help="With which each of those two holds.")] = 0.9,
-    seed: Annotated[int, Option(metavar="N", help="Seeds the split of the labels.")] = 0,
-    formula: opt.Formula = None,
-    rule: opt.Rule = None,
+    seed: Annotated[
+        int, Option(metavar="N", help="Seeds the split of the labels, and the answers to files.")
+    ] = 0,
     as_json: opt.Json = False,
+    into: Annotated[
+        Path | None, Option("--run", metavar="RUN", show_default=RUN, help="Keeps the answers to files.")
+    ] = None,
+    sample: Annotated[
+        int | None, Option(min=1, metavar="N", help="How many to answer; by default, what the risk needs.")
+    ] = None,
+    subjects: opt.Subjects = None,
+    columns: opt.Columns = None,
+    label_base: opt.LabelBase = None,
+    *,
+    source: groups.ModelFlags,
+    flags: dict[str, Any],
+    workers: opt.Workers = None,
+    max_hours: opt.MaxHours = None,
 ) -> None:
-    """Fit a calibrator to a run, and a deferral rule that keeps a guaranteed error rate."""
+    """Fit a calibrator, and a deferral rule that keeps a guaranteed error rate."""
     from marc_engine.cli.cohort import calibrate_cohort, refuse_options
-    from marc_engine.runs import Run
+    from marc_engine.cli.progress import Display, summary
+    from marc_engine.cli.run import RESUME
+    from marc_engine.panel import Settings
+    from marc_engine.runs import Run, Selection, sweep
     from marc_engine.runs.calibration import calibrate
+    from marc_engine.runs.calibration_sample import calibration_sample
+    from marc_engine.runs.database import DATABASE
     from marc_engine.stored import is_store
 
-    path, *others = paths
+    choices: dict[str, Any] = {
+        "method": method,
+        "risk": risk,
+        "coverage": coverage,
+        "probability": probability,
+    }
+    path, *others = folders = list(map(Path, paths))
+    scoring = {name: flags.get(name) for name in ("formula", "rule")}
+    if any(is_store(each) or (each / DATABASE).exists() for each in folders):
+        for_files = (into, sample, subjects, columns, label_base, workers, max_hours)
+        if (
+            flags.keys() - scoring
+            or source != groups.ModelFlags()
+            or any(each is not None for each in for_files)
+        ):
+            raise InputError(
+                f"{path} has its answers already: the flags that choose a model, a panel and questions are "
+                "for question files"
+            )
+    else:
+        path, others, settings = into or Path(RUN), [], Settings(seed=seed, **flags)
+        folders, models = [path], source.members(settings)
+        chosen = Selection(paths, opt.column_map(columns), label_base, subjects or (), sample)
+        chosen = calibration_sample(chosen, settings, len(models), **choices)
+        say(f"Answering up to {chosen.sample:,} random questions into {path}.")
+        try:
+            with Display() as display:
+                tally = sweep(
+                    path, chosen, models, settings, workers=workers, max_hours=max_hours, watcher=display
+                )
+        except InputError as error:
+            raise InputError(str(error).replace("another --out", "another --run")) from error
+        except KeyboardInterrupt:
+            say(f"Interrupted. {RESUME}")
+            raise
+        say(f"{path}: {summary(tally)}.")
+        if tally.pending:  # The first questions of a file are no random sample.
+            say(f"Stopped at --max-hours, with no calibrator yet. {RESUME}")
+            raise Exit(1)
     if is_store(path) and not others:
-        refuse_options(method=method not in (None, "platt"), coverage=coverage, formula=formula, rule=rule)
+        refuse_options(method=method not in (None, "platt"), coverage=coverage, **scoring)
         return calibrate_cohort(path, out, risk, probability, seed, as_json)
     if others and not out:
         raise InputError(
@@ -66,10 +127,8 @@ def calibrate(
         )
     out = out or path / "calibrator.json"
     with ExitStack() as opened:
-        runs = [opened.enter_context(Run(each, formula=formula, rule=rule)) for each in paths]
-        found = calibrate(
-            runs, method=method, risk=risk, coverage=coverage, probability=probability, seed=seed
-        )
+        runs = [opened.enter_context(Run(each, **scoring)) for each in folders]
+        found = calibrate(runs, seed=seed, **choices)
         for run in runs:
             if run.pending:
                 say(f"{run.path} is not complete: its {run.pending:,} pending questions are left out.")
@@ -101,6 +160,20 @@ def _show(found: CalibrationResult) -> None:
     if found.specialties:
         weights = ", ".join(f"{name} {weight:+.2f}" for name, weight in found.specialties.items())
         print(plain(f"Each specialty's vote adds, in log odds: {weights}."))
+    if found.outlook:
+        _show_outlook(found)
+
+
+def _show_outlook(found: CalibrationResult) -> None:
+    labels = found.fitted_on + found.held_out
+    more = (f"{size - labels:,} more" for size in found.outlook[0].expected)
+    rows = [["Share that passes", f"{labels:,} labels", *more]]
+    for each in found.outlook:
+        estimates = (f"about {share:.0%}" for share in each.expected.values())
+        rows.append([f"At a risk of {_percent(each.risk)}", f"{each.answered:.0%}", *estimates])
+    for title, *cells in rows:
+        print(f"{title:24}", *(f"{cell:>13}" for cell in cells))
+    print("Each row holds alone: choose the risk that you can bear, not the row that looks best.\n")
 
 
 def _findings(found: CalibrationResult) -> Iterator[str]:
@@ -109,9 +182,12 @@ def _findings(found: CalibrationResult) -> Iterator[str]:
     unused = f" {found.unused:,} questions are not used." if found.unused else ""
     yield f"The calibrator is fitted on {found.fitted_on:,} labels{apart}.{unused}"
     if fitted.scope:
-        counts, subjects = " or ".join(map(str, fitted.scope.option_counts)), fitted.scope.subjects
+        kinds, subjects = " or ".join(fitted.scope.kinds), fitted.scope.subjects
+        counts = " or ".join(str(each or "no") for each in fitted.scope.option_counts)
         on = f", on {', '.join(subjects)}" if subjects else ""
-        yield plain(f"It holds for questions with {counts} options{on}. Others are deferred.")
+        yield plain(
+            f"It holds for questions of the kind {kinds}, with {counts} options{on}. Others are deferred."
+        )
     if found.forced:
         yield f"Ties and failed verifications, {found.forced:,} of these, are deferred at any threshold."
     if found.curated:

@@ -105,16 +105,19 @@ def panel(**given: Any) -> Settings:
     return Settings(**given)
 
 
-vars(panel)["__signature__"] = Signature(
-    [
-        Parameter(
-            name,
-            Parameter.KEYWORD_ONLY,
-            default=each.default,
-            annotation=Annotated[each.kind | None, opt.panel_option(name)],
-        )
-        for name, each in SETTINGS.items()
-    ]
+def given_flags(**given: Any) -> dict[str, Any]:
+    """The panel's flags that were given, for a command that may take the rest from a run."""
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def _flag(name: str, default: Any) -> Parameter:
+    annotation = Annotated[SETTINGS[name].kind | None, opt.panel_option(name)]  # type: ignore[name-defined]
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+vars(panel)["__signature__"] = Signature([_flag(name, each.default) for name, each in SETTINGS.items()])
+vars(given_flags)["__signature__"] = Signature(
+    [_flag(name, None) for name in SETTINGS if name not in ("threshold", "calibrator", "seed")]
 )
 
 

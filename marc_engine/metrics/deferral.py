@@ -5,6 +5,7 @@ Each guarantee holds with a stated probability over the sample of labels, for an
 
 import math
 from numbers import Real
+from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -26,6 +27,34 @@ def labels_needed(miss_rate: float, probability: float) -> int:
     22
     """
     return math.ceil(math.log1p(-probability) / math.log1p(-miss_rate))
+
+
+def labels_for_power(risk: float, probability: float) -> int:
+    """How many answers must pass for the test to succeed four times in five, if half of `risk` are wrong.
+
+    >>> labels_for_power(0.1, 0.9)
+    184
+    """
+    z, error = NormalDist().inv_cdf, risk / 2
+    spread = z((1 + probability) / 2) * math.sqrt(risk * (1 - risk)) + z(0.8) * math.sqrt(error * (1 - error))
+    return math.ceil((spread / (risk - error)) ** 2)
+
+
+def expected_share(
+    confidence: ArrayLike, correct: ArrayLike, risk: float, probability: float, tested: float
+) -> float:
+    """About what share of such answers would pass `risk_threshold`, had it `tested` labels.
+
+    It supposes that those show the error rates that an isotonic fit to these does.
+    """
+    from scipy.optimize import isotonic_regression
+    from scipy.special import betainc
+
+    _, level, counts = np.unique(-np.asarray(confidence, float), return_inverse=True, return_counts=True)
+    rates = isotonic_regression(np.bincount(level, np.logical_not(correct)) / counts, weights=counts).x
+    share, errors = counts.cumsum() / len(level), (rates * counts).cumsum() / len(level)
+    p_values = betainc((share - errors) * tested, errors * tested + 1, 1 - risk)  # The binomial's, smoothed.
+    return float(share[p_values <= (1 - probability) / 2].max(initial=0))
 
 
 def risk_threshold(

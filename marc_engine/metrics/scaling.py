@@ -40,7 +40,7 @@ class Platt:
         return cls(*logistic_curve(values, hits), highest=float(np.sort(values)[-support:][0]))
 
     def __call__(self, confidence: float) -> float:
-        log_odds = self.slope * float(_logit(min(confidence, self.highest))) + self.intercept
+        log_odds = self.slope * float(logit(min(confidence, self.highest))) + self.intercept
         return (1 + math.tanh(log_odds / 2)) / 2
 
 
@@ -85,7 +85,7 @@ def logistic_curve(values: NDArray[np.float64], hits: NDArray[np.bool_]) -> tupl
     """Platt's slope and intercept, for any rows."""
     from sklearn.linear_model import LogisticRegression
 
-    x, targets = _logit(values), _targets(hits)
+    x, targets = logit(values), _targets(hits)
     if np.ptp(x) > 1e-9:
         scaled = (x - x.mean()) / x.std()
         # Heavy rows make the penalty negligible.
@@ -94,7 +94,7 @@ def logistic_curve(values: NDArray[np.float64], hits: NDArray[np.bool_]) -> tupl
         )
         if (slope := curve.coef_[0, 0] / x.std()) > 0:
             return float(slope), float(curve.intercept_[0] - slope * x.mean())
-    return 0.0, float(_logit(targets.mean()))
+    return 0.0, float(logit(targets.mean()))
 
 
 def _targets(hits: NDArray[np.bool_]) -> NDArray[np.float64]:
@@ -103,6 +103,6 @@ def _targets(hits: NDArray[np.bool_]) -> NDArray[np.float64]:
     return np.where(hits, (right + 1) / (right + 2), 1 / (wrong + 2))
 
 
-def _logit(confidence: Any) -> Any:
+def logit(confidence: Any) -> Any:
     inside = np.clip(confidence, EDGE, 1 - EDGE)
     return np.log(inside / (1 - inside))

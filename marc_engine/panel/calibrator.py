@@ -11,15 +11,14 @@ from marc_engine.errors import InputError
 from marc_engine.llm.identity import FILES, IDENTITY, MEMBERS, joint_identity, members_of
 from marc_engine.panel.verdict import Asked
 from marc_engine.panel_settings import FITTED_FOR
-from marc_engine.questions.question import first_letters
+from marc_engine.questions.kinds import first_letters
 from marc_engine.stored import FittedFormat, Share, validated
 
 if TYPE_CHECKING:
     from marc_engine.panel.methods import Scaling
 
-FORMAT = 3
-ONE_MODEL_FORMAT = 2
-KIND = "choice"
+FORMAT = 4
+LOG_ODDS = "logodds"
 WEIGHTS = "weights"
 """The method that weighs a panel's models."""
 HASH_DIGITS = 16
@@ -33,8 +32,9 @@ class Scope:
     """The questions that a calibrator was fitted on. It says nothing of any other sort."""
 
     kinds: tuple[str, ...]
+    """From `scope_kind`."""
     option_counts: tuple[int, ...]
-    """Of distinct options."""
+    """Of distinct options. A number or a text has 0."""
     subjects: tuple[str, ...] | None
     """In lower case. None where the questions were not selected by subject."""
     questions: tuple[str, ...] = field(repr=False)
@@ -42,11 +42,18 @@ class Scope:
 
     def covers(self, question: Asked) -> bool:
         on_subject = self.subjects is None or (question.subject or "").casefold() in self.subjects
-        return on_subject and KIND in self.kinds and option_count(question) in self.option_counts
+        return (
+            on_subject and scope_kind(question) in self.kinds and option_count(question) in self.option_counts
+        )
 
 
 def option_count(question: Asked) -> int:
-    return len(set(first_letters(question.options).values()))
+    return len(set(first_letters(question.options).values())) if question.options else 0
+
+
+def scope_kind(question: Asked) -> str:
+    """As in "choice" or "text with images": labels of one say nothing of another."""
+    return question.kind + " with images" * question.has_images
 
 
 @dataclass(frozen=True)
@@ -71,7 +78,7 @@ class Calibrator[S: Scaling]:
     """None in format 1, which does not record it."""
 
     def covers(self, question: Asked) -> bool:
-        return self.scope is None or self.scope.covers(question)
+        return self.scope.covers(question) if self.scope else scope_kind(question) == "choice"
 
     def has_prompts(self, settings: Mapping[str, Any]) -> bool:
         return self.made_for.get("prompts") == digest(settings["prompts"])
@@ -164,7 +171,10 @@ def _calibrator(data: Mapping[str, Any]) -> Calibrator:
 
 
 def _format(calibrator: Calibrator) -> int:
-    return FORMAT if MEMBERS in calibrator.made_for else ONE_MODEL_FORMAT
+    """The oldest that holds it: a run stores its calibrator, and resumes only with an equal one."""
+    if calibrator.method == LOG_ODDS or (calibrator.scope and calibrator.scope.kinds != ("choice",)):
+        return FORMAT
+    return 3 if MEMBERS in calibrator.made_for else 2
 
 
 _FILE = FittedFormat("calibrator", "marc-calibrator", FORMAT, _calibrator, added={"scope": 2}, needs=_format)

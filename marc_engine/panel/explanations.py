@@ -12,9 +12,9 @@ SENTENCES: dict[Reason, str] = {
     "tie": "The panel is tied between answers, or could be but for a missing answer.",
     "unverified": "Fewer than half of the panel's checks confirm this answer.",
     "uncalibrated": f"No calibrator says how far this confidence can be trusted. {CALIBRATE} fits one "
-    "on a run of labelled questions; give it with --calibrator.",
-    "out_of_scope": "The calibrator was fitted on other subjects, or on another number of options. Name "
-    "the question's subject, or fit one on questions like this.",
+    "on a run or a file of labelled questions; give it with --calibrator.",
+    "out_of_scope": "The calibrator was fitted on other subjects, or on another number of options or kind "
+    "of question. Name the question's subject, or fit one on questions like this.",
     "risk": f"No threshold keeps the calibrator's risk. With more labels or a higher risk, {CALIBRATE} "
     "may find one.",
     "threshold": "The confidence does not clear the threshold.",

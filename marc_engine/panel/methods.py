@@ -3,24 +3,29 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from math import exp, fsum
+from math import exp, fsum, log1p, tanh
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
-from marc_engine.metrics.scaling import END_ROWS, Isotonic, Platt
-from marc_engine.panel.calibrator import WEIGHTS
+from marc_engine.metrics.scaling import END_ROWS, Isotonic, Platt, logit
+from marc_engine.panel.calibrator import LOG_ODDS, WEIGHTS
 from marc_engine.panel.fusion import settle, shares
 from marc_engine.panel.pooling import MemberScaling, softmax_fit
 from marc_engine.panel.signals import POOLED, Signals, ballots
 from marc_engine.panel.verdict import Decision
-from marc_engine.questions.question import is_right
+from marc_engine.questions.kinds import Accepted, is_right
 from marc_engine.stored import Finite, Share
 
 PENALTY = 2.0
 """The precision of a normal prior on each logistic weight, about the pooled rule."""
+ODDS_PENALTY = 1.0
+"""The same for the log-odds method's weights of standardized signals, about 0."""
+SLOPES = ("confidence", "letters")
+LEAST_DOUBT = 1e-9
+"""Keeps the odds finite where a model gives the other options no probability at all."""
 
-Labelled = tuple[Signals, tuple[str, ...]]
+Labelled = tuple[Signals, Accepted]
 """A question, and its accepted answers."""
 Outcomes = tuple[list[Any], list[Any]]
 Calibrated = tuple[Decision, dict[str, float]]
@@ -32,6 +37,7 @@ class Scaling(Protocol):
 
     least_labels: ClassVar[int]
     changes_answer: ClassVar[bool]
+    """One that does scores every option, so it is only for questions with one right option."""
 
     @classmethod
     def learn(cls, examples: Sequence[Labelled]) -> Self: ...
@@ -50,13 +56,13 @@ def uncalibrated(examples: Sequence[Labelled]) -> Outcomes:
 
 
 class _Curve(ABC):
-    """A method that maps the confidence alone."""
+    """A method that keeps the answer, and gives it another confidence."""
 
     least_labels: ClassVar = 50
     changes_answer: ClassVar = False
 
     @abstractmethod
-    def __call__(self, confidence: float) -> float: ...
+    def chance_of(self, confidence: float, signals: Signals) -> float: ...
 
     def apply(self, signals: Signals) -> Calibrated:
         decision, same = signals.decision, signals.same
@@ -65,7 +71,65 @@ class _Curve(ABC):
         scores = {letter: settle(share / fsum(support.values())) for letter, share in support.items()}
         if decision.confidence is None:
             return decision, scores
-        return Decision(decision.answer, settle(self(decision.confidence))), scores
+        return Decision(decision.answer, settle(self.chance_of(decision.confidence, signals))), scores
+
+
+@dataclass(frozen=True)
+class LogOddsScaling(_Curve):
+    """A logistic regression on the confidence's log odds, and on those of the answer's letter probabilities.
+
+    The confidence is a smoothed share, in which 0.99 and 0.9999 are all but equal. Their log odds are not.
+    """
+
+    weights: dict[str, Finite]
+    """For each of `odds_features`. Those of `SLOPES` are never negative."""
+    intercept: Finite
+    highest: Finite
+    """The log odds stop here, since too few labels showed what higher ones are worth."""
+
+    @classmethod
+    def learn(cls, examples: Sequence[Labelled]) -> Self:
+        confidence, correct = uncalibrated(examples)
+        rows = [odds_features(one, signals) for one, (signals, _) in zip(confidence, examples, strict=True)]
+        names = sorted({name for row in rows for name in row})
+        x = np.array([[row.get(name, 0.0) for name in names] for row in rows])
+        mean, spread = x.mean(0), np.where(np.ptp(x, 0) > 1e-9, x.std(0), np.inf)
+        pairs = np.zeros((len(x), 2, len(names) + 1))  # Two options: the answer is right, or it is not.
+        pairs[:, 0] = np.c_[(x - mean) / spread, np.ones(len(x))]
+        right = np.c_[correct, np.logical_not(correct)].ravel()
+        least = [0 if name in SLOPES else -np.inf for name in (*names, None)]
+        sizes, zeros = np.full(len(x), 2), np.zeros(len(least))
+        fitted = softmax_fit(np.concatenate(pairs), right, sizes, zeros, ODDS_PENALTY, least)
+        weights, highest = fitted[:-1] / spread, np.sort(pairs[:, 0] @ fitted)[-_top_rows(examples)]
+        intercept = fitted[-1] - weights @ mean
+        return cls(dict(zip(names, weights.tolist(), strict=True)), float(intercept), float(highest))
+
+    def chance_of(self, confidence: float, signals: Signals) -> float:
+        found = odds_features(confidence, signals)
+        log_odds = self.intercept + fsum(self.weights.get(name, 0.0) * each for name, each in found.items())
+        return (1 + tanh(min(log_odds, self.highest) / 2)) / 2
+
+
+def odds_features(confidence: float, signals: Signals) -> dict[str, float]:
+    """`letters` is the specialists' mean log(1 + odds), so that a missing reading adds nothing.
+
+    Each mode and kind has an intercept of its own, since their confidences are on different scales.
+    """
+    answer, same, letters = signals.decision.answer, signals.same, 0.0
+    for read in filter(None, (each.letters_before for each in signals.panel)):
+        own = fsum(p for letter, p in read.items() if same[letter] == answer)
+        doubt = fsum(p for letter, p in read.items() if same[letter] != answer)
+        letters += log1p(own / (doubt + LEAST_DOUBT)) / len(signals.panel)
+    return {
+        "confidence": float(logit(confidence)),
+        "letters": letters,
+        f"{signals.mode}, {signals.kind}": 1.0,
+    }
+
+
+def _top_rows(examples: Sequence[Labelled]) -> int:
+    """A curve rises only as far as this many labels reach."""
+    return min(END_ROWS, len(examples) // 10)
 
 
 @dataclass(frozen=True)
@@ -74,7 +138,10 @@ class PlattScaling(Platt, _Curve):
 
     @classmethod
     def learn(cls, examples: Sequence[Labelled]) -> Self:
-        return cls.fit(*uncalibrated(examples), support=min(END_ROWS, len(examples) // 10))
+        return cls.fit(*uncalibrated(examples), support=_top_rows(examples))
+
+    def chance_of(self, confidence: float, signals: Signals) -> float:
+        return self(confidence)
 
 
 @dataclass(frozen=True)
@@ -91,6 +158,9 @@ class IsotonicScaling(Isotonic, _Curve):
     @classmethod
     def learn(cls, examples: Sequence[Labelled]) -> Self:
         return cls.fit(*uncalibrated(examples))
+
+    def chance_of(self, confidence: float, signals: Signals) -> float:
+        return self(confidence)
 
 
 @dataclass(frozen=True)
@@ -133,6 +203,7 @@ class LogisticScaling:
 
 
 METHODS: dict[str, type[Scaling]] = {
+    LOG_ODDS: LogOddsScaling,
     "platt": PlattScaling,
     "isotonic": IsotonicScaling,
     "logistic": LogisticScaling,

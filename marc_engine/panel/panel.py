@@ -139,10 +139,6 @@ class Panel:
             )
         if images := check_images(images):
             question = replace(question, images=question.images + images)
-        if question.images and self.settings.calibrator:
-            raise InputError(
-                "the calibrator was fitted on questions with no images, and does not hold for this one"
-            )
         self.settings.require_kind(question.kind)
         require_unseen(question, self.settings.examples)
         settings, agents = self.settings, self._convene(question)

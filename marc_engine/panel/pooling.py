@@ -113,13 +113,13 @@ def softmax_fit(
     sizes: np.ndarray,
     prior: np.ndarray,
     penalty: float,
-    least: float | None = None,
+    least: float | Sequence[float] = -np.inf,
 ) -> np.ndarray:
     """A conditional logit's coefficients, none under `least`, with a normal prior of the precision `penalty`.
 
     `x` and `right` have a row for each option, and `sizes` says how many belong to each question.
     """
-    from scipy.optimize import minimize
+    from scipy.optimize import Bounds, minimize
 
     starts = sizes.cumsum() - sizes
 
@@ -129,7 +129,7 @@ def softmax_fit(
         value = penalty * away @ away / 2 - logs[right].sum()
         return value, x.T @ (np.exp(logs) - right) + penalty * away
 
-    return minimize(loss, prior, jac=True, method="L-BFGS-B", bounds=[(least, None)] * len(prior)).x
+    return minimize(loss, prior, jac=True, method="L-BFGS-B", bounds=Bounds(least, np.inf)).x
 
 
 def _options(signals: Signals) -> list[str]:

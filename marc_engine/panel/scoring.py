@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from numbers import Real
 
 from marc_engine.errors import InputError
-from marc_engine.panel.calibrator import WEIGHTS, load_calibrator, option_count
+from marc_engine.panel.calibrator import WEIGHTS, load_calibrator, option_count, scope_kind
 from marc_engine.panel.consistency import checked, compare, contradicted, inconsistency
 from marc_engine.panel.deferral import forced
 from marc_engine.panel.fusion import (
@@ -135,8 +135,10 @@ def conclude(panel: Sequence[Specialist], question: Asked, mode: Mode, scoring: 
     if calibrator and not calibrator.covers(question):
         calibrator = None
     if calibrator:
-        decision, scores = calibrator.scaling.apply(Signals(decision, panel, same, mode))
-        if calibrator.cutoff is not None:
+        decision, scores = calibrator.scaling.apply(
+            Signals(decision, panel, same, mode, scope_kind(question))
+        )
+        if calibrator.cutoff is not None and question.kind == "choice":
             cutoff = 0 if decision.confidence is None else calibrator.cutoff
             ranked = sorted(scores, key=lambda letter: -scores[letter])
             answer_set = tuple(each for each in ranked if scores[each] >= cutoff or each == decision.answer)
@@ -152,6 +154,7 @@ def conclude(panel: Sequence[Specialist], question: Asked, mode: Mode, scoring: 
         answer_set=answer_set,
         subject=question.subject,
         kind=question.kind,
+        has_images=question.has_images,
     )
     return scoring.decide(undecided)
 

@@ -30,6 +30,8 @@ class Signals:
     panel: Sequence[Specialist]
     same: Same
     mode: Mode
+    kind: str = "choice"
+    """As a calibrator's scope names it."""
 
     @cached_property
     def features(self) -> Features:

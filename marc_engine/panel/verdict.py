@@ -23,6 +23,9 @@ class Asked(Protocol):
     @property
     def kind(self) -> str: ...
 
+    @property
+    def has_images(self) -> bool: ...
+
 
 @dataclass(frozen=True)
 class Passage:
@@ -156,6 +159,8 @@ class Verdict:
     """The question's, by which a calibrator knows whether it applies."""
     kind: str = "choice"
     """The question's."""
+    has_images: bool = False
+    """Whether the question has any."""
 
 
 def verdict_to_json(verdict: Verdict) -> dict[str, Any]:
@@ -180,6 +185,7 @@ def verdict_from_json(data: Mapping[str, Any]) -> Verdict:
         threshold=data.get("threshold"),
         subject=data.get("subject"),
         kind=data.get("kind", "choice"),
+        has_images=data.get("has_images", False),
     )
 
 

@@ -128,6 +128,10 @@ class Question:
         return _LETTERS[: len(self.options)]
 
     @property
+    def has_images(self) -> bool:
+        return bool(self.images)
+
+    @property
     def gold_answer(self) -> str | None:
         """The gold answer in canonical form; of several accepted texts, the first."""
         if isinstance(self.gold, tuple):

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import NamedTuple
@@ -11,9 +11,17 @@ from marc_engine import metrics
 from marc_engine.digests import digest
 from marc_engine.errors import InputError
 from marc_engine.llm.identity import members_of
-from marc_engine.metrics.deferral import DEFAULT_PROBABILITY, check_rates, labels_needed
+from marc_engine.metrics.deferral import DEFAULT_PROBABILITY, check_rates, expected_share, labels_needed
 from marc_engine.panel import Calibrator, Decision, Scoring
-from marc_engine.panel.calibrator import HASH_DIGITS, KIND, WEIGHTS, Scope, fitted_for, option_count
+from marc_engine.panel.calibrator import (
+    HASH_DIGITS,
+    LOG_ODDS,
+    WEIGHTS,
+    Scope,
+    fitted_for,
+    option_count,
+    scope_kind,
+)
 from marc_engine.panel.deferral import forced
 from marc_engine.panel.fusion import check_choice
 from marc_engine.panel.methods import (
@@ -27,8 +35,7 @@ from marc_engine.panel.methods import (
 )
 from marc_engine.panel.pooling import MemberScaling
 from marc_engine.panel.scoring import conclude
-from marc_engine.panel.signals import SPECIALTY, Signals, by_member
-from marc_engine.questions.question import first_letters
+from marc_engine.panel.signals import SPECIALTY, Signals, by_member, groups
 from marc_engine.runs.joining import Answered, joined, require_joinable
 from marc_engine.runs.reader import Run
 from marc_engine.runs.scores import Scores
@@ -36,9 +43,12 @@ from marc_engine.runs.scores import Scores
 MAX_LABELS = 20_000
 FOLDS = 5
 SCOPE_LABELS = 20
-"""Questions with a number of options that is rarer than this are left out of the fit, and of its scope."""
+"""A kind with a number of options that has fewer labels than this is left out of the fit."""
 FIT_LABELS = 300
 """Beside a guarantee, the calibrator takes this many labels or a tenth of them, but at most half."""
+RISKS = (0.05, 0.1, 0.2, 0.3)
+GROWTH = (2, 4, 10)
+"""The outlook is for these risks, and for so many times the labels."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +60,18 @@ class Member:
     """What its own calibrated log probabilities are multiplied by, in the panel's."""
     alone: dict[str, float | None]
     """Its cross-validated scores on the same questions, with no other model."""
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """What calibrating for one risk gives on these labels, and would give on more."""
+
+    risk: float
+    threshold: float | None
+    answered: float
+    """The share of the held-out questions that are not deferred."""
+    expected: dict[int, float]
+    """An estimate of that share, for each larger number of labels."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +93,8 @@ class CalibrationResult:
     answered: float | None = None
     """The share of the held-out questions that are not deferred."""
     mean_set_size: float | None = None
+    outlook: tuple[Outlook, ...] = ()
+    """Empty where the labels can guarantee no risk at all."""
 
     @property
     def specialties(self) -> dict[str, float]:
@@ -95,9 +119,11 @@ def calibrate(
     Args:
         run: An open run, under the formula and the rule that the calibrator is for. Or runs of
             different models on the same questions, for a panel of those models in that order.
-        method: `platt`, `isotonic` or `logistic`; or `weights`, which is the default for several models.
+        method: `logodds`, `platt`, `isotonic`, `logistic` or `weights`. The default is `logodds`, but
+            `weights` for several models, and `platt` under the paper's rule.
         risk: Sets a threshold at which at most this share of the answers that pass is wrong.
         coverage: Gives answer sets that hold the right option this often. With a risk, by default 1 - risk.
+            Only questions with one right option have them.
         probability: With which each of those two guarantees holds, over the draw of the labels.
         seed: Seeds the split of the labels.
     """
@@ -105,76 +131,98 @@ def calibrate(
     require_joinable(runs)
     made_for = fitted_for(*(each.settings for each in runs))
     name = " with ".join(str(each.path) for each in runs)
-    models, is_paper = [each["model"] for each in members_of(made_for)], made_for["rule"] == "paper"
-    method = method or (WEIGHTS if len(models) > 1 and not is_paper else "platt")
-    check_choice("method", method, METHODS)
-    if method == WEIGHTS and len(models) == 1:
-        raise InputError(f"the method {WEIGHTS} is for several models, and {name} has one")
-    kind = METHODS[method]
-    check_rates(risk=risk, coverage=coverage, probability=probability)
-    if kind.changes_answer and is_paper:
-        raise InputError(
-            f"{name} follows the paper's rule, whose answers the {method} method would change: "
-            "use platt or isotonic, or --rule pooled"
-        )
-    least = kind.least_labels
-    if risk is not None and coverage is None:
-        coverage = 1 - risk
-        check_rates(coverage=coverage)
-    if coverage is not None:
-        for each in runs:
-            _require_random_sample(each)
-        least = max(least, 2 * labels_needed(min(risk or 1, 1 - coverage), probability))
+    models, rule = [each["model"] for each in members_of(made_for)], made_for["rule"]
     columns, subjects = [each.scores() for each in runs], _common_subjects(runs)
     ranked = heapq.nsmallest(MAX_LABELS, _examples(runs, columns, seed))
+    sizes = Counter((each.kind, each.option_count) for each in ranked)
+    common = [each for each, size in sizes.items() if size >= SCOPE_LABELS]
+    kinds, option_counts = {each for each, _ in common}, {each for _, each in common}
+    method, least = plan(name, len(models), rule, kinds, method, risk, coverage, probability)
+    is_split, curated = (risk, coverage) != (None, None), any(each.curated for each in runs)
+    if is_split:
+        require_random_sample(name, curated)
     _require_enough(name, uncalibrated([each.labelled for each in ranked])[1], least)
-    sizes = Counter(each.option_count for each in ranked)
-    common = sorted(size for size, count in sizes.items() if count >= SCOPE_LABELS)
-    ranked = [each for each in ranked if each.option_count in common]
-    scope = Scope((KIND,), tuple(common), subjects, tuple(sorted(each.hash for each in ranked)))
+    ranked = [each for each in ranked if each.kind in kinds and each.option_count in option_counts]
     examples = [each.labelled for each in ranked]
     before = uncalibrated(examples)
     _require_enough(name, before[1], least)
 
-    count = len(examples)
-    split = count if coverage is None else min(count // 2, max(FIT_LABELS, count // 10))
-    fitting, held_out = examples[:split], examples[split:]
-    scaling = kind.learn(fitting)
-    found = CalibrationResult(
-        Calibrator(made_for, labels_digest(columns[0]), method, scaling, scope=scope),
-        fitted_on=len(fitting),
-        held_out=len(held_out),
+    kind, count = METHODS[method], len(examples)
+    split = _fitted_labels(count) if is_split else count
+    scaling = kind.learn(examples[:split])
+    can_split = is_split or (not curated and len(set(before[1][: _fitted_labels(count)])) == 2)
+    outlook = tuple(_outlook(kind, examples, {*RISKS, risk or RISKS[0]}, probability)) if can_split else ()
+    tested = next((each for each in outlook if each.risk == risk), None)
+    choices = [each.labelled for each in ranked[split:] if each.kind.startswith("choice")]
+    if coverage is None and risk is not None and len(choices) >= labels_needed(risk, probability):
+        coverage = 1 - risk
+    cutoff, set_size = _answer_sets(scaling, choices, coverage, probability) if coverage else (None, None)
+    hashes = tuple(sorted(each.hash for each in ranked))
+    calibrator = Calibrator(
+        made_for,
+        labels_digest(columns[0]),
+        method,
+        scaling,
+        probability=probability if is_split else None,
+        risk=risk,
+        threshold=tested.threshold if tested else None,
+        coverage=coverage,
+        cutoff=cutoff,
+        scope=Scope(tuple(sorted(kinds)), tuple(sorted(option_counts)), subjects, hashes),
+    )
+    return CalibrationResult(
+        calibrator,
+        fitted_on=split,
+        held_out=count - split,
         unused=max(map(len, runs)) - count,
-        curated=any(each.curated for each in runs),
+        curated=curated,
         uncalibrated=metrics.scores(*before),
         forced=count - len(_passable(scaling, examples)[0]),
         cross_validated=_cross_validated(kind, examples, before[1]),
         members=_members(models, scaling, examples, before[1]) if isinstance(scaling, MemberScaling) else (),
+        answered=tested.answered if tested else None,
+        mean_set_size=set_size,
+        outlook=outlook,
     )
-    if coverage is None:
-        return found
 
-    scores = [scaling.apply(signals)[1] for signals, _ in held_out]
-    gold_scores = [options[accepted[0]] for options, (_, accepted) in zip(scores, held_out, strict=True)]
-    cutoff = metrics.conformal_cutoff(gold_scores, coverage, probability)
-    threshold = answered = None
-    if risk is not None:
-        confidence, correct = _passable(scaling, held_out)
-        threshold = _threshold(confidence, correct, risk, probability, _passable(scaling, fitting))
-        answered = sum(threshold is not None and each >= threshold for each in confidence) / len(held_out)
-    calibrator = replace(
-        found.calibrator,
-        probability=probability,
-        risk=risk,
-        threshold=threshold,
-        coverage=coverage,
-        cutoff=cutoff,
-    )
-    return replace(
-        found,
-        calibrator=calibrator,
-        answered=answered,
-        mean_set_size=fmean(sum(score >= cutoff for score in options.values()) for options in scores),
+
+def plan(
+    name: str,
+    models: int,
+    rule: str,
+    kinds: Collection[str],
+    method: str | None,
+    risk: float | None,
+    coverage: float | None,
+    probability: float,
+) -> tuple[str, int]:
+    """The method, and the fewest labels that will do. It refuses what no labels could give."""
+    others = sorted(each for each in kinds if not each.startswith("choice"))
+    method = method or ("platt" if rule == "paper" else WEIGHTS if models > 1 and not others else LOG_ODDS)
+    check_choice("method", method, METHODS)
+    if method == WEIGHTS and models == 1:
+        raise InputError(f"the method {WEIGHTS} is for several models, and {name} has one")
+    check_rates(risk=risk, coverage=coverage, probability=probability)
+    if METHODS[method].changes_answer and rule == "paper":
+        raise InputError(
+            f"{name} follows the paper's rule, whose answers the {method} method would change: "
+            "use platt or isotonic, or --rule pooled"
+        )
+    if METHODS[method].changes_answer and others:
+        raise InputError(
+            f"the {method} method needs questions with one right option, and {name} has the kind "
+            f"{others[0]}: use {LOG_ODDS}"
+        )
+    if coverage is not None and 0 < len(others) == len(kinds):
+        raise InputError(
+            f"answer sets need questions with one right option, and {name} has the kind {others[0]}: "
+            "give a --risk, and no --coverage"
+        )
+    if risk is not None and coverage is None:
+        check_rates(coverage=1 - risk)
+    misses = filter(None, (risk, coverage and 1 - coverage))
+    return method, max(
+        [METHODS[method].least_labels, *(2 * labels_needed(each, probability) for each in misses)]
     )
 
 
@@ -186,6 +234,7 @@ class _Example(NamedTuple):
     rank: str
     """Random, and decided by the question's text."""
     hash: str
+    kind: str
     option_count: int
     labelled: Labelled
 
@@ -233,10 +282,15 @@ def _examples(runs: Sequence[Run], columns: Sequence[Scores], seed: int) -> Iter
         if verdict.calibrated:
             verdict = conclude(verdict.specialists, question, verdict.mode, plain)
         if verdict.confidence is not None:
-            decision, same = Decision(verdict.answer, verdict.confidence), first_letters(question.options)
-            signals = Signals(decision, verdict.specialists, same, verdict.mode)
-            rank = digest([seed, question.question, question.options])
-            yield _Example(rank, hash[:HASH_DIGITS], option_count(question), (signals, question.accepted))
+            decision, same = (
+                Decision(verdict.answer, verdict.confidence),
+                groups(question, verdict.specialists),
+            )
+            signals = Signals(decision, verdict.specialists, same, verdict.mode, scope_kind(question))
+            rank = digest([seed, question.question, question.options, *[hash] * question.has_images])
+            yield _Example(
+                rank, hash[:HASH_DIGITS], signals.kind, option_count(question), (signals, question.accepted)
+            )
 
 
 def _passable(scaling: Scaling, examples: Sequence[Labelled]) -> Outcomes:
@@ -252,12 +306,43 @@ def _passable(scaling: Scaling, examples: Sequence[Labelled]) -> Outcomes:
     return outcomes(decisions, kept)
 
 
-def _threshold(
-    confidence: list[float], correct: list[bool], risk: float, probability: float, pilot: Outcomes
-) -> float | None:
-    if len(correct) < labels_needed(risk, probability) or not pilot[0]:
-        return None
-    return metrics.risk_threshold(confidence, correct, risk, probability, pilot=pilot)
+def _fitted_labels(count: int) -> int:
+    return min(count // 2, max(FIT_LABELS, count // 10))
+
+
+def _outlook(
+    kind: type[Scaling], examples: Sequence[Labelled], risks: Iterable[float], probability: float
+) -> Iterator[Outlook]:
+    count, split = len(examples), _fitted_labels(len(examples))
+    scaling = kind.learn(examples[:split])
+    pilot, (confidence, correct) = _passable(scaling, examples[:split]), _passable(scaling, examples[split:])
+    both = pilot[0] + confidence, pilot[1] + correct
+    passable, sizes = len(both[0]) / count, [min(count * times, MAX_LABELS) for times in GROWTH]
+    for risk in sorted(risks):
+        threshold = None
+        if pilot[0] and len(correct) >= labels_needed(risk, probability):
+            threshold = metrics.risk_threshold(confidence, correct, risk, probability, pilot=pilot)
+        answered = sum(threshold is not None and each >= threshold for each in confidence) / (count - split)
+        expected = {
+            size: passable
+            * expected_share(*both, risk, probability, passable * (size - _fitted_labels(size)))
+            for size in sizes
+            if size > count
+        }
+        yield Outlook(risk, threshold, answered, expected)
+
+
+def _answer_sets(
+    scaling: Scaling, examples: Sequence[Labelled], coverage: float, probability: float
+) -> tuple[float, float]:
+    """The cutoff, and the mean size of the sets."""
+    scores = [scaling.apply(signals)[1] for signals, _ in examples]
+    gold_scores = [
+        max(score for letter, score in options.items() if letter in accepted)
+        for options, (_, accepted) in zip(scores, examples, strict=True)
+    ]
+    cutoff = metrics.conformal_cutoff(gold_scores, coverage, probability)
+    return cutoff, fmean(sum(score >= cutoff for score in options.values()) for options in scores)
 
 
 def _cross_validated(
@@ -286,10 +371,10 @@ def _members(
     return tuple(found)
 
 
-def _require_random_sample(run: Run) -> None:
-    if run.curated:
+def require_random_sample(name: str, is_curated: bool) -> None:
+    if is_curated:
         raise InputError(
-            f"{run.path} holds a curated set, which is no random sample, so no risk or coverage can be "
+            f"{name} holds a curated set, which is no random sample, so no risk or coverage can be "
             "guaranteed from it: calibrate on a run of random questions, as from `marc run --sample N`"
         )
 

@@ -44,6 +44,11 @@ def joined(runs: Sequence[Iterable[Answered]], scoring: Scoring) -> Iterator[Ans
         hash, question, verdict = first
         if not all(hash in each for each in others):
             continue
+        if question.kind != "choice":
+            raise InputError(
+                f"a panel's models group their answers to a question of the kind {question.kind} together: "
+                "make one run of them all"
+            )
         parts = [first, *(each[hash] for each in others)]
         if any(each.question.accepted != question.accepted for each in parts):
             raise InputError(f"the runs disagree on the gold answer of question {question.id}")

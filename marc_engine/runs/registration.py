@@ -63,7 +63,7 @@ def register(db: sqlite3.Connection, selection: Selection, notify: Callable[[str
             _check_finished(db, file, name, notify)
     _add_selected(db, selection, files)
     db.execute("DROP TABLE given")
-    curated = (not fresh and last["curated"]) or any(map(_is_curated, selection.files))
+    curated = (not fresh and last["curated"]) or any(map(is_curated, selection.files))
     counts = {"with_images": with_images, **_count_repeats(db)}
     now = {"fingerprint": fingerprint, "broken": broken, "curated": curated, "counts": counts}
     set_fact(db, "enrolment", now)
@@ -85,7 +85,7 @@ def _count_repeats(db: sqlite3.Connection) -> dict[str, int]:
     return {"repeated_options": repeated_options, "repeated_questions": repeated}
 
 
-def _is_curated(path: str | PathLike[str]) -> bool:
+def is_curated(path: str | PathLike[str]) -> bool:
     with suppress(InputError):  # A file with no header has no mark.
         for row in islice(read_table(path, CURATION_MARKS), 10):
             if not isinstance(row, BrokenRow) and row.fields.keys() & CURATION_MARKS:

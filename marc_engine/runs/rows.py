@@ -96,6 +96,7 @@ def unpack(row: VerdictRow, question: Question, threshold: float | None) -> Verd
         reasons=reasons,  # type: ignore[arg-type]
         threshold=None if "out_of_scope" in reasons else threshold,
         subject=question.subject,
+        has_images=question.has_images,
     )
 
 

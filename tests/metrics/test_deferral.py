@@ -6,6 +6,7 @@ from scipy.stats import beta, binom
 from bench.confidence.promises import WORLDS, simulate
 from marc_engine.errors import InputError
 from marc_engine.metrics import Isotonic, Platt, conformal_cutoff, risk_threshold
+from marc_engine.metrics.deferral import expected_share
 
 pytestmark = pytest.mark.filterwarnings("error::FutureWarning")  # users would see it
 
@@ -76,3 +77,11 @@ def test_a_guessing_models_few_lucky_labels_do_not_make_a_higher_confidence_sure
     correct = np.r_[np.arange(128) % 4 == 0, True, True]
     fitted = scaling.fit(confidence, correct)
     assert fitted(0.9) == fitted(0.32) < 0.5
+
+
+def test_the_expected_share_is_the_largest_whose_errors_a_binomial_test_would_pass():
+    confidence = np.repeat([0.9, 0.6, 0.3], 100)
+    correct = np.concatenate([np.arange(100) >= wrong for wrong in (2, 14, 60)])
+    shares = [expected_share(confidence, correct, 0.1, 0.9, tested) for tested in (30, 300, 3000)]
+    assert shares == [0, 1 / 3, 2 / 3]  # 2 of 100 show a risk of 0.1, and 8% takes 2,000 answers, not 200
+    assert expected_share([], [], 0.1, 0.9, 0) == 0

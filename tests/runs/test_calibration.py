@@ -11,8 +11,8 @@ from marc_engine.cli import main
 from marc_engine.errors import InputError
 from marc_engine.llm import Completion, Field
 from marc_engine.panel import Decision, Panel, Scoring, Settings, Specialist, load_calibrator
-from marc_engine.panel.methods import PlattScaling
-from marc_engine.panel.scoring import judge
+from marc_engine.panel.methods import LogOddsScaling, PlattScaling
+from marc_engine.panel.scoring import judge, rescore
 from marc_engine.panel.signals import Signals
 from marc_engine.questions import Question
 from marc_engine.reports import open_source
@@ -66,7 +66,7 @@ def saved(labelled):
     return labelled.with_name("saved.json")
 
 
-@pytest.mark.parametrize("method", ["platt", "isotonic", "logistic"])
+@pytest.mark.parametrize("method", ["logodds", "platt", "isotonic", "logistic"])
 def test_a_saved_calibrator_keeps_its_guarantees_on_new_questions(labelled, unseen, tmp_path, method):
     found = fit(labelled, method=method, risk=0.1)
     found.calibrator.save(tmp_path / "c.json")
@@ -220,7 +220,9 @@ def test_a_run_made_with_a_calibrator_is_read_uncalibrated_under_another_rule(ou
 
 @pytest.mark.parametrize("stated", [0.0, 0.9])
 def test_an_answer_set_holds_the_answer_and_grows_as_the_panel_withholds_support(saved, stated):
-    scoring = Scoring(calibrator=replace(load_calibrator(saved), scaling=PlattScaling(1, 0, 1), cutoff=0.2))
+    scoring = Scoring(
+        calibrator=replace(load_calibrator(saved), method="platt", scaling=PlattScaling(1, 0, 1), cutoff=0.2)
+    )
     verdict = judge(
         [Specialist(name, "B", stated) for name in "wxyz"],
         Question.of("Which?", list("abcd")),
@@ -236,8 +238,36 @@ def test_two_lucky_outliers_do_not_make_a_guessing_model_sure():
     assert PlattScaling.learn(examples)(0.46) == pytest.approx(0.25, abs=0.03)
 
 
+def test_log_odds_tell_apart_what_the_confidence_squashes_and_a_missing_reading_never_helps():
+    def signals(doubt, readers=4):
+        read = {"A": 0.9 * (1 - doubt), "B": 0.9 * doubt}
+        panel = [Specialist("", "A", letters_before=read if at < readers else None) for at in range(4)]
+        return Signals(Decision("A", 0.77), panel, {"A": "A", "B": "B"}, "fast")
+
+    rights = {1e-2: 50, 1e-4: 80, 1e-6: 94}  # of 100: their log odds rise in equal steps
+    examples = [(signals(doubt), ("BA"[n < right],)) for doubt, right in rights.items() for n in range(100)]
+    scaling = LogOddsScaling.learn(examples)
+
+    def chance(*given):
+        return scaling.apply(signals(*given))[0].confidence
+
+    assert [100 * chance(doubt) for doubt in rights] == pytest.approx(list(rights.values()), abs=2)
+    assert chance(0) == chance(1e-6)
+    assert all(chance(doubt, 3) < chance(doubt) for doubt in (0.9, 1e-4))
+
+
+def test_the_outlook_is_what_each_risk_would_give(labelled):
+    outlook = fit(labelled).outlook
+    assert [each.risk for each in outlook] == [0.05, 0.1, 0.2, 0.3]
+    for each in outlook[:2]:
+        found = fit(labelled, risk=each.risk)
+        assert (each.threshold, each.answered) == (found.calibrator.threshold, found.answered)
+        assert list(each.expected) == [1000, 2000, 5000]
+        assert 0.45 < each.expected[1000] <= each.expected[5000] < 0.8
+
+
 def test_a_calibrator_fitted_on_four_options_says_nothing_of_two(saved):
-    sure = replace(load_calibrator(saved), scaling=PlattScaling(0, 5, 1))
+    sure = replace(load_calibrator(saved), method="platt", scaling=PlattScaling(0, 5, 1))
     panel = [Specialist(name, "A", 0.9) for name in "wxyz"]
     four, two, twice = (
         judge(panel, Question.of("Which?", list(options)), "vote", Scoring(calibrator=sure))
@@ -251,8 +281,17 @@ def test_a_calibrator_fitted_on_four_options_says_nothing_of_two(saved):
 
 
 @pytest.mark.parametrize("released", [False, True])
+@pytest.mark.parametrize("other", [{"kind": "several"}, {"images": [b"image"]}])
+def test_another_kind_or_an_image_is_out_of_scope(saved, released, other):
+    calibrator = replace(load_calibrator(saved), scope=None) if released else load_calibrator(saved)
+    panel, scoring = [Specialist(name, "A", 0.9) for name in "wxyz"], Scoring(calibrator=calibrator)
+    verdict = judge(panel, Question.of("Which?", list("abcd"), **other), "vote", scoring)
+    assert verdict.reasons == rescore(verdict, scoring).reasons == ("uncalibrated", "out_of_scope")
+
+
+@pytest.mark.parametrize("released", [False, True])
 def test_a_tie_never_passes_a_calibrator(saved, released):
-    sure = replace(load_calibrator(saved), scaling=PlattScaling(0, 5, 1))
+    sure = replace(load_calibrator(saved), method="platt", scaling=PlattScaling(0, 5, 1))
     scoring = Scoring(calibrator=replace(sure, scope=None) if released else sure)
     panel = [Specialist(name, answer, 0.9) for name, answer in zip("wxyz", "ABAB", strict=True)]
     assert judge(panel, Question.of("Which?", list("abcd")), "vote", scoring).reasons == ("tie",)

@@ -8,7 +8,7 @@ from tests.runs.standins import results, rows
 from tests.runs.test_calibration import answered, fit
 from tests.stored import STORED, holds, read_json
 
-RUNS = {"1": "runs/2", "2": "runs/3", "3": "runs/4"}
+RUNS = {"1": "runs/2", "2": "runs/3", "3": "runs/4", "4": "runs/3"}
 FILES = sorted(each for each in STORED.glob("calibrators/*/*") if each.stem != "expected")
 
 

@@ -87,7 +87,7 @@ FORMATS = {
         InSqlite(),
         of_folder(Store, Cohort.load, orchestrator),
     ),
-    "calibrator": ("calibrators/*/platt.json", calibrator.FORMAT, InJson(), CALIBRATOR),
+    "calibrator": ("calibrators/*/[!e]*.json", calibrator.FORMAT, InJson(), CALIBRATOR),
     "calibration": ("cases/*/*/calibration.json", calibration.FORMAT, InJson(), CALIBRATION),
     "checkpoint": ("specialists/*/echo/specialist.json", checkpoint.FORMAT, InJson(), CHECKPOINT),
     "preprocessing": (
