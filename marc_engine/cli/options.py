@@ -99,12 +99,19 @@ Columns = Annotated[
     Option(
         "--column",
         metavar="ROLE=NAME",
-        help="The file's column for id, question, context, options, answer, subject or image. Repeatable.",
+        help="The file's column for a role, such as question, options, answer or image. Repeatable.",
     ),
 ]
 LabelBase = Annotated[
     int | None,
     Option("--label-base", min=0, max=1, metavar="0|1", help="The number that names the first option."),
+]
+FileKind = Annotated[
+    str | None,
+    Option("--kind", metavar="choice|several|number|text", help="The kind of all the files' questions."),
+]
+FileTolerance = Annotated[
+    float | None, Option("--tolerance", metavar="X", help="The relative tolerance of numbers: 0.05 is 5%.")
 ]
 Subjects = Annotated[
     list[str] | None, Option("--subject", metavar="NAME", help="Only this subject. Repeatable.")

@@ -1,7 +1,7 @@
-"""From an answer cell to a gold letter, with no guessing.
+"""From an answer cell to the gold letters, with no guessing.
 
-A cell holds a code (a letter, a number, a mask, or a mark for "none") or an option's text, and some cells
-can be either: `2` among the options 1, 2, 4, 8, or `B` among blood groups. So a column is surveyed
+A cell holds a code (a letter, a number, a mask, or a mark for "none"), an option's text, or a list of those.
+Some cells can be either: `2` among the options 1, 2, 4, 8, or `B` among blood groups. So a column is surveyed
 from end to end, and its unambiguous cells decide how the others are read.
 """
 
@@ -21,10 +21,11 @@ from marc_engine.questions.question import LETTERS
 from marc_engine.tables.records import Shown, column_name
 
 _Kind = Literal["letter", "number", "mask", "none", "several", "text"]
-AnswerCell = tuple[str, _Kind, int, tuple[int, ...]]
-"""A cell, its kind and value as a code, and the options that it names as text."""
-Meaning = tuple[set[int | None], str]
-"""Every option that a cell can mean, None for no answer, and the complaint if that is not exactly one."""
+AnswerCell = tuple[str, _Kind, int, tuple[int, ...], tuple["AnswerCell", ...]]
+"""A cell, its kind and value as a code, the options that it names as text, and its parts if it is a list."""
+Meaning = tuple[set[int | str | None], str]
+"""All that a cell can mean, and the complaint if that is not exactly one thing: an option's position, the
+letters of several, or None for no answer."""
 
 
 _UNMARKED = "no option is marked as right"
@@ -63,12 +64,40 @@ def _code(cell: str) -> tuple[_Kind, int]:
         return "letter", ord(letter[1]) - ord("a")
     if (name := column_name(folded)) in OPTION_COLUMNS and name[-1].isalpha() and len(name) > 2:
         return "letter", OPTION_COLUMNS[name][1]
-    parts = [part for part in _BETWEEN.split(folded) if part]
-    if len(parts) == 1 and list(folded) == sorted(set(folded)):
-        parts = list(folded)
+    parts = _codes_in(folded)
     if len(parts) > 1 and all(len(part) == 1 and part.isascii() and part.isalnum() for part in parts):
         return "several", max(int(part) - 1 if part.isdigit() else ord(part) - ord("a") for part in parts)
     return "text", 0
+
+
+def _codes_in(folded: str) -> list[str]:
+    parts = [part for part in _BETWEEN.split(folded) if part]
+    return list(folded) if len(parts) == 1 and list(folded) == sorted(set(folded)) else parts
+
+
+def could_name_options(cell: str) -> bool:
+    """
+    >>> [could_name_options(cell) for cell in ("(b)", "3", "A, C", "B. Heparin", "25", "Gout", "E. coli")]
+    [True, True, True, True, False, False, False]
+    """
+    kind, code = _code(cell)
+    if kind == "text":
+        return bool((label := LABEL.match(cell)) and not cell[label.end()].islower())
+    return kind == "letter" or (kind != "none" and 0 <= code < 10)
+
+
+def _listed(cell: str, kind: _Kind, options: Options) -> list[str]:
+    """The parts of a cell that names several options; none if it does not."""
+    if kind == "several":
+        return _codes_in(_fold(cell))
+    if kind == "text" and cell.startswith("["):
+        with suppress(InputError):
+            return [*map(as_text, written_out(cell))][: len(LETTERS) + 1]
+    for between in (";", "|", "\n", ",") if kind == "text" else ():
+        parts = [part.strip() for part in cell.split(between, len(LETTERS))]
+        if len(parts) > 1 and all(_with_text(part, options) for part in parts):
+            return parts
+    return []
 
 
 def _mask(cell: str, count: int) -> tuple[int, ...] | None:
@@ -112,12 +141,10 @@ def _as_cell(value: Any, options: Options) -> str:
     if isinstance(value, list):
         if len(value) < 2:
             return as_text(value[0]) if value else ""
-        if (
-            len(value) > len(LETTERS)
-            or _mask(cell := " ".join(map(as_text, value)), len(options.texts)) is None
-        ):
-            raise _several(f"{value!s:.60}")
-        return cell
+        if len(value) > len(LETTERS):
+            raise InputError(f"the answer is a list of {len(value):,}")
+        texts = [*map(as_text, value)]
+        return str(texts) if _mask(cell := " ".join(texts), len(options.texts)) is None else cell
     return "" if isinstance(value, Shown) and value.value is None else as_text(value)
 
 
@@ -188,6 +215,7 @@ class AnswerColumn:
         self._widths: dict[int, int] = defaultdict(int)
         self._last_options: dict[int, int] = {}  # By count of options, a line whose answer is that count.
         self._maybe_masks = 0
+        self._has_lists = False
         # Most cells are one of a few codes. Each is worked out once, and then only counted.
         self._codes: dict[tuple[str, tuple[str, ...], int], _Repeated] = {}
         # In a column that is named for codes, those that are an option's text too wait until it is settled.
@@ -211,16 +239,22 @@ class AnswerColumn:
             return known.cell
         count = len(texts)
         if len(cell) > 12 and cell in texts:  # Too long for a code.
-            found: AnswerCell = cell, "text", 0, _with_text(cell, options)
+            found: AnswerCell = cell, "text", 0, _with_text(cell, options), ()
         else:
             found = self._parsed(cell, options)
-        _, kind, code, named = found
+        _, kind, code, named, _ = found
+        if kind == "several" or (kind == "text" and not named):
+            parts = tuple(self._parsed(part, options) for part in _listed(cell, kind, options))
+            found = cell, kind, code, named, parts
+            self._has_lists |= bool(parts)
+            for part in () if named or _mask(cell, count) is not None else parts:
+                self._count(_Repeated(part, line, count, options.labels, "", 1))
         new = _Repeated(found, line, count, options.labels, cell.swapcase() if len(cell) < 3 else "")
         if named and kind not in ("text", "several") and self._holds_codes and _in_range(kind, code, count):
             self._either.setdefault(
                 (kind, code, count, options.labels[:1] in (("0",), ("1",))), new
             ).times += 1
-        elif not named and len(cell) < 3 and len(self._codes) < 1000:
+        elif not named and not found[4] and len(cell) < 3 and len(self._codes) < 1000:
             self._codes.setdefault(key, new).times += 1
         else:
             new.times = 1
@@ -229,17 +263,17 @@ class AnswerColumn:
 
     def _parsed(self, cell: str, options: Options) -> AnswerCell:
         if not cell:
-            return cell, "none", 0, ()
+            return cell, "none", 0, (), ()
         count = len(options.texts)
         kind, code = _code_among(cell, options.labels, count) if len(cell) < 200 else ("text", 0)
         named = _with_text(cell, options)
         is_beyond = not _in_range(kind, code, count) and (
             kind == "several" or (named and not self._holds_codes)
         )
-        return cell, "text" if is_beyond or (self._holds_texts and kind != "none") else kind, code, named
+        return cell, "text" if is_beyond or (self._holds_texts and kind != "none") else kind, code, named, ()
 
     def _count(self, found: _Repeated, *, as_code: bool = False) -> None:
-        (cell, kind, code, named), line, count, times = found.cell, found.line, found.count, found.times
+        (cell, kind, code, named, _), line, count, times = found.cell, found.line, found.count, found.times
         self._widths[count] += times
         if kind in ("number", "several") and _mask(cell, count) is not None:
             self._maybe_masks += times
@@ -302,8 +336,16 @@ class AnswerColumn:
                 f"the numbers in {self.name!r} could count from 0 or 1; say which with --label-base"
             )
 
-    def read(self, reading: AnswerCell, count: int) -> Meaning:
-        cell, kind, code, named = reading
+    @property
+    def has_answers(self) -> bool:
+        return any(count for kind, count in self._kinds.items() if kind != "none")
+
+    @property
+    def may_name_several(self) -> bool:
+        return self._has_lists or self._kinds["mask"] > 0
+
+    def read(self, reading: AnswerCell, options: Sequence[object]) -> Meaning:
+        (cell, kind, code, named, parts), count = reading, len(options)
         if self._holds_masks and _mask(cell, count) is not None:
             kind, named = "mask", ()
         elif self._holds_codes and kind != "text":
@@ -318,16 +360,25 @@ class AnswerColumn:
                 kind = "text"
             elif not kinds["text"] and (cell == "-1" or (single and (codes or self.name == "gold"))):
                 named = ()
+        shown = " ".join(cell.split())
+        if parts and (kind == "several" or (kind == "text" and not named)):
+            if kind == "several" and "or" in _fold(cell).split():
+                raise InputError(f"the answer {shown:.60} leaves open which option is right")
+            try:
+                letters = [gold_letters({self.name: self.read(part, options)}, options) for part in parts]
+            except InputError as error:
+                return set(), str(error)
+            together = _together([LETTERS.index(each) for each in "".join(filter(None, letters))])
+            return {together, *named}, f"the answer {shown:.60} could be labels or an option's text"
         if kind == "text":
             return {*named}, f"the answer {cell!r:.60} matches {'several options' if named else 'no option'}"
-        shown = " ".join(cell.split())
         if kind == "mask":
             marked = _mask(cell, count) or ()
             if not marked:
                 raise InputError(_UNMARKED)
-            kind, code = "letter" if len(marked) == 1 else "several", marked[0]
-        if kind == "several":
-            raise _several(f"{shown:.60}")
+            if marked[-1] >= count:
+                raise InputError(f"the answer {shown} names none of the {count} options")
+            return {_together(marked)}, ""
         base = self._base if kind == "number" else 0
         if kind != "none" and not 0 <= code - (base or 0) < count + (base is None):
             raise InputError(f"the answer {shown} names none of the {count} options")
@@ -338,15 +389,18 @@ class AnswerColumn:
         return {at, *named}, f"the answer {shown} could be a label or an option's text" if named else ""
 
 
-def _several(cell: str) -> InputError:
-    return InputError(f"several right answers ({cell}); a question must have one")
+def _together(places: Sequence[int]) -> int | str | None:
+    distinct = sorted(set(places))
+    return "".join(LETTERS[at] for at in distinct) if len(distinct) > 1 else next(iter(distinct), None)
 
 
-def gold_letter(meanings: Mapping[str, Meaning], options: Sequence[object]) -> str | None:
-    """The one option on which a row's answer columns agree. Empty cells, and prose beside a code, abstain."""
+def gold_letters(meanings: Mapping[str, Meaning], options: Sequence[object]) -> str | None:
+    """The options on which a row's answer columns agree. Empty cells, and prose beside a code, abstain."""
     naming = [possible for possible, _ in meanings.values() if possible and possible != {None}]
     agreed = set.intersection(*naming) if naming else set()
-    places = [at for at in agreed if at is not None]
+    places = [at for at in agreed if isinstance(at, int)]
+    if not places and (several := agreed - {None}):
+        return str(several.pop())
     if len(places) == len(agreed) and len({options[at] for at in places}) == 1:  # Equal options count as one.
         return LETTERS[min(places)]
     if naming and not places:

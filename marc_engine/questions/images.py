@@ -1,4 +1,4 @@
-"""Whether a question comes with an image, which no model here is shown."""
+"""Whether a question comes with an image."""
 
 import re
 from collections.abc import Iterable
@@ -6,7 +6,19 @@ from typing import Any
 
 from marc_engine.tables import BrokenRow
 
-HAS_IMAGE = "the question has an image, which the model cannot be shown"
+HAS_IMAGE = "the question has an image that cannot be read"
+FORMATS = {
+    "png": rb"\x89PNG",
+    "jpeg": rb"\xff\xd8\xff",
+    "gif": rb"GIF8",
+    "webp": rb"RIFF....WEBP",
+    "bmp": rb"BM....\0\0\0\0",
+    "tiff": rb"II\*\0|MM\0\*",
+}
+SIGNATURE = re.compile(
+    b"|".join(b"(?P<%b>%b)" % (name.encode(), start) for name, start in FORMATS.items()), re.DOTALL
+)
+_PLACEHOLDER = re.compile(r"<image[ _]?\d*>|\[(img|image)[ _]?\d*]", re.IGNORECASE)
 _COLUMN = re.compile(
     r"(?<!clinical_)(?<![a-z])(images?|imgs?|pictures?|pics?|photos?|photographs?|figures?|figs?|media"
     r"|imagen|imagem|immagine|bild|abbildung)(?:url|path|file)?(?![a-z])|图片|画像|이미지|изображение|рисунок"
@@ -24,7 +36,7 @@ _MARKUP = re.compile(
 
 
 class ImageRow(BrokenRow):
-    """A row that is not asked, since its question has an image."""
+    """A row that is not asked, since its question has an image that cannot be read."""
 
 
 def image_columns(unused: Iterable[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -55,12 +67,14 @@ def is_image(cell: Any) -> bool:
             return any(cell.values())
         inside = (key for key, each in cell.items() if type(each) is not dict and is_image(each))
         return any(not _AFTER_THE_ANSWER.search(str(key).lower()) for key in inside)
-    return type(cell) is bytes and cell.startswith((b"\x89PNG", b"\xff\xd8\xff", b"GIF8"))
+    return type(cell) is bytes and bool(SIGNATURE.match(cell))
 
 
-def shows_image(stem: str, options: tuple[str, ...]) -> bool:
-    """In HTML, Markdown or LaTeX, by a link or a placeholder, or as options that are files."""
+def shows_image(stem: str, options: tuple[str, ...], *, has_images: bool) -> bool:
+    """In HTML, Markdown or LaTeX, by a link, as options that are files, or by a placeholder for none."""
     text = stem + "".join(options)
+    if has_images:
+        text = _PLACEHOLDER.sub("", text)
     if ("<" in text or "[" in text or "\\" in text or ":/" in text or "&l" in text) and _MARKUP.search(text):
         return True
-    return "." in options[0] and is_image(options[0])
+    return bool(options) and "." in options[0] and is_image(options[0])

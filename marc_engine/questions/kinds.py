@@ -154,11 +154,10 @@ class SeveralOptions(OneOption):
 class Quantity:
     def check(self, question: "Question") -> None:
         _check_no_options(question)
-        gold, limits, tolerance = question.gold, question.limits, question.tolerance
+        check_tolerance(question.tolerance)
+        gold, limits = question.gold, question.limits
         if gold is not None and not _is_number(gold):
             raise InputError(f"the answer must be a finite number, not {gold!r}")
-        if tolerance is not None and not (_is_number(tolerance) and 0 <= tolerance < 1):
-            raise InputError(f"the tolerance must be from 0 to under 1, as 0.05 is for 5%, not {tolerance!r}")
         if limits is not None and not (
             len(limits) == 2 and all(map(_is_number, limits)) and limits[0] <= limits[1]
         ):
@@ -230,6 +229,11 @@ KINDS: dict[str, Kind] = {
 def check_kind(kind: Any) -> None:
     if not isinstance(kind, str) or kind not in KINDS:
         raise InputError(f"the kind of question must be one of {', '.join(KINDS)}, not {kind!r}")
+
+
+def check_tolerance(tolerance: Any) -> None:
+    if tolerance is not None and not (_is_number(tolerance) and 0 <= tolerance < 1):
+        raise InputError(f"the tolerance must be from 0 to under 1, as 0.05 is for 5%, not {tolerance!r}")
 
 
 def _check_no_options(question: "Question") -> None:

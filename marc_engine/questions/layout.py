@@ -19,7 +19,7 @@ _NAMES = {
     "pregunta pergunta frage domanda вопрос 问题 题目 题干 問題 질문",
     "context": "context contexts passage vignette clinical_vignette case_vignette case clinical_case "
     "case_text case_description patient_case scenario clinical_scenario history patient_history presentation "
-    "stem question_stem",
+    "stem question_stem patient_note clinical_note",
     "options": "options choices answer_choices answer_options option answers endings "
     "opciones alternativas optionen opzioni варианты 选项 選択肢",
     "answer": "answer answer_idx answer_index answer_letter answer_key answer_text cop correct_answer "
@@ -29,10 +29,22 @@ _NAMES = {
     "lösung réponse bonne_réponse risposta risposta_corretta ответ правильный_ответ 答案 正确答案 正解 정답",
     "subject": "subject subject_name category specialty topic meta_info",
     "image": "",
+    "kind": "kind",
+    "unit": "unit units answer_unit",
+    "limits": "limits",
+    "tolerance": "relative_tolerance rel_tol tolerance",
+    "margin": "margin absolute_tolerance abs_tol",
 }
 NAMES = {role: names.split() for role, names in _NAMES.items()}
 # Beside one of these, `answer` is a model's.
-_GOLD = ("gold", "gold_answer", "gold_label", "gold_index", "ground_truth", "true_answer", "true_label")
+_GOLD = (
+    *("gold", "gold_answer", "gold_answers", "gold_label", "gold_index", "true_answer", "true_label"),
+    *("ground_truth", "ground_truth_answer", "accepted_answers"),
+)
+_LIMITS = (
+    *((f"lower{end}", f"upper{end}") for end in ("_limit", "_bound", "")),
+    *(("low", "high"), ("min", "max"), ("minimum", "maximum")),
+)
 # These can mean other things, so they give the answer only where no plainer name does.
 _VAGUE_ANSWERS = ("correct", "label", "target", "key", "ans", "solution", "right", "truth", "answer_id")
 # An answer in several columns: one for each right option, or one for each option that says if it is right.
@@ -70,6 +82,17 @@ class Layout:
     image: tuple[str, ...] = ()
     unused: tuple[str, ...] = ()
     """The other columns in which an image may stand."""
+    others: tuple[str, ...] = ()
+    """All the columns that have no role."""
+    kind: tuple[str, ...] = ()
+    unit: tuple[str, ...] = ()
+    limits: tuple[str, ...] = ()
+    tolerance: tuple[str, ...] = ()
+    """A share of the answer."""
+    margin: tuple[str, ...] = ()
+    """A distance from the answer."""
+    tolerance_is_vague: bool = False
+    """Whether only the bare name `tolerance` says what that column is. In Moodle it is a margin."""
 
 
 def chosen_columns(columns: Mapping[str, str]) -> dict[str, tuple[str, ...]]:
@@ -105,6 +128,7 @@ def find_layout(names: Sequence[str], chosen: Mapping[str, tuple[str, ...]]) -> 
     if "options" not in chosen and (each := option_columns(sorted(free))):
         roles["options_again"] = tuple(name for name in roles["options"] if name not in ("answers", "option"))
         roles["options"] = each
+    roles["limits"] = next((pair for pair in _LIMITS if free.issuperset(pair)), roles["limits"])
     roles |= chosen
     if "context" not in chosen:  # Every part of the case is read, a stem beside a lead-in too.
         roles["context"] = tuple(name for name in found["context"] if name not in roles["question"])
@@ -115,7 +139,11 @@ def find_layout(names: Sequence[str], chosen: Mapping[str, tuple[str, ...]]) -> 
         roles["answer"] = () if "answer_parts" in roles else _answer_columns(others)
     if "image" not in chosen:
         roles["image"], roles["unused"] = image_columns(sorted(free.difference(*roles.values())))
-    return Layout(**roles)
+    is_vague = "tolerance" not in chosen and roles["tolerance"] == ("tolerance",)
+    roles["others"] = tuple(
+        sorted(free.difference(*(roles[role] for role in roles if role != "unused"), [""]))
+    )
+    return Layout(**roles, tolerance_is_vague=is_vague)
 
 
 def _answer_parts(free: set[str], *, has_options: bool) -> tuple[str, ...]:

@@ -100,12 +100,10 @@ def has_star(texts: Sequence[str]) -> bool:
 
 
 def without_star(texts: Sequence[str]) -> tuple[tuple[str, ...], str | None]:
-    """The options, and the letter of the one that had a star."""
+    """The options, and the letters of those that had a star."""
     starred = [letter for letter, text in zip(LETTERS, texts, strict=False) if text.startswith("*")]
-    if len(starred) > 1:
-        raise InputError(f"several right answers ({', '.join(starred)}); a question must have one")
     plain = from_list([text.removeprefix("*") for text in texts])
-    return plain.bare or plain.texts, starred[0] if starred else None
+    return plain.bare or plain.texts, "".join(starred) or None
 
 
 def from_cell(value: Any) -> Options:
@@ -143,16 +141,17 @@ def from_cell(value: Any) -> Options:
     return from_list(value)
 
 
-def from_question(text: str) -> tuple[str, Options]:
-    """Split off the lettered lines that end a question."""
+def from_question(text: str) -> tuple[str, Options] | None:
+    """Split off the lettered lines that end a question, if two or more do."""
     starts = [line.end() for line in re.finditer(r"\n[ \t]*(?=[(\[\uff08]?[Aa]\W)", text)]
     starts = [start for start in starts if LABEL.match(text, start)]
     if not starts:
-        raise InputError("the row has no options; name their columns with --column options=NAME,NAME")
+        return None
     options = text[starts[-1] :]
     if cue := _ANSWER_LINE.search(options):
         options = options[: cue.start()] + without_answer_cue(options[cue.start() :])
-    return text[: starts[-1]].strip(), _from_string(options)
+    found = _from_string(options)
+    return (text[: starts[-1]].strip(), found) if len(found.texts) > 1 else None
 
 
 def written_out(text: str) -> Any:

@@ -6,19 +6,25 @@ file, and become questions when the last one has been seen.
 
 import marshal
 import pickle
+import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from hashlib import blake2b
 from itertools import batched
+from pathlib import Path
 from tempfile import SpooledTemporaryFile
-from typing import Any
+from typing import IO, Any
 
 from marc_engine.errors import InputError, MarcError
-from marc_engine.questions.answers import AnswerCell, AnswerColumn, gold_letter, joined_answer
+from marc_engine.questions.answers import AnswerCell, AnswerColumn, gold_letters, joined_answer
+from marc_engine.questions.image_files import ImageSource, image_sources, load_image
 from marc_engine.questions.images import HAS_IMAGE, ImageRow, is_given, is_image, shows_image
+from marc_engine.questions.kinds import check_kind, check_options, check_tolerance
 from marc_engine.questions.layout import Layout, chosen_columns, find_layout, header_names, mmlu_header
 from marc_engine.questions.listings import without_listing
+from marc_engine.questions.open_answers import OpenAnswers, OpenCells, open_cells
 from marc_engine.questions.options import (
     Options,
     as_text,
@@ -28,22 +34,38 @@ from marc_engine.questions.options import (
     has_star,
     without_star,
 )
-from marc_engine.questions.question import Question, check_options
+from marc_engine.questions.question import LETTERS, Question
 from marc_engine.tables import BrokenRow, read_table
 from marc_engine.tables.cells import unhidden
-from marc_engine.tables.reader import TableSource, table_name
+from marc_engine.tables.reader import TableSource, is_path, table_name
 from marc_engine.tables.records import column_name
 
 MAX_CONTEXT_PARTS = 1000
 """Each is looked for in the question."""
 _YES_NO_MAYBE = Options(("yes", "no", "maybe"), ())
+_NO_OPTIONS = Options((), ())
+_LACKS_OPTIONS = "the row has no options; name their columns with --column options=NAME,NAME"
+_ASKS_FOR_SEVERAL = re.compile(
+    r"all that (apply|are (correct|true))|(select|choose|check|mark) (all|two|three|one or more)\b"
+    r"|more than one (answer|option|choice)|une ou plusieurs réponses|多选|多項",
+    re.IGNORECASE,
+)
+_SLIPS = 50
+"""Up to one row in so many with several right answers are slips, in a file of single answers."""
+_Texts = tuple[str, ...]
+_Answers = tuple[tuple[str, AnswerCell], ...]
 # A row's id, question, subject, its options with and without their letters, their `disorder`, its answers by
-# column, and why it cannot be asked. Plain, for `marshal`.
-_Draft = tuple[str, str, str, tuple[str, ...], tuple[str, ...], str, tuple[tuple[str, AnswerCell], ...], str]
+# column, why it cannot be asked, its cells if it has no options, and its images. Plain, for `marshal`.
+_Draft = tuple[str, str, str, _Texts, _Texts, str, _Answers, str, OpenCells | None, tuple[ImageSource, ...]]
 
 
 def read_questions(
-    path: TableSource, *, columns: Mapping[str, str] | None = None, label_base: int | None = None
+    path: TableSource,
+    *,
+    columns: Mapping[str, str] | None = None,
+    label_base: int | None = None,
+    kind: str | None = None,
+    tolerance: float | None = None,
 ) -> Iterator[Question | BrokenRow]:
     """Stream a file's questions, and its broken rows among them, in the file's order.
 
@@ -53,36 +75,47 @@ def read_questions(
         path: A JSON, JSON Lines, CSV, TSV, Excel or Parquet file, which may be compressed. `FILE.xlsx#NAME`
             names a sheet, and `hf://datasets/OWNER/NAME/PATH` a file on the Hugging Face hub. Or rows in
             memory: a DataFrame, a `datasets.Dataset` or dicts.
-        columns: The file's column for a role (id, question, context, options, answer, subject or image),
-            where its name is not a usual one. Commas separate several: `{"options": "w,x,y,z"}`.
+        columns: The file's column for a role, such as question, options or answer, where its name is not a
+            usual one. Commas separate several: `{"options": "w,x,y,z"}`.
         label_base: The number, 0 or 1, by which the file's answers call the first option. Needed only
             where the file does not show it.
+        kind: That of every question: `choice`, `several`, `number` or `text`. The last two drop any options.
+        tolerance: That of every number, as 0.05 is for 5%. The file's own limits still grade.
     """
     if label_base not in (None, 0, 1):
         raise InputError(f"--label-base must be 0 or 1, not {label_base}")
-    file = _QuestionFile(path, chosen_columns(columns or {}), label_base)
+    check_kind(kind or "choice")
+    check_tolerance(tolerance)
+    file = _QuestionFile(path, chosen_columns(columns or {}), label_base, kind, tolerance)
     try:
-        for line, draft in _spooled(file.drafts()):
-            try:
-                if isinstance(draft, str):
-                    raise InputError(draft)
-                yield file.question(draft)
-            except InputError as error:
-                yield (ImageRow if str(error) == HAS_IMAGE else BrokenRow)(file.path, line, str(error))
+        with SpooledTemporaryFile(1 << 22) as spool:
+            drafts = _Spooled(file.drafts(), spool)
+            file.settle_several(draft for _, draft in drafts if not isinstance(draft, str))
+            for line, draft in drafts:
+                try:
+                    if isinstance(draft, str):
+                        raise InputError(draft)
+                    yield file.question(draft)
+                except InputError as error:
+                    cause = str(error)
+                    yield (ImageRow if cause.startswith(HAS_IMAGE) else BrokenRow)(file.path, line, cause)
     except OSError as error:
         raise MarcError(f"{file.path}: cannot write a temporary file ({error}); set TMPDIR") from error
 
 
-def _spooled(items: Iterator[Any]) -> Iterator[Any]:
-    """The same items, held in a temporary file until the last has been made."""
-    with SpooledTemporaryFile(1 << 22) as spool:
-        written = 0
+class _Spooled:
+    """Items that are held in a file, and can be gone through more than once."""
+
+    def __init__(self, items: Iterator[Any], file: IO[bytes]) -> None:
+        self._file, self._batches = file, 0
         for batch in batched(items, 16):
-            pickle.dump(marshal.dumps(batch, 2), spool)  # This version does not look for repeats.
-            written += 1
-        spool.seek(0)
-        for _ in range(written):
-            yield from marshal.loads(pickle.load(spool))
+            pickle.dump(marshal.dumps(batch, 2), file)  # This version does not look for repeats.
+            self._batches += 1
+
+    def __iter__(self) -> Iterator[Any]:
+        self._file.seek(0)
+        for _ in range(self._batches):
+            yield from marshal.loads(pickle.load(self._file))
 
 
 class _Ids:
@@ -112,9 +145,20 @@ class _Ids:
 
 class _QuestionFile:
     def __init__(
-        self, source: TableSource, chosen: dict[str, tuple[str, ...]], label_base: int | None
+        self,
+        source: TableSource,
+        chosen: dict[str, tuple[str, ...]],
+        label_base: int | None,
+        kind: str | None,
+        tolerance: float | None,
     ) -> None:
         self._source, self.path = source, table_name(source)
+        self._folder = (
+            Path(self.path.partition(".xlsx#")[0]).expanduser().parent if is_path(source) else Path()
+        )
+        self._kind = kind
+        self._open_kind = kind if kind in ("number", "text") else ""
+        self._open = OpenAnswers(kind, tolerance)
         self._chosen = chosen
         self._label_base = label_base
         self._absent = {name for names in chosen.values() for name in names}
@@ -124,11 +168,15 @@ class _QuestionFile:
         self._ids = _Ids()
         self._gold_of_code = lru_cache(256)(lambda answers, count: self._gold(answers, range(count)))
         self._finds_images = chosen.get("image") != ()
-        self._usable = self._lettered = self._starred = 0
+        self._usable = self._with_options = self._lettered = self._starred = 0
+        self._is_several = kind == "several"
+        self._questions_may_say = False
 
     def _find_layout(self, names: tuple[str, ...]) -> Layout:
         self._absent.difference_update(names)
         layout = find_layout(names, self._chosen)
+        if self._open_kind and layout.options == ("answers",) and not layout.answer:  # As in SQuAD.
+            layout = find_layout(names, {"answer": layout.options} | self._chosen)
         self._answers_alone &= len(layout.answer) < 2
         for name in (*layout.answer, *layout.answer_parts[:1], *layout.options[:1]):
             self._answers.setdefault(name, AnswerColumn(name, self._label_base))
@@ -153,6 +201,8 @@ class _QuestionFile:
                 raise InputError(f"no questions found{first_fault}")
             for column in self._answers.values():
                 column.settle(alone=self._answers_alone)
+            if self._open.rows > self._with_options:
+                self._open.settle()
         except InputError as error:
             raise InputError(f"{self.path}: {error}") from None
 
@@ -167,36 +217,54 @@ class _QuestionFile:
         for name in layout.unused:
             if (cell := fields[name]) and (type(cell) is not str or "." in cell or ":" in cell):
                 has_image = has_image or is_image(cell)
+        images: tuple[ImageSource, ...] = ()
+        fault = ""
+        if has_image:
+            try:
+                images = image_sources(fields, layout.image, layout.unused, chosen="image" in self._chosen)
+            except InputError as error:
+                fault = str(error)
         try:
-            stem, options = _stem_and_options(fields, layout)
+            said = str(fields[layout.kind[0]]).strip().lower() if layout.kind and not self._kind else ""
+            open_kind = said if said in ("number", "text") else self._open_kind
+            stem, options = _stem_and_options(fields, layout, is_open=bool(open_kind))
+            if said == "several":  # Such a column may have come from the answers, so no row is singled out.
+                self._questions_may_say = True
+                self._is_several |= not _ASKS_FOR_SEVERAL.search(stem)
+            cells = None if options.texts else open_cells(fields, layout, open_kind)
+            if cells:
+                self._open.observe(cells, stem, fields, layout)
             if layout.context and (context := _context(fields, layout.context, stem)):
                 stem = f"{context}\n\n{stem}"
             name, subject = _joined(fields, layout.id, "-"), _joined(fields, layout.subject, ", ")
-            answers = self._observed(line, fields, layout, options)
+            answers = () if cells else self._observed(line, fields, layout, options)
         except InputError as error:
-            raise (InputError(HAS_IMAGE) if has_image else error) from None
+            raise InputError(fault or str(error)) from None
         texts, bare, labels, disorder, _ = options
         if not name:
             text = "\0".join((stem, *(bare or texts)))
-            name = blake2b(text.encode(errors="replace"), digest_size=8).hexdigest()
+            digest = blake2b(text.encode(errors="replace"), digest_size=8)
+            for each in images:
+                digest.update(each if isinstance(each, bytes) else each.encode(errors="replace"))
+            name = digest.hexdigest()
         # A row with one of these faults still takes its id, and shows how the file writes its answers.
-        fault = HAS_IMAGE if has_image or (self._finds_images and shows_image(stem, texts)) else ""
+        if not fault and self._finds_images and shows_image(stem, texts, has_images=bool(images)):
+            fault = f"{HAS_IMAGE}: it stands in the text, and not in a column of its own"
         try:
-            stem = without_listing(stem, bare or texts, labels)
+            stem = stem if cells else without_listing(stem, bare or texts, labels)
         except InputError as error:
             fault = fault or str(error)
         self._ids.note(name)
         self._usable += 1
+        self._with_options += not cells
         if bare or disorder:
             self._lettered += 1
         if not answers and "answer" not in self._chosen and has_star(texts):
             self._starred += 1
-        return name, stem, subject, texts, bare, disorder, answers, fault
+        return name, stem, subject, texts, bare, disorder, answers, fault, cells, images
 
-    def _observed(
-        self, line: int, fields: dict[str, Any], layout: Layout, options: Options
-    ) -> tuple[tuple[str, AnswerCell], ...]:
-        answers: tuple[tuple[str, AnswerCell], ...] = ()
+    def _observed(self, line: int, fields: dict[str, Any], layout: Layout, options: Options) -> _Answers:
+        answers: _Answers = ()
         for name in layout.answer:
             answers += ((name, self._answers[name].observe(line, fields.get(name), options)),)
         if parts := layout.answer_parts:
@@ -207,32 +275,78 @@ class _QuestionFile:
             answers += ((name, self._answers[name].observe(line, options.mask, options)),)
         return answers
 
+    def settle_several(self, drafts: Iterable[_Draft]) -> None:
+        """Decides where several options may be right.
+
+        That holds for the whole file, or where a question says so. Were it to follow a row's own answer, the
+        model would learn whether one option is right or more.
+        """
+        if self._kind or self._is_several:
+            return
+        columns = self._answers.values()
+        self._questions_may_say |= not self._starred and not any(each.has_answers for each in columns)
+        if not self._starred and not any(each.may_name_several for each in columns):
+            return
+        labelled = several = unannounced = 0
+        for draft in drafts:
+            with suppress(InputError):
+                if draft[3] and (gold := self._options_and_gold(draft)[1]):
+                    is_announced = bool(_ASKS_FOR_SEVERAL.search(draft[1]))
+                    labelled += not is_announced
+                    several += len(gold) > 1
+                    unannounced += len(gold) > 1 and not is_announced
+        self._questions_may_say |= several > 0
+        self._is_several = _SLIPS * unannounced > labelled
+
     def question(self, draft: _Draft) -> Question:
-        name, stem, subject, texts, bare, disorder, answers, fault = draft
+        name, stem, subject, _, _, _, _, fault, cells, sources = draft
         if fault:
             self._ids.unique(name)
             raise InputError(fault)
+        if cells:
+            if not cells["kind"] and self._open.rows <= self._with_options:
+                raise InputError(_LACKS_OPTIONS)
+            fields = self._open.read(cells)
+        else:
+            texts, gold = self._options_and_gold(draft)
+            if self._open_kind and len(gold or "") < 2:
+                right = (texts[LETTERS.index(gold)],) if gold else ()
+                fields = self._open.read({"kind": self._open_kind, "answers": right, "limits": []})
+            elif self._is_several or (self._questions_may_say and _ASKS_FOR_SEVERAL.search(stem)):
+                fields = {"options": texts, "gold": gold and tuple(gold), "kind": "several"}
+            elif gold and len(gold) > 1:
+                listed = ", ".join(gold)
+                raise InputError(
+                    f"several right answers ({listed}), where others have one; see --kind several"
+                )
+            elif not sources:  # The usual case.
+                return Question(self._ids.unique(name), stem, texts, gold, subject or None)
+            else:
+                fields = {"options": texts, "gold": gold}
+        name = self._ids.unique(name)
+        images = tuple(load_image(each, self._folder) for each in sources)
+        return Question(name, stem, subject=subject or None, images=images, **fields)
+
+    def _options_and_gold(self, draft: _Draft) -> tuple[_Texts, str | None]:
+        texts, bare, disorder, answers = draft[3:7]
         # In a file that does not letter its options, "A. baumannii" and "B. cereus" are names.
-        if 2 * self._lettered > self._usable:
+        if 2 * self._lettered > self._with_options:
             if disorder:
                 raise InputError(f"the options are labelled {disorder}, which skips one or is out of order")
             texts = bare or texts
-        if not answers and 2 * self._starred > self._usable:
-            texts, gold = without_star(texts)
-        elif (
-            len(answers) == 1 and not answers[0][1][3]
-        ):  # It is no option's text, so only their count matters.
-            gold = self._gold_of_code(answers, len(texts))
-        else:
-            gold = self._gold(answers, texts)
-        return Question(self._ids.unique(name), stem, texts, gold, subject or None)
+        if not answers and 2 * self._starred > self._with_options:
+            return without_star(texts)
+        if len(answers) == 1 and not answers[0][1][3] and not answers[0][1][4]:
+            return texts, self._gold_of_code(answers, len(texts))  # No option's text matters.
+        return texts, self._gold(answers, texts)
 
-    def _gold(self, answers: tuple[tuple[str, AnswerCell], ...], options: Sequence[object]) -> str | None:
-        meanings = {column: self._answers[column].read(reading, len(options)) for column, reading in answers}
-        return gold_letter(meanings, options)
+    def _gold(self, answers: _Answers, options: Sequence[object]) -> str | None:
+        meanings = {column: self._answers[column].read(reading, options) for column, reading in answers}
+        return gold_letters(meanings, options)
 
 
-def _stem_and_options(fields: dict[str, Any], layout: Layout) -> tuple[str, Options]:
+def _stem_and_options(fields: dict[str, Any], layout: Layout, *, is_open: bool) -> tuple[str, Options]:
+    """`is_open`: the question is known to ask for a number or a text, so its options may be absent."""
     if not layout.question:
         names = ", ".join(fields)
         raise InputError(f"no question among the columns {names:.200}; name it with --column question=NAME")
@@ -241,14 +355,18 @@ def _stem_and_options(fields: dict[str, Any], layout: Layout) -> tuple[str, Opti
         raise InputError("the question is empty")
     if stem.isdecimal():
         raise InputError(f"the question is only the number {stem:.20}; give --column question=NAME")
+    if is_open and not any(map(is_given, map(fields.get, layout.options))):
+        return stem, _NO_OPTIONS
     if len(layout.options) > 1:
         options = from_list([*map(fields.get, layout.options)], layout.options)
     elif layout.options:
         options = from_cell(fields.get(layout.options[0]))
     elif "final_decision" in fields:  # PubMedQA, whose options go without saying.
         options = _YES_NO_MAYBE
+    elif split := from_question(stem):
+        stem, options = split
     else:
-        stem, options = from_question(stem)
+        return stem, _NO_OPTIONS
     check_options(options.texts)
     for name in layout.options_again:
         if fields[name] and options.texts not in from_cell(fields[name])[:2]:

@@ -12,13 +12,11 @@ from marc_engine.llm.factory import Model
 from marc_engine.panel import Settings
 from marc_engine.panel.curation import PAPER_POOL, Mix, distinct_answers, subset
 from marc_engine.panel.prompts_file import PromptsSource
-from marc_engine.questions import Question
+from marc_engine.questions import Question, question_to_json
 from marc_engine.runs.outputs import check_output
 from marc_engine.runs.reader import Result
 from marc_engine.runs.selection import Selection
 from marc_engine.runs.sweeping import sweep
-
-_FIELDS = ("id", "question", "options", "gold", "subject")
 
 
 @dataclass(frozen=True)
@@ -64,10 +62,7 @@ def curate(
         chosen = subset(candidates.pool, wanted, seed)
         if not chosen:
             raise InputError(f"the specialists agree on all {len(candidates.pool):,} questions")
-        rows = (
-            {name: getattr(each, name) for name in _FIELDS} | {"distinct_answers": n} for each, n in chosen
-        )
-        lines = map(json.dumps, rows)
+        lines = (json.dumps(question_to_json(each) | {"distinct_answers": count}) for each, count in chosen)
         write_whole(out, "".join(f"{line}\n" for line in lines).encode())
         agreeing = sum(count == 1 for _, count in chosen)
         written = Mix(len(chosen) - agreeing, agreeing)

@@ -141,7 +141,8 @@ def _parquet_records(file: io.BufferedReader, wanted: frozenset[str]) -> Iterato
             group = table.metadata.row_group(index)
             if group.total_byte_size > MAX_ROW * max(group.num_rows, 1):
                 raise too_long(line)
-            yield from table.iter_batches(128, row_groups=[index], use_threads=False)
+            size = min(128, MAX_ROW * group.num_rows // max(group.total_byte_size, 1))  # Fewer with images.
+            yield from table.iter_batches(max(size, 1), row_groups=[index], use_threads=False)
             line += group.num_rows
 
     return _arrow_records(table.schema_arrow, batches(), wanted)

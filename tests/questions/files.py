@@ -15,6 +15,6 @@ def listed(*answers, options=DRUGS, name="answer") -> list[dict]:
 
 
 def golds(path, **flags) -> list[str | None]:
-    """Each row's gold letter, or "!" and the cause if it is broken."""
+    """Each row's gold answer in canonical form, or "!" and the cause if it is broken."""
     rows = read_questions(path, **flags)
-    return [f"!{row.cause}" if isinstance(row, BrokenRow) else row.gold for row in rows]
+    return [f"!{row.cause}" if isinstance(row, BrokenRow) else row.gold_answer for row in rows]

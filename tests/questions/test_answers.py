@@ -173,7 +173,7 @@ def test_what_marc_questions_prints_reads_back_the_same(jsonl):
     assert {name: getattr(question, name) for name in row} == row | {"options": tuple(BLOOD)}
 
 
-@pytest.mark.parametrize("answer", ["A\nB", "A\u2028B", "answer:\nz"])
+@pytest.mark.parametrize("answer", ["A\nor B", "A\u2028or B", "answer:\nz"])
 def test_a_message_that_quotes_a_cell_is_one_line(jsonl, answer):
     _, broken = golds(jsonl(listed("A", answer)))
     assert " ".join(answer.split()) in broken
@@ -206,13 +206,13 @@ def test_a_mask_names_the_option_that_it_marks(in_each_format, write):
     rows += listed(*map(write, ["01", "10"]), options=DRUGS[:2]) + listed(write("0010"), options=DRUGS[:3])
     *single, several, unmarked, second, first, short = golds(in_each_format(rows))
     assert [*single, second, first, short] == list("BADBAC")
-    assert several.startswith("!several right answers") and unmarked == "!no option is marked as right"
+    assert several == "BC" and unmarked == "!no option is marked as right"
 
 
 def test_numbers_are_not_masks_where_no_other_cell_is_one(jsonl):
     assert golds(jsonl(listed("001", "003", "002", options=DRUGS[:3]))) == list("ACB")
     assert golds(jsonl(listed("100", options=["50 mg", "100 mg", "200 mg"])))[0].startswith("!")
-    assert golds(jsonl(listed([0, 1], options=DRUGS[:2])))[0].startswith("!several")
+    assert golds(jsonl(listed([0, 1], options=DRUGS[:2])), label_base=0) == ["AB"]
 
 
 @pytest.mark.parametrize(
@@ -245,7 +245,7 @@ def test_options_may_say_themselves_which_is_right(in_each_format, key, yes, no)
         return {"question": "Which?", "options": options}
 
     one, several = golds(in_each_format([row("B"), row("A", "C")]))
-    assert one == "B" and several.startswith("!several right answers")
+    assert (one, several) == ("B", "AC")
 
 
 @pytest.mark.parametrize(
@@ -261,7 +261,7 @@ def test_options_may_say_themselves_which_is_right(in_each_format, key, yes, no)
 def test_an_answer_may_take_several_columns(typed, header, rows):
     text = f"question,A,B,C,{header}\n" + "".join(f"Which?,Aspirin,Heparin,Warfarin,{row}\n" for row in rows)
     *single, several = golds(typed(text))
-    assert single == ["B", "C"] and several.startswith("!several right answers")
+    assert single == ["B", "C"] and several == "AC"
 
 
 def test_numbered_answer_columns_are_the_options_where_no_others_are(typed):
@@ -271,7 +271,7 @@ def test_numbered_answer_columns_are_the_options_where_no_others_are(typed):
 def test_the_sample_exports_of_question_banks(shared_data):
     inputs = shared_data.parent / "inputs"
     first, second = golds(inputs / "moodle.csv")
-    assert first == "B" and second.startswith("!several right answers")
+    assert first == "B" and len(second) == 2 and second.isupper()
     assert golds(inputs / "anki.csv", columns={"options": "Q_1,Q_2,Q_3,Q_4", "answer": "Answers"}) == ["B"]
     assert golds(inputs / "answer-text-is-a-number.jsonl") == list("CCD")
 
@@ -290,7 +290,9 @@ def test_a_star_marks_the_answer_only_where_most_questions_have_one(jsonl):
     def rows(*options):
         return jsonl([{"question": "Which?", "options": each.split(",")} for each in options])
 
-    first, second, third, last = read_questions(rows("Iron,*Zinc", "*A. Tin,B. Lead", "*K,*Na", "K,Na"))
+    path = rows("Iron,*Zinc", "*A. Tin,B. Lead", "*K,*Na", "K,Na")
+    assert golds(path) == ["B", "A", "AB", None]
+    first, second, third, last = read_questions(path, kind="choice")
     assert [(each.options, each.gold) for each in (first, second, last)] == [
         (("Iron", "Zinc"), "B"),
         (("Tin", "Lead"), "A"),

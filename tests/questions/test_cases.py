@@ -68,12 +68,15 @@ def test_a_question_has_the_options_it_has(in_each_format):
 
 
 @pytest.mark.parametrize(
-    "several", ["A,C", "AC", "ac", "A and C", "a; c", "1,3", "A/C", "['A', 'C']", ["A", "C"], [0, 2]]
+    "several",
+    [
+        *("A,D", "AD", "ad", "A and D", "d; a", "1,4", "A/D", "['A', 'D']", "Aspirin; Alteplase"),
+        *(["A", "D"], [0, 3], ["Alteplase", "aspirin"]),
+    ],
 )
-def test_several_right_answers_are_named_as_such(in_each_format, several):
-    one = several[:1] if isinstance(several, list) else "A"
-    first, second = golds(in_each_format(listed(several, one)))
-    assert first.startswith("!several right answers") and second == "A"
+def test_several_right_answers_may_be_written_in_many_ways(in_each_format, several):
+    one = several[:1] if isinstance(several, list) else "B"
+    assert golds(in_each_format(listed(several, one)))[0] == "AD"
 
 
 def test_choice_type_multi_with_one_cop_is_one_answer(in_each_format):

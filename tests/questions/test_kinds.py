@@ -1,0 +1,89 @@
+"""Each kind's canonical form, agreement, grader and chance."""
+
+import random
+from itertools import combinations
+
+import pytest
+from sklearn.metrics import f1_score
+
+from marc_engine.errors import InputError
+from marc_engine.questions import Question
+
+NUMBER, TEXT = Question.of("How much?", kind="number"), Question.of("What?")
+SEVERAL = Question("1", "Which?", ("Iron", "Zinc", "Tin", "Iron"), ("A", "C"), kind="several")
+
+
+@pytest.mark.parametrize(
+    ("question", "written", "canonical"),
+    [
+        (SEVERAL, "c, A and C.", "AC"),
+        *((SEVERAL, unreadable, None) for unreadable in ("", "A, E", "None", "A or B")),
+        (NUMBER, "~ 1,250.50 mL/day.", "1250.5 mL/day"),
+        (NUMBER, "0,125", "0.125"),
+        (NUMBER, "\N{MINUS SIGN}.5%", "-0.5 %"),
+        (NUMBER, "4.2 x 10⁹/L", "4200000000 /L"),
+        (NUMBER, "58 mL/min/1.73 m²", "58 mL/min/1.73 m²"),
+        (NUMBER, "3 mEq", "3 mEq"),
+        *((NUMBER, each, None) for each in ("5-10", "5 to 10", "1/2", "<5", "1e999", "nan", "5 mg or 6 mg")),
+        (Question.of("How many?", unit="10^9/L"), "4.2 10^9/L", "4.2"),
+        (TEXT, ' "Pulmonary\n embolism."', "Pulmonary embolism"),
+        (TEXT, "?", None),
+    ],
+)
+def test_canonical_forms(question, written, canonical):
+    assert question.canonical(written) == canonical
+    assert canonical is None or question.canonical(canonical) == canonical
+
+
+@pytest.mark.parametrize(
+    ("question", "same", "different"),
+    [
+        (SEVERAL, ["AC", "CD", "ACD"], ["A", "ABC"]),
+        (NUMBER, ["100 mL", "104 ml", "96"], ["106 mL", "100 L"]),
+        (NUMBER, ["42", "42 points"], ["43"]),
+        (TEXT, ["Crohn's disease", "the crohn disease"], ["Crohn"]),
+        (TEXT, ["Vitamin A deficiency"], ["Vitamin deficiency", "Vitamin D deficiency"]),
+        (TEXT, ["A+", "a +"], ["A-", "A"]),
+        (TEXT, ["A positive"], ["positive"]),
+        (TEXT, ["1.5 mg", "1.5mg"], ["15 mg", "-1.5 mg", "1-5 mg"]),
+        (TEXT, ["01/09/2007", "1/9/2007", "January 9, 2007", "2007-01-09"], ["09/01/2007"]),
+        (TEXT, ["14 weeks, 1 days", "(14 weeks, 1 day)", "14 weeks and 1 day"], ["14 weeks"]),
+        (TEXT, ["肺栓塞", "肺栓塞。"], ["肺炎"]),
+    ],
+)
+def test_agreement(question, same, different):
+    for other in same + different:
+        assert question.agree(same[0], other) == question.agree(other, same[0]) == (other in same), other
+
+
+def test_a_score_is_right_only_where_it_rounds_to_the_gold_one():
+    question = Question("1", "Which score?", gold=42.0, kind="number")
+    assert [*map(question.is_right, ("42", "42.4", "43", "43.5", None))] == [True, True, False, False, False]
+
+
+def test_f1_is_scikit_learns_and_chance_is_the_share_of_right_sets():
+    dice, sets = random.Random(0), ["".join(each) for n in range(1, 6) for each in combinations("ABCDE", n)]
+    for _ in range(20):
+        gold, answer = dice.choices(sets, k=2)
+        question = Question("1", "Which?", tuple("vwxyz"), tuple(gold), kind="several")
+        marks = ([letter in each for letter in "ABCDE"] for each in (gold, answer))
+        assert question.accepted.f1(answer) == pytest.approx(f1_score(*marks))
+        assert question.chance == sum(map(question.is_right, sets)) / len(sets)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"kind": "essay"},
+        {"kind": "text", "options": ("a", "b")},
+        {"kind": "text", "gold": "Gout"},
+        {"kind": "text", "unit": "mg"},
+        {"kind": "several", "options": ("a", "b"), "gold": ("C",)},
+        {"kind": "number", "gold": float("nan")},
+        {"kind": "number", "tolerance": 5},
+        {"kind": "number", "limits": (2, 1)},
+    ],
+)
+def test_fields_that_do_not_fit_the_kind_are_refused(fields):
+    with pytest.raises(InputError):
+        Question("1", "What?", **fields)
