@@ -112,11 +112,22 @@ class Examiners:
     async def _read_one(
         self, modality: str, study: specialists.Examination, generator: Generator
     ) -> specialists.Finding | specialists.Unread:
-        if modality in self._read:
-            return (await self._read[modality]([study]))[0]
-        if ready := ready_reader(modality):
-            return await Untrained(modality, ready, self._placement, generator).read_one(study)
-        return specialists.Unread(f"no {modality} specialist is loaded to read {study} (see --specialist)")
+        reader = ready_reader(modality)
+        ready = reader and Untrained(modality, reader, self._placement, generator)
+        if modality not in self._read:
+            missing = f"no {modality} specialist is loaded to read {study} (see --specialist)"
+            return await ready.read_one(study) if ready else specialists.Unread(missing)
+        (read,) = await self._read[modality]([study])
+        if (
+            ready
+            and ready.reader.measures
+            and isinstance(read, specialists.Finding)
+            and not read.measurements
+        ):
+            measured = await ready.read_one(study)
+            if isinstance(measured, specialists.Finding):
+                return replace(read, measurements=measured.measurements)
+        return read
 
 
 def _of_one_patient(

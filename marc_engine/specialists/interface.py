@@ -51,7 +51,7 @@ class Finding:
         warnings: Reasons not to rely on this finding. Whoever shows the finding shows these.
         notes: What was done with the input, such as a view that was left out.
         left_out: The names of the files that the finding does not rest on. A case with any is escalated.
-        measurements: What was measured on the examination, beside a trained specialist's text.
+        measurements: What was measured on the examination, such as an ECG's intervals.
         unseen: What the reader cannot see, so that its silence is not taken for a normal result.
         ready: Whether a ready reader wrote it, and not a trained specialist.
     """
@@ -114,10 +114,12 @@ class ReadyReader:
         read: A coroutine function of an `Examination`, a `Placement`, and the case's language model or None.
             It returns a `Finding` with `ready=True`, or raises an `InputError` that names the examination.
         needs_model: Whether it cannot do without the language model.
+        measures: Whether, in a case, its measurements also stand beside a trained specialist's finding.
     """
 
     read: Callable[[Examination, Placement, "Generator | None"], Awaitable[Finding]]
     needs_model: bool = False
+    measures: bool = False
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,8 @@ RATE = 200
 BEFORE, WIDTH = 29, 74
 """A beat's columns, 10 ms each: before the middle of its QRS complex, and in all."""
 BEAT_HEIGHT, STRIP_HEIGHT, INTERVAL_HEIGHT = 42, 32, 24
+MAX_PAUSE = 3
+"""Seconds with no beat, between two or at either end."""
 _SECONDS = 10
 
 
@@ -34,14 +36,13 @@ class Beats:
 
 def summarize(millivolts: Floats, rate: float, max_pause: float = math.inf) -> Beats:
     """A median beat looks normal however long the heart stood still, hence `max_pause`, in seconds."""
-    signal = _filtered(millivolts, rate)
+    signal = filtered(millivolts, rate)
     peaks, heights = _qrs_centres(signal)
     whole = peaks[(peaks >= 2 * BEFORE) & (peaks + 2 * (WIDTH - BEFORE) < signal.shape[1])]
     if len(whole) < 2:
         raise InputError("fewer than two whole heartbeats were found in the signal")
     strong = peaks[heights > 0.25 * np.sort(heights)[-2]]  # Where beats are few, P waves pass for some.
-    if (pause := np.diff([0, *strong, signal.shape[1]]).max() / RATE) > max_pause:
-        raise InputError(f"no heartbeat was found for {pause:.1f} s: a pause, an arrest or loose leads")
+    check_pauses(strong, signal.shape[1], max_pause)
     beats = signal[:, whole + 2 * np.arange(-BEFORE, WIDTH - BEFORE)[:, None]]  # [12, WIDTH, beats]
     beats -= beats.mean(axis=1, keepdims=True)
     beats.sort()
@@ -54,7 +55,12 @@ def summarize(millivolts: Floats, rate: float, max_pause: float = math.inf) -> B
     return Beats(median - _baseline(median), strip, intervals.astype(np.float32))
 
 
-def _filtered(millivolts: Floats, rate: float) -> Floats:
+def check_pauses(peaks: NDArray[np.intp], samples: int, max_pause: float) -> None:
+    if (pause := np.diff([0, *peaks, samples]).max() / RATE) > max_pause:
+        raise InputError(f"no heartbeat was found for {pause:.1f} s: a pause, an arrest or loose leads")
+
+
+def filtered(millivolts: Floats, rate: float) -> Floats:
     """0.5 to 40 Hz, at `RATE`. Without the line between its ends, a signal does not ring there."""
     length = millivolts.shape[1]
     ends = round(rate / 25)

@@ -5,37 +5,35 @@ from PIL import Image, ImageChops
 
 from marc_engine.errors import InputError
 from marc_engine.specialists.inputs import images, signals
-from marc_engine.specialists.inputs.beats import summarize
+from marc_engine.specialists.inputs.beats import MAX_PAUSE, summarize
 from marc_engine.specialists.inputs.files import WFDB_SUFFIXES, format_of, header_of, open_dicom, reading
 from marc_engine.specialists.inputs.prepared import PREPROCESSING, Prepared
 from marc_engine.specialists.inputs.printout import print_signal
-from marc_engine.specialists.inputs.signals import SECONDS, Signal
+from marc_engine.specialists.inputs.signals import Signal
 from marc_engine.specialists.interface import Examination
-
-MAX_PAUSE = 3
-"""Seconds with no beat, between two or at either end."""
 
 
 def prepare(examination: Examination, version: int = PREPROCESSING) -> Prepared:
     with reading(examination):
-        ecg = _open(examination, version)
+        ecg = open_ecg(examination, version)
         if not isinstance(ecg, Signal):
             return Prepared("printout", _ink(ecg, version)[None])
-        cut = f"only the first {SECONDS} s of {ecg.recorded_seconds:,.0f} s are read"
+        if ecg.faults:
+            raise InputError(ecg.faults[0])
         beats = summarize(ecg.millivolts, ecg.rate, MAX_PAUSE)
-        return Prepared("signal", beats, warnings=(cut,) * (ecg.recorded_seconds > SECONDS + 1))
+        return Prepared("signal", beats, warnings=ecg.warnings)
 
 
 def picture(examination: Examination) -> Image.Image:
     with reading(examination):
-        ecg = _open(examination, PREPROCESSING)
+        ecg = open_ecg(examination)
     if isinstance(ecg, Signal):
         return print_signal(ecg)
     ecg.thumbnail((2200, 2200))
     return ecg
 
 
-def _open(examination: Examination, version: int) -> Signal | Image.Image:
+def open_ecg(examination: Examination, version: int = PREPROCESSING) -> Signal | Image.Image:
     records = {
         header_of(file) if file.suffix.lower() in WFDB_SUFFIXES else file for file in examination.files
     }

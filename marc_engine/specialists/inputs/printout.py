@@ -25,8 +25,10 @@ def print_signal(signal: Signal) -> Image.Image:
     cells = [(lead, lead % 3, np.array_split(samples, 4)[lead // 3]) for lead in range(len(LEADS))]
     for lead, row, shown in [*cells, (1, 3, samples)]:
         x, millivolts = _LEFT + 25 * shown / signal.rate, signal.millivolts[lead, shown]
-        trace(row, x, millivolts - np.median(millivolts))
-        pen.text(((x[0] + 1) * _MM, (_ROW * row + 10) * _MM), LEADS[lead], _INK, font)
+        if is_sound := np.isfinite(millivolts).all():
+            trace(row, x, millivolts - np.median(millivolts))
+        name = LEADS[lead] if is_sound else f"{LEADS[lead]}: no usable signal"
+        pen.text(((x[0] + 1) * _MM, (_ROW * row + 10) * _MM), name, _INK, font)
     for row in range(4):
         trace(row, np.array([3, 5, 5, 10, 10, 12]), np.array([0, 0, 1, 1, 0, 0]))
     pen.text((3 * _MM, _HEIGHT - 6 * _MM), "25 mm/s   10 mm/mV", _INK, font)

@@ -26,7 +26,7 @@ MIN_RATE, MAX_RATE = 100, 10_000
 _MILLIVOLTS = {"v": 1e3, "mv": 1.0, "uv": 1e-3, "μv": 1e-3, "nv": 1e-6}
 _FRAMES_AT_ONCE = 1 << 18
 _UNSTATED = "unstated units"
-_LEAD = re.compile(r"(?:(?:ecg|ekg|mdc|lead)[_-]?|\s)*(?:d(?=i))?(i{1,3}|av[rlf]|[vc][1-6])(?![\w-])")
+_LEAD = re.compile(r"(?:(?:ecg|ekg|mdc|lead)[_-]?|\s)*(?:(?:d|ml)(?=i))?(i{1,3}|av[rlf]|[vc][1-6])(?![\w-])")
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,13 @@ class Signal:
     millivolts: NDArray[np.float32]  # [12, samples], at most `SECONDS` long
     rate: float
     recorded_seconds: float
+    faults: tuple[str, ...] = ()
+    """Names the leads that are missing, flat or have gaps. Their rows are NaN."""
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        cut = f"only the first {SECONDS} s of {self.recorded_seconds:,.0f} s are read"
+        return (cut,) * (self.recorded_seconds > SECONDS + 1)
 
 
 def read_wfdb(path: Path) -> Signal:
@@ -159,29 +166,35 @@ def _check_rate(rate: float) -> None:
         raise InputError(f"sampled at {rate:g} Hz, outside {MIN_RATE} to {MAX_RATE:,} Hz")
 
 
-def _channels(names: Sequence[str | None]) -> list[int]:
-    """Where each of `LEADS` is."""
+def _channels(names: Sequence[str | None]) -> dict[str, int]:
+    """Where each of `LEADS` is, if it is there."""
     matches = [_LEAD.match((name or "").casefold()) for name in names]
     found = [match[1].replace("c", "v") if match else "" for match in matches]
-    if missing := [lead for lead in LEADS if lead.lower() not in found]:
-        raise InputError(f"missing lead{'s' * (len(missing) > 1)} {', '.join(missing)}")
     if twice := [lead for lead in LEADS if found.count(lead.lower()) > 1]:
         raise InputError(f"two channels are lead {twice[0]}")
-    return [found.index(lead.lower()) for lead in LEADS]
+    return {lead: found.index(lead.lower()) for lead in LEADS if lead.lower() in found}
 
 
-def _signal(samples: NDArray[Any], channels: list[int], units: list[str], rate: float, length: int) -> Signal:
+def _signal(
+    samples: NDArray[Any], channels: dict[str, int], units: list[str], rate: float, length: int
+) -> Signal:
     if length < MIN_SECONDS * rate:
         raise InputError(f"the signal lasts {length / rate:.1f} s, and {MIN_SECONDS} s is the least")
-    for lead, channel in zip(LEADS, channels, strict=True):
+    missing = [lead for lead in LEADS if lead not in channels]
+    faults = [f"missing lead{'s' * (len(missing) > 1)} {', '.join(missing)}"] * bool(missing)
+    samples, spans = samples[: round(SECONDS * rate)], []
+    millivolts = np.full((len(LEADS), len(samples)), np.nan, np.float32)
+    for lead, channel in channels.items():
         if units[channel].casefold() not in _MILLIVOLTS:
             raise InputError(f"lead {lead} is in {units[channel]}, not in V, mV or µV")
-    scale = [[_MILLIVOLTS[units[channel].casefold()]] for channel in channels]
-    millivolts = (samples[: round(SECONDS * rate)].T[channels] * scale).astype(np.float32)
-    spans = np.ptp(millivolts, axis=1)
-    for lead, span in zip(LEADS, spans, strict=True):
-        if not span > 0:
-            raise InputError(f"lead {lead} {'is flat' if span == 0 else 'has missing samples'}")
-    if not 0.05 < (usual := np.sort(spans)[6]) < 50:
+        row = samples[:, channel] * np.float64(_MILLIVOLTS[units[channel].casefold()])
+        if (span := np.ptp(row)) > 0:
+            millivolts[LEADS.index(lead)] = row
+            spans.append(span)
+        else:
+            faults.append(f"lead {lead} {'is flat' if span == 0 else 'has missing samples'}")
+    if not spans:
+        raise InputError(faults[0])
+    if not 0.05 < (usual := sorted(spans)[len(spans) // 2]) < 50:
         raise InputError(f"the leads span {usual:.3g} mV, which no ECG does: its units or gain must be wrong")
-    return Signal(millivolts, rate, length / rate)
+    return Signal(millivolts, rate, length / rate, tuple(faults))
