@@ -7,6 +7,7 @@ from typing import Any
 
 from marc_engine.cases.entries import columns_of
 from marc_engine.cases.store import Store
+from marc_engine.questions.kinds import with_options
 from marc_engine.tables.writer import TableLayout
 
 ROWS_AT_ONCE = 200
@@ -63,7 +64,7 @@ def _record(store: Store, event: str, key: int, signed: Mapping[str, Any]) -> di
 
     def worded(decision: str | None) -> str | None:
         if decision and "verdict" in evidence:
-            return f"{decision}. {evidence['verdict']['options'][ord(decision) - ord('A')]}"
+            return with_options(decision, evidence["verdict"]["options"])
         return decision
 
     exhibits = "SELECT examination, part, media_type, content FROM exhibits WHERE entry = ?"

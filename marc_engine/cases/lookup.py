@@ -2,10 +2,12 @@
 
 import json
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from marc_engine.cases.store import Store
 from marc_engine.digests import digest
+from marc_engine.questions import Question
 
 MAX_WORDS = 20
 """Of a search."""
@@ -19,8 +21,14 @@ def register(store: Store, key: int) -> None:
     if body:
         data = json.loads(body)
         parts = [data["question"], *data["verdict"]["options"]]
-        asked = _asked(parts[0], parts[1:], data.get("images", ()))
+        asked = _asked(question_of(data), data.get("images", ()))
     store.add("lookups", entry=key, asked=asked, text="\n".join(["", *map(_folded, parts), ""]))
+
+
+def question_of(body: Mapping[str, Any]) -> Question:
+    """From an entry's body, which has only the digests of its images."""
+    options, kind = tuple(body["verdict"]["options"]), body["verdict"].get("kind", "choice")
+    return Question("", body["question"], options, kind=kind, unit=body.get("unit"))
 
 
 def matching(store: Store, text: str, offset: int, limit: int) -> list[int]:
@@ -37,9 +45,7 @@ def matching(store: Store, text: str, offset: int, limit: int) -> list[int]:
     return [key for (key,) in rows]
 
 
-def last_decided(
-    store: Store, question: str, options: Sequence[str], images: Sequence[str], any_order: bool
-) -> int | None:
+def last_decided(store: Store, question: Question, images: Sequence[str], any_order: bool) -> int | None:
     """Among the entries of this question that are not withdrawn, the one with the latest review.
 
     `images` are their digests. With `any_order`, the options may have stood in another order.
@@ -48,17 +54,19 @@ def last_decided(
         "SELECT entries.key, json_extract(entries.body, '$.verdict.options') "
         "FROM lookups CROSS JOIN reviews USING (entry) CROSS JOIN entries ON entries.key = lookups.entry "
         "WHERE asked = ? AND status = 'reviewed' ORDER BY reviews.key DESC",
-        _asked(question, options, images),
+        _asked(question, images),
     )
     for key, stored in rows:
-        if any_order or [*map(str.split, json.loads(stored))] == [*map(str.split, options)]:
+        if any_order or [*map(str.split, json.loads(stored))] == [*map(str.split, question.options)]:
             return key
     return None
 
 
-def _asked(question: str, options: Sequence[str], images: Sequence[str]) -> str:
+def _asked(question: Question, images: Sequence[str]) -> str:
     """Spacing and the options' order do not count. Letter case does, as in `mg` and `Mg`."""
-    return digest([question.split(), sorted(each.split() for each in options), *images], 32)
+    options = sorted(each.split() for each in question.options)
+    kind = [] if question.kind == "choice" else [question.kind, question.unit]
+    return digest([question.question.split(), options, *images, *kind], 32)
 
 
 def _folded(text: str) -> str:

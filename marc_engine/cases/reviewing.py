@@ -23,12 +23,14 @@ from marc_engine.cases.entries import (
 from marc_engine.cases.equations import Threshold
 from marc_engine.cases.exhibits import Exhibit
 from marc_engine.cases.listing import following
+from marc_engine.cases.lookup import question_of
 from marc_engine.cases.outcome import Reason, Review, Withdrawal
 from marc_engine.cases.store import Store, now, to_text
 from marc_engine.errors import InputError, check_unicode
-from marc_engine.questions.question import letters_for
+from marc_engine.questions import Question
 
 MAX_NAME = 200
+MAX_ANSWER = 500
 MAX_NOTE = 10_000
 TITLE = 200
 
@@ -44,14 +46,15 @@ def enter_question(
     verdict: Mapping[str, Any],
     models: object = None,
     images: Sequence[bytes] = (),
+    unit: str | None = None,
 ) -> int:
     """Takes a panel's verdict as JSON. Deferred questions wait behind every case, the least sure first."""
-    proposals = (Proposal("answer", letters_for(len(verdict["options"])), verdict["answer"]),)
-    summary = QueueSummary(question[:TITLE], proposals, ("deferred",) if verdict["deferred"] else ())
     digests = [sha256(each).hexdigest() for each in images]
-    body = to_text({"question": question, "images": digests, "verdict": verdict})
+    body = {"question": question, "images": digests, "verdict": verdict} | ({"unit": unit} if unit else {})
+    proposals = (Proposal("answer", question_of(body).letters, verdict["answer"]),)
+    summary = QueueSummary(question[:TITLE], proposals, ("deferred",) if verdict["deferred"] else ())
     urgency, setup = -1 - (verdict["confidence"] or 0), to_text(models) if models else None
-    return enter(store, "question", name, summary, urgency, body=body, setup=setup)
+    return enter(store, "question", name, summary, urgency, body=to_text(body), setup=setup)
 
 
 def entry(store: Store, key: int) -> dict[str, Any]:
@@ -118,7 +121,8 @@ def review(
         proposals = [Proposal(**each) for each in json.loads(summary)["proposals"]]
         earlier, all_reviews = reviews(store, key), evidence_reviews(store, key)
         standing = {name: decision for each in all_reviews for name, decision in each.decisions.items()}
-        chosen = _chosen(proposals, decisions or {}, standing)
+        question = None if visit else question_of(json.loads(columns_of(store, key, "body")[0]))
+        chosen = _chosen(proposals, decisions or {}, standing, question)
         last = earlier[-1] if earlier and earlier[-1] == all_reviews[-1] else None
         if last and (last.reviewer, last.decisions, last.note) == (reviewer, chosen, note):
             return last
@@ -226,7 +230,10 @@ def _learn(store: Store, policy: str | None, modified: bool, escalated: bool) ->
 
 
 def _chosen(
-    proposals: Sequence[Proposal], decisions: Mapping[str, str], standing: Mapping[str, str]
+    proposals: Sequence[Proposal],
+    decisions: Mapping[str, str],
+    standing: Mapping[str, str],
+    question: Question | None,
 ) -> dict[str, str]:
     names = [each.name for each in proposals]
     if unknown := [name for name in decisions if name not in names]:
@@ -234,7 +241,20 @@ def _chosen(
     chosen = {}
     for each in proposals:
         decision = decisions.get(each.name, standing.get(each.name, each.proposed))
-        if decision is None or decision not in each.options:
+        if question and question.kind != "choice":
+            if decision is None or decision != each.proposed:
+                decision = _written_answer(question, decision or "")
+        elif decision is None or decision not in each.options:
             raise InputError(f"the decision on {each.name} must be one of: {', '.join(each.options)}")
         chosen[each.name] = decision
     return chosen
+
+
+def _written_answer(question: Question, written: str) -> str:
+    check_unicode(written, "the answer")
+    if len(written) > MAX_ANSWER or (answer := question.canonical(written)) is None:
+        wanted = {"several": f"one or more of {', '.join(question.letters)}", "number": "one number"}
+        raise InputError(
+            f"the answer must be {wanted.get(question.kind, 'a text')}, in {MAX_ANSWER} characters at most"
+        )
+    return answer

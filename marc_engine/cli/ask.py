@@ -1,6 +1,7 @@
 """`marc ask`"""
 
 import json
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -17,7 +18,19 @@ if TYPE_CHECKING:
 def ask(
     question: Annotated[str, Argument(metavar="QUESTION", help="The question's text.")],
     options: Annotated[
-        list[str] | None, Option("--option", "-o", metavar="TEXT", help="An option. Give two or more.")
+        list[str] | None,
+        Option("--option", "-o", metavar="TEXT", help="An option. Give two or more."),
+    ] = None,
+    kind: Annotated[
+        str | None,
+        Option(metavar="choice|several|number|text", help="Default: by its options, unit and wording."),
+    ] = None,
+    unit: Annotated[str | None, Option(metavar="TEXT", help="The unit in which a number is wanted.")] = None,
+    tolerance: Annotated[
+        float | None, Option(metavar="X", help="Within which two numbers agree: 0.05 is 5%.")
+    ] = None,
+    images: Annotated[
+        list[Path] | None, Option("--image", metavar="FILE", help="For a model that can see. Repeatable.")
     ] = None,
     subject: Annotated[
         str | None, Option(metavar="NAME", help="The question's subject, for a calibrator fitted on some.")
@@ -30,11 +43,18 @@ def ask(
     source: groups.ModelFlags,
     settings: Settings,
 ) -> None:
-    """Put one multiple-choice question before the panel."""
+    """Put one question before the panel."""
+    from marc_engine.llm.images import read_image
     from marc_engine.panel import Panel, explain, notice, verdict_to_json
-    from marc_engine.questions import Question
+    from marc_engine.questions.pasted import read_typed
 
-    checked = Question.of(question, options or [], subject)
+    files = [each.read_bytes() for each in images or ()]
+    checked = read_typed(
+        question, options or (), kind=kind, subject=subject, unit=unit, tolerance=tolerance, images=files
+    )
+    settings.require_kind(checked.kind)  # What is wrong is named before the model takes minutes to load.
+    for each in files:
+        read_image(each)
     verdict = Panel(source.load(settings), **vars(settings)).ask(checked)
     if as_json:
         print(json.dumps(verdict_to_json(verdict)))
@@ -49,20 +69,20 @@ def _show(verdict: Verdict, with_thoughts: bool) -> None:
     from rich.table import Column, Table
 
     from marc_engine.panel import basis, explain, first_impression, notice, thought_heading
+    from marc_engine.questions.kinds import with_options
 
     console = plain_console()
     if verdict.answer is None:
         console.print("No answer: the panel gave none that it could score.", style="bold")
     else:
-        text = verdict.options[ord(verdict.answer) - ord("A")]
-        console.print(f"Answer: {verdict.answer}. {plain(text)}", style="bold")
+        console.print(f"Answer: {plain(with_options(verdict.answer, verdict.options))}", style="bold")
         state = "calibrated" if verdict.calibrated else "uncalibrated"
         why = "the model gave no number" if verdict.confidence is None else state
         console.print(f"Confidence: {_number(verdict.confidence)} ({why})")
     if verdict.answer_set is not None:
         console.print(f"Not ruled out: {', '.join(verdict.answer_set)}")
     if sentence := basis(verdict):
-        console.print(sentence, soft_wrap=True)
+        console.print(plain(sentence), soft_wrap=True)
     if verdict.deferred:
         console.print("Deferred: a person should decide.", style="yellow")
         console.print(*(f"  {each}" for each in explain(verdict)), sep="\n", soft_wrap=True)
@@ -73,8 +93,10 @@ def _show(verdict: Verdict, with_thoughts: bool) -> None:
     columns = {
         "Specialist": [plain(each.specialty) for each in panel],
         "First impression": [first_impression(each) or "-" for each in panel],
-        "Answer": [each.answer or "-" for each in panel],
+        "Answer": [plain(each.answer or "-") for each in panel],
     }
+    if verdict.kind != "choice":
+        del columns["First impression"]
     if panel[0].model:
         columns = {"Model": [plain(each.model or "") for each in panel]} | columns
     if verdict.mode != "fast":

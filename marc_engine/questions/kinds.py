@@ -46,6 +46,11 @@ def accepted_answers(options: Sequence[str], gold: str | None) -> tuple[str, ...
     return tuple(letter for letter, first in same.items() if first == same[gold])
 
 
+def with_options(answer: str, options: Sequence[str]) -> str:
+    """An answer as a person reads it: "A. Iron; C. Zinc" for "AC". With no options, it is its own text."""
+    return "; ".join(f"{each}. {options[LETTERS.index(each)]}" for each in answer) if options else answer
+
+
 def check_options(options: tuple[str, ...]) -> None:
     if not 2 <= len(options) <= MAX_OPTIONS:
         raise InputError(f"a question needs 2 to {MAX_OPTIONS} options, and this one has {len(options)}")

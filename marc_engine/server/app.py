@@ -9,7 +9,6 @@ from fastapi.exceptions import RequestValidationError
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
-from marc_engine.questions import Question
 from marc_engine.server import chat, shapes
 from marc_engine.server.access import BEARER, Access, Guard
 from marc_engine.server.bodies import ChatRequest, CompletionRequest, PanelRequest, PastedRequest
@@ -105,12 +104,12 @@ def _api(service: Service) -> APIRouter:
 
     @api.post("/v1/panel", response_model=shapes.PanelVerdict, responses=DOCUMENTED)
     async def consult_panel(body: PanelRequest, request: Request) -> Response:
-        question = Question.of(body.question, body.options, body.subject)
+        question = await asyncio.to_thread(body.asked)
         work = Consultation(service, question, mode=body.mode, seed=body.seed, thinking=body.thinking)
         return EventStream(work.events()) if body.stream else await json_response(request, work.whole())
 
     @api.post("/v1/questions/parse")
     def parse_question(body: PastedRequest) -> Understood:
-        return understand(body.question, body.options)
+        return understand(body.question, body.options, body.kind, body.unit)
 
     return api

@@ -14,6 +14,8 @@ from marc_engine.llm import Sampling
 from marc_engine.llm.generator import IMAGE_MARK
 from marc_engine.llm.sampling import MAX_BIASES, MAX_LOGPROBS
 from marc_engine.panel import Mode
+from marc_engine.questions import Question
+from marc_engine.questions.pasted import read_typed
 from marc_engine.server.errors import ApiError
 
 MAX_N = 128
@@ -141,11 +143,15 @@ class ImageUrl(Body):
 
     @cached_property
     def data(self) -> bytes:
-        head, _, encoded = self.url.partition(",")
-        if head.startswith("data:") and head.endswith(";base64"):
-            with suppress(ValueError):
-                return b64decode("".join(encoded.split()), validate=True)
-        raise ApiError(400, "an image_url must be a data: URL in base64; nothing is fetched", "messages")
+        return _decoded(self.url, "an image_url", "messages")
+
+
+def _decoded(url: str, what: str, param: str) -> bytes:
+    head, _, encoded = url.partition(",")
+    if head.startswith("data:") and head.endswith(";base64"):
+        with suppress(ValueError):
+            return b64decode("".join(encoded.split()), validate=True)
+    raise ApiError(400, f"{what} must be a data: URL in base64; nothing is fetched", param)
 
 
 class ImagePart(Body):
@@ -275,18 +281,34 @@ def _switches(variables: dict[str, Any]) -> list[object]:
     return [each for each in map(variables.get, SWITCHES) if each is not None]
 
 
-class PastedRequest(Body):
-    """`question` may hold the options too."""
+class Asking(Body):
+    """`question` may hold the options too. With no `kind`, its options, unit and wording decide."""
 
     question: str
+    kind: Literal["choice", "several", "number", "text"] | None = None
+    unit: Annotated[str | None, Field(description="In which a number is wanted.")] = None
+
+
+class PastedRequest(Asking):
     options: str = ""
 
 
-class PanelRequest(Body):
-    question: str
-    options: Annotated[list[str], Field(fail_fast=True)]
+class QuestionRequest(Asking):
+    options: Annotated[list[str], Field(fail_fast=True)] = []
+
+    def asked(self, **more: Any) -> Question:
+        return read_typed(self.question, self.options, kind=self.kind, unit=self.unit, **more)
+
+
+class PanelRequest(QuestionRequest):
+    tolerance: Annotated[float | None, Field(description="Within which two numbers agree.")] = None
+    images: Annotated[list[str], Field(fail_fast=True, description="`data:` URLs in base64.")] = []
     subject: Annotated[str | None, Field(description="For a calibrator fitted on some subjects.")] = None
     mode: Annotated[Mode | None, Field(description="In place of the server's.")] = None
     seed: Annotated[Seed | None, Field(description="In place of the server's.")] = None
     thinking: Annotated[int | None, Field(ge=0, description="A budget, in place of the server's.")] = None
     stream: bool = False
+
+    def asked(self, **more: Any) -> Question:
+        images = [_decoded(url, "an image", "images") for url in self.images]
+        return super().asked(subject=self.subject, tolerance=self.tolerance, images=images, **more)

@@ -28,9 +28,8 @@ class Consultation:
         seed: int | None = None,
         thinking: int | None = None,
         head: Head | None = None,
-        images: tuple[bytes, ...] = (),
     ) -> None:
-        self._service, self._question, self._images = service, question, images
+        self._service, self._question = service, question
         settings = service.settings
         if mode not in (None, settings.mode):
             if settings.calibrator:
@@ -38,6 +37,7 @@ class Consultation:
                     400, f"mode must be {settings.mode}, which the calibrator was fitted in", "mode"
                 )
             settings = settings.with_mode(mode)
+        settings.require_kind(question.kind)
         changed = {} if seed is None else {"seed": seed}
         if thinking is not None and thinking != settings.thinking:
             service.limits.check_reply("thinking", thinking)
@@ -72,9 +72,7 @@ class Consultation:
             completions: list[Completion] = []
             stages: asyncio.Queue[Stage | None] = asyncio.Queue()
             panel = service.panel(generator, self._settings, lambda each: _Metered(each, completions))
-            task = asyncio.create_task(
-                panel.consult(self._question, on_stage=stages.put_nowait, images=self._images)
-            )
+            task = asyncio.create_task(panel.consult(self._question, on_stage=stages.put_nowait))
             task.add_done_callback(lambda _: stages.put_nowait(None))
             try:
                 while stage := await stages.get():
@@ -84,8 +82,9 @@ class Consultation:
                 task.cancel()
                 await asyncio.gather(task, return_exceptions=True)
         self.usage = usage(completions) if service.is_local else None
+        asked = self._question
         for hook in service.on_verdict:
-            await hook(Consulted(self.head["id"], self._question.question, verdict, self._images))
+            await hook(Consulted(self.head["id"], asked.question, verdict, asked.images, asked.unit))
         yield verdict
 
     def _check_length(self) -> None:

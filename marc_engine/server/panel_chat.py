@@ -5,21 +5,20 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 
 from marc_engine.panel import Verdict, notice, verdict_to_json
-from marc_engine.questions import Question
+from marc_engine.questions.pasted import ChatQuestion, answer_line, read_message
 from marc_engine.server.bodies import ChatRequest, ResponseFormat
 from marc_engine.server.chat import Delta, Responder
 from marc_engine.server.consultation import Consultation
 from marc_engine.server.errors import ApiError
 from marc_engine.server.model_chat import ModelChat
 from marc_engine.server.prompt_cache import Salt
-from marc_engine.server.question import find_question
 from marc_engine.server.service import PANEL, Service
 from marc_engine.server.shapes import Usage, grounds, new_head
 from marc_engine.server.utility_requests import is_utility_request
 from marc_engine.server.verdict_text import describe, progress, thoughts
 
 NOT_THE_PANEL = (
-    "*The panel takes a question with options lettered A, B, C. "
+    "*The panel takes a question with a short answer, or with options lettered A, B, C. "
     "This reply is from the language model alone, and is not verified.*\n\n"
 )
 # The panel has its own settings for each call. These values ask for nothing else: it is repeatable.
@@ -42,7 +41,7 @@ _TAKEN: dict[str, Sequence[object]] = {
 
 
 def choose_responder(service: Service, body: ChatRequest, salt: Salt) -> Responder:
-    """The panel for a multiple-choice question; for anything else, the model alone."""
+    """The panel for a question that it can answer; for anything else, the model alone."""
     service.check_model(body.model)
     last = body.messages[-1]
     systems = [each.text for each in body.messages if each.role in ("system", "developer")]
@@ -50,13 +49,13 @@ def choose_responder(service: Service, body: ChatRequest, salt: Salt) -> Respond
         return ModelChat(service, body, salt)
     if is_utility_request(last.text, systems):
         return ModelChat(service, body)
-    if last.role == "user" and (found := find_question(last.text)):
-        return PanelChat(service, body, Question.of(*found))
+    if last.role == "user" and (asked := read_message(last.text, last.images)):
+        return PanelChat(service, body, asked)
     return ModelChat(service, body, preface=NOT_THE_PANEL)
 
 
 class PanelChat:
-    def __init__(self, service: Service, body: ChatRequest, question: Question) -> None:
+    def __init__(self, service: Service, body: ChatRequest, asked: ChatQuestion) -> None:
         for name, values in _TAKEN.items():
             if getattr(body, name) not in values:
                 message = f"{name} is not supported for a question to {PANEL}: leave it at its default"
@@ -64,17 +63,12 @@ class PanelChat:
         if body.variables:
             message = f"chat_template_kwargs takes only enable_thinking for a question to {PANEL}"
             raise ApiError(400, message, "chat_template_kwargs", "unsupported_parameter")
-        self._service, self._body = service, body
+        self._service, self._body, self._wants_line = service, body, asked.wants_line
         self.head = new_head("chatcmpl", PANEL)
         self.usage: Usage | None = None
         thinking = body.thinking(service.settings.thinking)
         self._consultation = Consultation(
-            service,
-            question,
-            seed=body.seed,
-            thinking=thinking,
-            head=self.head,
-            images=body.messages[-1].images,
+            service, asked.question, seed=body.seed, thinking=thinking, head=self.head
         )
 
     async def deltas(self) -> AsyncGenerator[Delta]:
@@ -84,18 +78,19 @@ class PanelChat:
         self.usage = self._consultation.usage
 
     def _verdict(self, verdict: Verdict) -> Delta:
+        text, thinking = describe(verdict, only_last_message=len(self._body.messages) > 1), thoughts(verdict)
         if self._body.response_format.type == "json_object":
             text = json.dumps(
                 verdict_to_json(verdict) | {"grounds": grounds(verdict), "notice": notice(verdict.calibrated)}
             )
-        else:
-            text = describe(verdict, only_last_message=len(self._body.messages) > 1)
+        elif self._wants_line:  # A harness logs the reasoning, and scores only the text.
+            text, thinking = answer_line(verdict.answer, verdict.kind), f"{thinking}\n{text}"
         shown = self._within_budget(text)
         return Delta(
             0,
             shown,
             finish_reason="stop" if shown == text else "length",
-            thinking=thoughts(verdict),
+            thinking=thinking,
             verdict=verdict,
         )
 

@@ -3,9 +3,7 @@
 import re
 from typing import TypedDict
 
-from marc_engine.errors import InputError
-from marc_engine.questions import Question
-from marc_engine.server.question import find_question
+from marc_engine.questions.pasted import find_question, read_typed
 
 _ANSWER = re.compile(
     r"^[ \t*(\[]*+(?:the )?(?:"
@@ -16,17 +14,39 @@ _ANSWER = re.compile(
 )
 _LETTER = r"(?:[-*•] )?[*(\[\uff08]{{0,3}}[{}]\**(?:[.):\]\uff09\uff1a\uff0e\u3001]| - )"
 _FIRST, _ANY = re.compile(_LETTER.format("Aa")), re.compile(_LETTER.format("A-Za-z"))
+_SPACE_BEFORE_ANSWER = re.compile(r"(?<=[?.]) +(?=(?:correct )?answer ?:)", re.IGNORECASE)
 _STEM = "Which?"
 
 
 class Understood(TypedDict):
     question: str
     options: tuple[str, ...]
+    kind: str
+    unit: str | None
     left_out: str
-    """A line such as "Answer: A" below the options, and all after it. The panel must not see it."""
+    """A line such as "Answer: A" below the question, and all after it. The panel must not see it."""
 
 
-def understand(question: str, options: str = "") -> Understood:
+def understand(question: str, options: str, kind: str | None, unit: str | None) -> Understood:
+    is_open = not options.strip() and (kind in ("number", "text") or unit is not None)
+    if not is_open and (found := _with_options(question, options)):
+        question, texts, left_out = found
+    else:
+        text = _SPACE_BEFORE_ANSWER.sub("\n", question.strip())
+        end = answer.start() if (answer := _ANSWER.search(text, 1)) else len(text)
+        question, texts, left_out = text[:end], (), text[end:]
+    checked = read_typed(question.strip(), [" ".join(each.split()) for each in texts], kind=kind, unit=unit)
+    return {
+        "question": checked.question,
+        "options": checked.options,
+        "kind": checked.kind,
+        "unit": checked.unit,
+        "left_out": left_out.strip(),
+    }
+
+
+def _with_options(question: str, options: str) -> tuple[str, tuple[str, ...], str] | None:
+    """The question, its options and what is left out."""
     text = "\n".join((options if options.strip() else question).strip().splitlines())
     left_out = ""
     for line in reversed([*_ANSWER.finditer(text)][-4:]):
@@ -34,12 +54,11 @@ def understand(question: str, options: str = "") -> Understood:
             text, left_out = text[: line.start()], text[line.start() :] + left_out
     found = _beside(question, text) if options.strip() else find_question(text)
     if found is None:
-        raise InputError("no options were found: letter them A, B, C, or put them in their own box")
+        return None
     stem, _, after = found[0].rpartition("\n\n")
     if stem and _ANSWER.match(after):  # It stood in the last option's line.
-        found, left_out = (stem, found[1]), f"{after}\n{left_out}"
-    checked = Question.of(found[0].strip(), [" ".join(each.split()) for each in found[1]])
-    return {"question": checked.question, "options": checked.options, "left_out": left_out.strip()}
+        return stem, found[1], f"{after}\n{left_out}"
+    return *found, left_out
 
 
 def _beside(question: str, options: str) -> tuple[str, tuple[str, ...]]:

@@ -50,12 +50,13 @@ class Limits:
 
 @dataclass(frozen=True)
 class Consulted:
-    """What `Service.on_verdict` hooks get: the reply's `id`, the `question`, its `verdict` and `images`."""
+    """What `Service.on_verdict` hooks get: the reply's `id`, the `question`'s parts, and its `verdict`."""
 
     id: str
     question: str
     verdict: Verdict
     images: tuple[bytes, ...] = ()
+    unit: str | None = None
 
 
 class Service:

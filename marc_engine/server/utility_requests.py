@@ -7,7 +7,7 @@ text that opens with such a request, and asks for no answer, counts.
 import re
 from collections.abc import Sequence
 
-from marc_engine.server.question import find_question
+from marc_engine.questions.pasted import find_question
 
 _OPENING = r"\W*+(?:task\W++)?(?:please |you will |your (?:task|job) is to )?"
 _THE_CHAT = r"(?:the|this|our|a) (?:user's |following |first |above ){0,2}(?:chat|conversation|message|query)"

@@ -13,14 +13,13 @@ from marc_engine.panel import (
     notice,
     thought_heading,
 )
-from marc_engine.questions.question import letters_for
+from marc_engine.questions.kinds import with_options
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~$&#]")
 
 
 def describe(verdict: Verdict, *, only_last_message: bool) -> str:
     """What matters most comes first, since `max_tokens` cuts from the end."""
-    options = dict(zip(letters_for(len(verdict.options)), verdict.options, strict=True))
     paragraphs = ["**Deferred: a clinician should decide.**"] if verdict.deferred else []
     if verdict.answer is None:
         paragraphs.append("The panel gave no answer.")
@@ -29,19 +28,23 @@ def describe(verdict: Verdict, *, only_last_message: bool) -> str:
         confidence = (
             "no confidence figure" if verdict.confidence is None else f"confidence {verdict.confidence:.3f}"
         )
-        paragraphs.append(f"{lead} **{verdict.answer}. {_plain(options[verdict.answer])}** ({confidence})")
+        paragraphs.append(
+            f"{lead} **{_plain(with_options(verdict.answer, verdict.options))}** ({confidence})"
+        )
     if verdict.reasons:
         paragraphs.append(f"Why it is deferred: {' '.join(explain(verdict))}")
     scope = " The panel read only your last message." if only_last_message else ""
     paragraphs.append(f"*{notice(verdict.calibrated)}{scope}*")
-    paragraphs.append(" ".join(filter(None, [basis(verdict), _answer_set(verdict), _threshold(verdict)])))
+    paragraphs.append(
+        " ".join(filter(None, [_plain(basis(verdict)), _answer_set(verdict), _threshold(verdict)]))
+    )
     paragraphs.append("\n".join(f"- {_opinion(each, verdict.mode)}" for each in verdict.specialists))
     return "\n\n".join(filter(None, paragraphs))
 
 
 def progress(stage: Stage) -> str:
     specialist = stage.specialist
-    news = _checks(specialist) or "no checks" if stage.name == "checks" else specialist.answer or "no answer"
+    news = _checks(specialist) or "no checks" if stage.name == "checks" else _answer(specialist)
     step = {"letters": "first impression", "checks": "verification"}.get(stage.name, stage.name)
     return f"- {_name(specialist)}, {step}: {news}\n"
 
@@ -77,10 +80,12 @@ def _opinion(specialist: Specialist, mode: Mode) -> str:
         None if s_score is None else f"S-score {s_score:.2f}",
     )
     details = "; ".join(filter(None, evidence))
-    head = f"**{_name(specialist)}:** {specialist.answer or 'no answer'}" + (
-        f" ({details})" if details else ""
-    )
+    head = f"**{_name(specialist)}:** {_answer(specialist)}" + (f" ({details})" if details else "")
     return f"{head}. {_plain(specialist.explanation or '')}".rstrip()
+
+
+def _answer(specialist: Specialist) -> str:
+    return _plain(specialist.answer or "no answer")
 
 
 def _checks(specialist: Specialist) -> str | None:

@@ -70,7 +70,10 @@ def test_a_bad_flag_is_named(command, out, flags, cause):
     ("args", "cause"),
     [
         (["ask", "Which?", "-o", "This"], "2 to 26 options, not 1"),
-        (["ask", "Which?"], "2 to 26 options, not 0"),
+        (["ask", "Which of these?"], "seems to have options"),
+        (["ask", "Which?", "--mode", "fast"], "use --mode vote"),
+        (["ask", "Which?", "-oThis", "-oThat", "--unit", "mg"], "with the kind number"),
+        (["ask", "Which?", "--image", __file__], "an image must be a file in one of"),
         (["ask", " ", "-o", "This", "-o", "That"], "question must be text"),
         (["run", "absent.jsonl"], "--out"),
         (["questions", "absent.jsonl"], "absent.jsonl"),

@@ -185,7 +185,7 @@ def test_a_question_that_mentions_a_title_goes_to_the_panel(web, messages):
 
 
 def test_other_messages_are_marked_as_not_from_the_panel(web, consulted):
-    body = {"messages": user("What reverses heparin?"), "seed": 1, "max_tokens": 8}
+    body = {"messages": user("Tell me how heparin works."), "seed": 1, "max_tokens": 8}
     assert content(chat(web, **body)) == NOT_THE_PANEL + content(chat(web, **body, model=MODEL))
     assert not consulted
 

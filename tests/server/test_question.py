@@ -5,7 +5,7 @@ import pytest
 
 from marc_engine.errors import InputError
 from marc_engine.questions import read_questions
-from marc_engine.server.question import find_question
+from marc_engine.questions.pasted import find_question
 from marc_engine.server.utility_requests import is_utility_request
 
 STEM, OPTIONS = "Which vitamin is given?", ("Vitamin A", "Vitamin K", "None")

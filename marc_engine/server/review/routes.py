@@ -31,7 +31,7 @@ from marc_engine.panel import verdict_from_json, verdict_to_json
 from marc_engine.panel.rotation import orders
 from marc_engine.questions import Question
 from marc_engine.server.access import store_guard
-from marc_engine.server.bodies import Body
+from marc_engine.server.bodies import Body, QuestionRequest
 from marc_engine.server.errors import ApiError
 from marc_engine.server.private_folder import PrivateFolder
 from marc_engine.server.responses import while_connected
@@ -79,11 +79,6 @@ class WithdrawalRequest(Body):
     reason: str
 
 
-class QuestionRequest(Body):
-    question: str
-    options: list[str]
-
-
 def install(app: FastAPI, service: Service, orchestrator: Orchestrator) -> None:
     """Adds the routes and the page, and puts each of the panel's verdicts in the orchestrator's store.
 
@@ -108,6 +103,7 @@ def install(app: FastAPI, service: Service, orchestrator: Orchestrator) -> None:
             verdict,
             models,
             asked.images,
+            asked.unit,
         )
 
     service.on_verdict.append(keep)
@@ -155,8 +151,7 @@ def _api(service: Service, orchestrator: Orchestrator, private: PrivateFolder) -
 
     @api.post("/v1/questions/decision", response_model=Object)
     def retrieve_decision(body: QuestionRequest) -> Response:
-        asked = Question.of(body.question, body.options)
-        return _json({"entry": _decided(store, asked.question, asked.options)})
+        return _json({"entry": _decided(store, body.asked())})
 
     @api.get(
         "/v1/audit",
@@ -184,9 +179,7 @@ def _api(service: Service, orchestrator: Orchestrator, private: PrivateFolder) -
         entry = reviewing.entry(store, key)
         if entry["kind"] == "question":
             entry["grounds"] = grounds(verdict_from_json(entry["verdict"]))
-            entry["decided"] = _decided(
-                store, entry["question"], entry["verdict"]["options"], entry.get("images", ())
-            )
+            entry["decided"] = _decided(store, lookup.question_of(entry), entry.get("images", ()))
         return _json(entry)
 
     @api.post("/v1/reviews/{key}", response_model=Object)
@@ -213,16 +206,15 @@ def _api(service: Service, orchestrator: Orchestrator, private: PrivateFolder) -
     return api
 
 
-def _decided(
-    store: Store, question: str, options: Sequence[str], images: Sequence[str] = ()
-) -> Object | None:
+def _decided(store: Store, asked: Question, images: Sequence[str] = ()) -> Object | None:
     """The queue's row for the entry on which a clinician last decided this question.
 
     "A and B" or "All of the above" means something else in another order, so the order counts unless the
     panel itself would move every option.
     """
-    any_order = len({order[0] for order in orders(question, options, len(options))}) == len(options)
-    key = lookup.last_decided(store, question, options, images, any_order)
+    count = len(asked.options)
+    firsts = {order[0] for order in orders(asked.question, asked.options, count)} if count else ()
+    key = lookup.last_decided(store, asked, images, any_order=len(firsts) == count)
     return listing.row_of(store, key) if key else None
 
 

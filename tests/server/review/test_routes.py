@@ -156,7 +156,7 @@ def test_a_pasted_question_reads_the_same_in_one_box_or_two(web, options, left_o
     four = ["Stop it", "Give vitamin K at once", "Wait", "Give Plasma"]
     for body in ({"question": f"Next?\n{options}"}, {"question": "Next?", "options": options}):
         understood = web.post("/v1/questions/parse", json=body).json()
-        assert understood == {"question": "Next?", "options": four, "left_out": left_out}
+        assert list(understood.values()) == ["Next?", four, "choice", None, left_out]
 
 
 @pytest.mark.parametrize(

@@ -100,3 +100,12 @@ export async function* events(path, body, signal) {
   }
   throw new Error("the connection was lost before the verdict");
 }
+
+export function base64(file) {
+  return new Promise((resolve, reject) => {
+    const reader = new FileReader();
+    reader.onload = () => resolve(reader.result.split(";base64,")[1] ?? "");
+    reader.onerror = () => reject(new Error(`${file.name} could not be read: attach it again`));
+    reader.readAsDataURL(file);
+  });
+}

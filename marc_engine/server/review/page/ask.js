@@ -1,6 +1,6 @@
 // The Ask screen. It is built once, so a question and its verdict outlast a look at the queue.
 
-import { entries, events, json } from "./api.js";
+import { base64, entries, events, json } from "./api.js";
 import { decidedCard } from "./decision.js";
 import { capital, el, fill, heading, problem } from "./dom.js";
 import { draftOf } from "./draft.js";
@@ -8,7 +8,12 @@ import { reasonsCard, specialistCard, titled, verdictCard } from "./panel.js";
 
 const draft = draftOf("question");
 const question = el("textarea", { rows: 5, required: true, placeholder: "Type it, or paste it with its lettered options", value: draft.load()?.question ?? "" });
-const options = el("textarea", { rows: 5, placeholder: "Leave this empty if they are in the question", value: draft.load()?.options ?? "" });
+const options = el("textarea", { rows: 5, placeholder: "Leave this empty if they are in the question, or if it has none", value: draft.load()?.options ?? "" });
+const KINDS = { choice: "One letter", several: "One or more letters", number: "A number", text: "A short text" };
+const kind = el("select", Object.entries({ "": "Automatic", ...KINDS }).map(([value, text]) => el("option", { value, selected: value === draft.load()?.kind }, text)));
+const unit = el("input", { maxLength: 40, placeholder: "As in mL/min", value: draft.load()?.unit ?? "" });
+const images = el("input", { type: "file", multiple: true, accept: "image/*" });
+const detach = el("button", { type: "button", hidden: true, onclick: () => ((images.value = ""), oninput()) }, "Remove the images");
 const send = el("button.primary", "Ask the panel");
 const stop = el("button", { type: "button", hidden: true }, "Stop");
 const status = el("span.muted", { role: "status" });
@@ -19,11 +24,13 @@ const form = el(
   "form.card",
   { onsubmit, oninput },
   el("div.pairs", el("label", "Question", question), el("label", "Options, one on each line", options)),
+  el("div.pairs", el("label", "Kind of answer", kind), el("label", "Unit, for a number", unit)),
+  el("label", "Images, for a model that can see", images),
   preview,
-  el("div.actions", send, stop, status),
+  el("div.actions", send, stop, detach, status),
 );
-const typed = () => ({ question: question.value, options: options.value });
-const isTyped = (sent) => sent.question === question.value && sent.options === options.value;
+const typed = () => ({ question: question.value, options: options.value, kind: kind.value || null, unit: unit.value.trim() || null });
+const isTyped = (sent) => JSON.stringify(sent) === JSON.stringify(typed());
 let pause;
 
 export function askScreen() {
@@ -37,6 +44,7 @@ export function askScreen() {
 
 function oninput() {
   draft.save(typed());
+  detach.hidden = !images.files.length;
   result.querySelector(".decided")?.remove(); // It was for the question as it stood.
   clearTimeout(pause);
   if (!question.value.trim()) return void fill(preview);
@@ -52,7 +60,8 @@ async function understand(how) {
     show(
       el("h2", "Check what the panel is asked"),
       el("p.text", asked.question),
-      el("ol", { type: "A" }, asked.options.map((option) => el("li", option))),
+      asked.options.length > 0 && el("ol", { type: "A" }, asked.options.map((option) => el("li", option))),
+      el("p.muted", `The answer: ${KINDS[asked.kind].toLowerCase()}${asked.unit ? `, in ${asked.unit}` : ""}.`),
       left_out && el("p.text.caution", `Left out, since it would give the answer away: ${left_out}`),
     );
     return asked;
@@ -68,6 +77,8 @@ async function onsubmit(event) {
   await working(async (signal) => {
     const sent = typed();
     const asked = await understand({ signal });
+    const files = await Promise.all([...images.files].map(async (file) => `data:;base64,${await base64(file)}`));
+    if (files.length) return ask({ ...asked, images: files }, signal);
     // Asking needs no secret, but this does.
     const { entry } = await json("v1/questions/decision", asked, { signal, quiet: true }).catch(() => ({}));
     if (!entry) return ask(asked, signal);

@@ -1,6 +1,6 @@
 // The form for a new case, and for the correction of a stored one.
 
-import { call, entries, json } from "./api.js";
+import { base64, call, entries, json } from "./api.js";
 import { card, el, fill, heading, problem, words } from "./dom.js";
 import { draftOf } from "./draft.js";
 
@@ -208,13 +208,4 @@ async function request({ clinical, examinations, ...own }, files, { max_uploads,
     examinations: listed.filter((each) => each.modality),
     uploads: Object.fromEntries(await Promise.all([...uploads].map(async ([name, file]) => [name, await base64(file)]))),
   };
-}
-
-function base64(file) {
-  return new Promise((resolve, reject) => {
-    const reader = new FileReader();
-    reader.onload = () => resolve(reader.result.split(";base64,")[1] ?? "");
-    reader.onerror = () => reject(new Error(`${file.name} could not be read: attach it again`));
-    reader.readAsDataURL(file);
-  });
 }

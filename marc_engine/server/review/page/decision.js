@@ -5,7 +5,7 @@ import { card, el, facts, fill, number, problem, when, words } from "./dom.js";
 import { draftOf } from "./draft.js";
 import { optionText } from "./panel.js";
 
-/** `prompts` has, for each of the entry's proposals, its `question`, and perhaps a `note` and a `label`. */
+/** `prompts` has, for each of the entry's proposals, its `question`, and perhaps a `note`, a `label` and the `kind` of its answer. */
 export function decisionCards(entry, prompts) {
   const path = `v1/reviews/${entry.key}`;
   const draft = draftOf(`review ${entry.key} ${entry.created}`);
@@ -20,7 +20,7 @@ export function decisionCards(entry, prompts) {
   const status = el("div", { role: "status" }, missed && el("p.caution", "A review has come in since you began. Read it below, then choose again."));
   const history = el("div.history", historyCard(entry));
 
-  const chosen = () => groups.map((each) => each.querySelector(":checked")?.value);
+  const chosen = () => groups.map((each) => [...each.querySelectorAll(":checked, [type=text]")].map((input) => input.value).join("") || undefined);
   function typed() {
     const decisions = Object.fromEntries(chosen().map((value, position) => [entry.proposals[position].name, value]));
     return { reviewer: reviewer.value, decisions, note: note.value, seen: known };
@@ -41,7 +41,7 @@ export function decisionCards(entry, prompts) {
     if (fresh.successor) status.append(el("p", el("a", { href: `#/review/${fresh.versions.at(-1).key}` }, "Open the latest assessment")));
     if (fresh.reviews.length === known) return;
     known = fresh.reviews.length;
-    for (const input of groups.flatMap((each) => [...each.querySelectorAll("input")])) input.checked = false;
+    for (const input of groups.flatMap((each) => [...each.querySelectorAll("input")])) Object.assign(input, input.type === "text" ? { value: "" } : { checked: false });
     oninput();
     status.append(el("p", "Read their review below, then choose again."));
     fill(history, historyCard(fresh));
@@ -50,6 +50,7 @@ export function decisionCards(entry, prompts) {
 
   async function record() {
     const sent = typed();
+    if (!chosen().every(Boolean)) throw new Error("choose at least one option");
     const { at } = await json(path, sent);
     const fresh = await json(path).catch(() => null); // The review is recorded, whatever becomes of this.
     const unchanged = JSON.stringify(sent) === JSON.stringify(typed());
@@ -112,19 +113,22 @@ export function withdrawalForm(entry) {
   return el("details.card", { open: Boolean(start?.reason) }, el("summary", `Withdraw this ${entry.kind}`), form);
 }
 
-function group({ name, options, proposed }, { question, note, label = words }, standing) {
+function group({ name, options, proposed }, { question, note, label = words, kind }, standing) {
+  const several = kind === "several";
+  const holds = (answer, value) => (several ? Boolean(answer?.includes(value)) : answer === value);
   function option(value) {
-    const input = el("input", { type: "radio", name: `decision-${name}`, value, required: true, checked: value === standing });
-    return el("label.option", input, el("span", label(value), value === proposed && el("small", "proposed")));
+    const input = el("input", { type: several ? "checkbox" : "radio", name: `decision-${name}`, value, required: !several, checked: holds(standing, value) });
+    return el("label.option", input, el("span", label(value), holds(proposed, value) && el("small", "proposed")));
   }
+  if (!options.length) return el("label", question, el("input", { type: "text", required: true, maxLength: 500, value: standing ?? "" }));
   const list = el(options.length > 2 ? "div.options.long" : "div.options", options.map(option));
   return el("fieldset", el("legend", question), list, note && el("p.muted", note));
 }
 
-/** A decision in words. A question's is stored as its letter. */
-export function decisionText(entry, decision) {
+/** A decision in words. Options are stored as their letters. */
+export function decisionText(entry, decision, lettered) {
   const options = entry.options ?? entry.verdict?.options;
-  return options ? optionText(options, decision) : decision;
+  return options ? optionText(options, decision, lettered) : decision;
 }
 
 const differ = (one, other) => Object.entries(one.decisions).some(([name, decision]) => (other.decisions[name] ?? decision) !== decision);
@@ -164,8 +168,8 @@ export function decidedCard(row, ...more) {
   return el(
     "section.card.verdict.decided",
     el("h2", "A clinician has decided this question"),
-    el("p.answer", decisionText(row, decisions.answer).slice("A. ".length)),
-    el("p", `${reviewer}, ${when(at)}. `, modified ? `The panel had answered: ${panel ? decisionText(row, panel).slice("A. ".length) : "nothing"}.` : "The panel had answered the same."),
+    el("p.answer", decisionText(row, decisions.answer, false)),
+    el("p", `${reviewer}, ${when(at)}. `, modified ? `The panel had answered: ${panel ? decisionText(row, panel, false) : "nothing"}.` : "The panel had answered the same."),
     note && el("p.text.report", note),
     dispute(row.reviews),
     el("p", el("a", { href: `#/review/${row.key}` }, "Open that review")),

@@ -36,17 +36,18 @@ function why(reasons) {
   return reasonsCard("Why it was escalated", reasons.map((each) => ({ title: REASONS[each.code], ...each })));
 }
 
-function questionParts({ question, images, verdict, grounds, setup }) {
+function questionParts({ question, unit, images, verdict, grounds, setup }) {
+  const { kind = "choice" } = verdict;
   return {
     title: "Question",
     reasons: titled(grounds.reasons),
     evidence: [
-      card("Asked", el("p.text", question), images?.length > 0 && el("p.caution", "The panel was also shown images, which are not stored. Look at them before you decide.")),
+      card("Asked", el("p.text", question), unit && el("p.muted", `The answer is wanted in ${unit}.`), images?.length > 0 && el("p.caution", "The panel was also shown images, which are not stored. Look at them before you decide.")),
       verdictCard(verdict, grounds),
       verdict.specialists.map((each) => specialistCard(each, verdict.options, verdict.mode)),
       setup && el("details.card.trace", el("summary", "The models"), setup.map((each) => facts(Object.entries(each)))),
     ],
-    prompts: [{ question: "Which answer is right?", label: (letter) => optionText(verdict.options, letter) }],
+    prompts: [{ question: { choice: "Which answer is right?", several: "Which options are right?" }[kind] ?? "What is the right answer?", kind, label: (letter) => optionText(verdict.options, letter) }],
   };
 }
 

@@ -2,7 +2,11 @@
 
 import { el, facts, gauge, number, words } from "./dom.js";
 
-export const optionText = (options, letter) => `${letter}. ${options[letter.charCodeAt(0) - 65]}`;
+/** An answer with the texts of its options, if the question has any. */
+export function optionText(options, answer, lettered = true) {
+  const option = (letter) => (lettered ? `${letter}. ` : "") + options[letter.charCodeAt(0) - 65];
+  return options.length ? [...answer].map(option).join("; ") : answer;
+}
 
 const DEFERRALS = {
   no_answer: "No answer",

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from marc_engine.errors import InputError
 from marc_engine.questions.options import LABEL, from_cell
+from marc_engine.questions.pasted.last_option import split_last
 from marc_engine.questions.question import LETTERS
-from marc_engine.server.last_option import split_last
 
 # "- A. x", "**A.** x" and "**A**. x"
 _DECORATED = re.compile(
