@@ -1,7 +1,7 @@
 """`marc curate`"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Option
 
@@ -28,6 +28,9 @@ def curate(
     subjects: opt.Subjects = None,
     columns: opt.Columns = None,
     label_base: opt.LabelBase = None,
+    kind: opt.FileKind = None,
+    tolerance: opt.FileTolerance = None,
+    mode: Annotated[Literal["fast", "vote"], Option(help="Other kinds than choice need vote.")] = "fast",
     *,
     source: groups.ModelFlags,
     prompts: opt.Prompts = None,
@@ -47,13 +50,22 @@ def curate(
     with Display() as display:
         done = curate(
             out,
-            Selection(files, opt.column_map(columns), label_base, subjects or (), limit=limit),
+            Selection(
+                files,
+                opt.column_map(columns),
+                label_base,
+                subjects or (),
+                limit=limit,
+                kind=kind,
+                tolerance=tolerance,
+            ),
             source.one(),
             size=size,
             seed=seed,
             pool=Mix(disagreeing, agreeing),
             run=run,
             prompts=prompts,
+            mode=mode,
             workers=workers,
             ray=ray,
             max_hours=max_hours,

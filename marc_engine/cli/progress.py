@@ -64,7 +64,10 @@ def summary(tally: Tally) -> str:
     if tally.labelled:
         answer, right = commonest_answer(tally.by_accepted)
         parts.append(f"always answering {answer} gives {right / tally.labelled:.1%}")
+    if tally.several:
+        parts.append(f"F1 over options {tally.f1_sum / tally.several:.1%}")
     counts = {
+        "model-judged": tally.judged,
         "deferred": tally.deferred,
         "with no readable answer": tally.unanswered,
         "failed": tally.failed,

@@ -27,6 +27,8 @@ def run(
     sample_seed: opt.SampleSeed = 0,
     columns: opt.Columns = None,
     label_base: opt.LabelBase = None,
+    kind: opt.FileKind = None,
+    tolerance: opt.FileTolerance = None,
     *,
     source: groups.ModelFlags,
     settings: Settings,
@@ -47,7 +49,16 @@ def run(
 
     models = source.members(settings)
     selection = runs.Selection(
-        files, opt.column_map(columns), label_base, subjects or (), sample, sample_seed, limit, per_file
+        files,
+        opt.column_map(columns),
+        label_base,
+        subjects or (),
+        sample,
+        sample_seed,
+        limit,
+        per_file,
+        kind,
+        tolerance,
     )
     if estimate:
         with Display() as display:

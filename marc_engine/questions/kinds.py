@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from string import ascii_uppercase as LETTERS
 from typing import TYPE_CHECKING, Any, Protocol
@@ -18,6 +18,10 @@ TOLERANCE = 0.05
 """The relative tolerance of a number, where none is stated."""
 _ROUNDING = 1e-12
 _LETTERS = tuple(LETTERS)
+# Joining words, and an option's text in parentheses after its letter. "(A)" and "(A, C)" hold letters.
+_AROUND_LETTERS = re.compile(r"\b(?:and|AND|et|und|[Oo]ptions?)\b|(?<=\b[A-Z]) ?\((?![A-Z]\))[^()]*\)")
+_MARKUP = re.compile(r"^[\s:]+|\*\*|^\*|\*\.?$|[`${}]|\\(?:boxed|text(?:bf)?|mathrm|[][()])|\\(?=%)")
+_LATEX_SPACE = re.compile(r"\\[ ,;]")
 
 
 def letters_for(n_options: int) -> tuple[str, ...]:
@@ -63,6 +67,9 @@ class Accepted(Protocol):
 
     def __contains__(self, answer: Any, /) -> bool: ...
 
+    def __iter__(self) -> Iterator[str]:
+        """Those that are written down, of all that are right."""
+
 
 def is_right(answer: str | None, accepted: Accepted) -> bool | None:
     """Whether `answer` is among the `accepted` ones. No answer is a wrong one; with none accepted, None."""
@@ -79,6 +86,9 @@ class AcceptedSet:
     def __contains__(self, answer: str) -> bool:
         return self.f1(answer) == 1
 
+    def __iter__(self) -> Iterator[str]:
+        yield self.gold
+
     def f1(self, answer: str | None) -> float:
         """Over options, with duplicates counted once. No answer scores 0."""
         same = dict(zip(LETTERS, self.firsts, strict=False))
@@ -88,9 +98,13 @@ class AcceptedSet:
 
 @dataclass(frozen=True, slots=True)
 class AcceptedRange:
+    gold: float
     low: float
     high: float
     unit: str | None
+
+    def __iter__(self) -> Iterator[str]:
+        yield write_quantity(self.gold, self.unit)
 
     def __contains__(self, answer: str) -> bool:
         found = read_quantity(answer)
@@ -103,6 +117,14 @@ class AcceptedTexts:
 
     def __contains__(self, answer: str) -> bool:
         return text_form(answer) in map(text_form, self.texts)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.texts)
+
+
+def f1_over_options(answer: str | None, accepted: Accepted) -> float | None:
+    """None unless the kind is `several`, and there is a gold answer."""
+    return accepted.f1(answer) if isinstance(accepted, AcceptedSet) else None
 
 
 class Kind(Protocol):
@@ -145,7 +167,10 @@ class SeveralOptions(OneOption):
             raise InputError(f"the answer must be a tuple of letters from A to {letters[-1]}, not {gold!r}")
 
     def canonical(self, question: "Question", written: str) -> str | None:
-        chosen = set(re.sub(r"\b(and|AND)\b|\W", "", written).upper())
+        words = re.findall(r"\w+", _AROUND_LETTERS.sub(" ", written))
+        if any(len(word) > 1 and not word.isupper() for word in words):  # "bad" is no B, A and D
+            return None
+        chosen = set("".join(words).upper())
         return "".join(sorted(chosen)) if chosen and chosen <= set(question.letters) else None
 
     def accepted(self, question: "Question", gold: Any) -> Accepted:
@@ -171,7 +196,7 @@ class Quantity:
             raise InputError("the unit must be text of at most 40 characters")
 
     def canonical(self, question: "Question", written: str) -> str | None:
-        text = written.strip()
+        text = _MARKUP.sub("", _LATEX_SPACE.sub(" ", written)).strip()
         if question.unit and text.endswith(question.unit):  # it may look like a second number: 10^9/L
             found = read_quantity(text.removesuffix(question.unit))
             if found and not found[1]:
@@ -190,11 +215,11 @@ class Quantity:
 
     def accepted(self, question: "Question", gold: Any) -> Accepted:
         if question.limits:
-            return AcceptedRange(*question.limits, question.unit)
+            return AcceptedRange(gold, *question.limits, question.unit)
         margin = abs(gold) * ((TOLERANCE if question.tolerance is None else question.tolerance) + _ROUNDING)
         if question.tolerance is None and _is_score(gold):
             margin = min(margin, 0.5)
-        return AcceptedRange(gold - margin, gold + margin, question.unit)
+        return AcceptedRange(gold, gold - margin, gold + margin, question.unit)
 
     def chance(self, question: "Question") -> float:
         return 0.0

@@ -38,8 +38,8 @@ _NAMES = {
 NAMES = {role: names.split() for role, names in _NAMES.items()}
 # Beside one of these, `answer` is a model's.
 _GOLD = (
-    *("gold", "gold_answer", "gold_answers", "gold_label", "gold_index", "true_answer", "true_label"),
-    *("ground_truth", "ground_truth_answer", "accepted_answers"),
+    *("accepted_answers", "gold", "gold_answer", "gold_answers", "gold_label", "gold_index"),
+    *("ground_truth", "ground_truth_answer", "true_answer", "true_label"),
 )
 _LIMITS = (
     *((f"lower{end}", f"upper{end}") for end in ("_limit", "_bound", "")),

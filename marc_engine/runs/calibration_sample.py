@@ -10,7 +10,7 @@ from math import ceil
 from marc_engine.errors import InputError
 from marc_engine.metrics.deferral import DEFAULT_PROBABILITY, labels_for_power
 from marc_engine.panel import Settings
-from marc_engine.questions import Question, read_questions
+from marc_engine.questions import Question
 from marc_engine.runs.calibration import FIT_LABELS, MAX_LABELS, plan, require_random_sample
 from marc_engine.runs.registration import is_curated
 from marc_engine.runs.selection import Selection
@@ -42,7 +42,7 @@ def calibration_sample(
     counts = Counter(
         (each.kind, each.gold is not None)
         for file in selection.files
-        for each in read_questions(file, columns=selection.columns, label_base=selection.label_base)
+        for each in selection.read(file)
         if isinstance(each, Question) and (not subjects or (each.subject or "").casefold() in subjects)
     )
     labelled = Counter({kind: count for (kind, has_gold), count in counts.items() if has_gold})

@@ -1,4 +1,4 @@
-"""A letter-only sweep that stops once it has enough candidates, and the question file drawn from them."""
+"""A sweep that stops once it has enough candidates, and the question file drawn from them."""
 
 import json
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from marc_engine.llm.factory import Model
 from marc_engine.panel import Settings
 from marc_engine.panel.curation import PAPER_POOL, Mix, distinct_answers, subset
 from marc_engine.panel.prompts_file import PromptsSource
+from marc_engine.panel.verdict import Mode
 from marc_engine.questions import Question, question_to_json
 from marc_engine.runs.outputs import check_output
 from marc_engine.runs.reader import Result
@@ -40,18 +41,20 @@ def curate(
     pool: Mix = PAPER_POOL,
     run: str | PathLike[str] | None = None,
     prompts: PromptsSource = None,
+    mode: Mode = "fast",
     **sweeping: Any,
 ) -> Curation:
     """Writes `size` questions to `out`. The answers are kept in `run`, from which a later call resumes.
 
     The sweep stops at `pool`, or at what the subset needs if that is more. `sweeping` goes to `sweep`.
+    Kinds of question other than `choice` need the `mode` vote.
     """
     out, wanted = Path(out), Mix.of_subset(size)
     _check(out, selection)
     folder = out.with_suffix(".run") if run is None else Path(run)
     enough = Mix(max(pool.disagreeing, wanted.disagreeing), max(pool.agreeing, wanted.agreeing))
     candidates = _Candidates(selection, enough)
-    settings = Settings(mode="fast", prompts=prompts, rotate=False)  # Only the specialty may differ.
+    settings = Settings(mode=mode, prompts=prompts, rotate=False)  # Only the specialty may differ.
     tally = sweep(folder, selection, model, settings, until=candidates.add, **sweeping)
     written = None
     if candidates.complete or not tally.pending:
@@ -95,7 +98,7 @@ class _Candidates:
         on_subject = not self._subjects or (question.subject or "").casefold() in self._subjects
         if result.file in self._files and on_subject:
             self.read += 1
-            if question.gold and result.verdict and (count := distinct_answers(result.verdict)):
+            if question.gold is not None and result.verdict and (count := distinct_answers(result.verdict)):
                 self.pool.append((question, count))
                 self._agreeing += count == 1
         return self.complete

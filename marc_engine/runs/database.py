@@ -14,9 +14,11 @@ from marc_engine.errors import InputError, MarcError
 from marc_engine.llm.identity import MEMBERS
 from marc_engine.stored import sqlite_version
 
-FORMAT = 4
+FORMAT = 5
+"""Of a run with images, or with a kind of question other than `choice`. Others get an older one."""
+MEMBERS_FORMAT = 4
+"""It has the tables of 3, and marks a run of several models, which an older reader takes for one."""
 ONE_MODEL_FORMAT = 3
-"""Format 4 has the same tables. It marks a run of several models, which an older reader takes for one."""
 APPLICATION_ID = int.from_bytes(b"MARC")
 DATABASE = "run.sqlite"
 
@@ -37,10 +39,10 @@ CREATE TABLE questions (
     position INTEGER NOT NULL,
     hash TEXT NOT NULL,
     subject TEXT,
-    gold TEXT,
-    accepted TEXT,  -- the gold letter and those of equal options
+    gold TEXT,  -- in canonical form
+    accepted TEXT,  -- the gold letter and those of equal options; for other kinds, JSON: {{gold, limits}}
     n_options INTEGER NOT NULL,
-    body TEXT NOT NULL  -- JSON: [question, option, option, ...]
+    body TEXT NOT NULL  -- JSON: [question, option, ...]; with images or of another kind, an object
 );
 CREATE INDEX input_order ON questions (file, position);
 
@@ -52,7 +54,7 @@ CREATE TABLE scores (  -- a question with no row here is pending
     answer TEXT,
     confidence REAL,
     deferred INTEGER NOT NULL,
-    votes TEXT,  -- a letter or "-" for each specialist
+    votes TEXT,  -- a letter or "-" for each specialist; for other kinds than choice, its group's
     configs TEXT,  -- JSON: {{name: [answer, confidence]}}, for those that the mode computes
     signals TEXT,  -- JSON: for each specialist, every field that is not text from the model
     calibrated INTEGER,
@@ -66,6 +68,11 @@ CREATE TABLE replies (
 );
 COMMIT;
 """
+_ADDED_IN_5 = (
+    "images (hash TEXT PRIMARY KEY, data BLOB NOT NULL)",
+    # JSON: {judge, answers: {answer: whether it means the same as an accepted text}}
+    "grades (key INTEGER PRIMARY KEY REFERENCES scores ON DELETE CASCADE, grades TEXT NOT NULL)",
+)
 
 
 class StorageError(MarcError):
@@ -117,14 +124,30 @@ def upgrade(connection: sqlite3.Connection, folder: Path) -> None:
         connection.execute("ALTER TABLE scores ADD COLUMN reasons TEXT")
         connection.execute(f"PRAGMA user_version = {ONE_MODEL_FORMAT}")
         set_fact(connection, "first format", 2)
+    for table in _ADDED_IN_5:  # An older version passes over them.
+        connection.execute(f"CREATE TABLE IF NOT EXISTS {table}")
+
+
+def hold_kinds(connection: sqlite3.Connection) -> None:
+    """Raises a run to the format that has images and every kind of question."""
+    connection.execute(f"PRAGMA user_version = {FORMAT}")
 
 
 def start(connection: sqlite3.Connection, config: dict[str, Any]) -> None:
     """Gives a run with no verdict its config, and the format that this needs."""
-    version = FORMAT if MEMBERS in config else ONE_MODEL_FORMAT
+    version = MEMBERS_FORMAT if MEMBERS in config else ONE_MODEL_FORMAT
+    version = FORMAT if holds_kinds(connection) else version
     connection.execute(f"PRAGMA user_version = {version}")
     set_fact(connection, "first format", version)
     set_fact(connection, "recipe", config)
+
+
+def holds_kinds(connection: sqlite3.Connection) -> bool:
+    return connection.execute("PRAGMA user_version").fetchone() == (FORMAT,)
+
+
+def image(connection: sqlite3.Connection, hash: str) -> bytes:
+    return connection.execute("SELECT data FROM images WHERE hash = ?", (hash,)).fetchone()[0]
 
 
 def began_in_format_2(connection: sqlite3.Connection) -> bool:
@@ -162,6 +185,8 @@ def _snapshot(uri: str, folder: Path) -> sqlite3.Connection:
             raise InputError(f"{folder} holds no questions yet")
         if version == 2:
             connection.execute("CREATE TEMP VIEW scores AS SELECT *, NULL AS reasons FROM main.scores")
+        for table in _ADDED_IN_5 if version < 5 else ():
+            connection.execute(f"CREATE TEMP TABLE {table}")
         connection.execute("PRAGMA query_only = ON")
     except BaseException:
         connection.close()

@@ -43,7 +43,9 @@ def estimate(
     """
     panel, watcher = settings or Settings(), watcher or Watcher()
     with TemporaryDirectory() as scratch, open_writer(Path(scratch)) as writer:
-        writer.begin(selection, lambda: run_config(model, panel), watcher.notify)
+        writer.begin(
+            selection, lambda: run_config(model, panel), watcher.notify, require_kind=panel.require_kind
+        )
         tally, questions_size = writer.tally, writer.size()
 
         def sample() -> Iterator[Job]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 from marc_engine.errors import needs_extra
 from marc_engine.files import replacing
 from marc_engine.panel import Configs
+from marc_engine.questions.kinds import f1_over_options
 from marc_engine.runs.outputs import check_output
 from marc_engine.runs.reader import Result, Run
 from marc_engine.runs.rows import FAILED
@@ -43,6 +44,15 @@ _TYPES = {
     "specialists": "json",
     "reasons": "json",
     "threshold": "double",
+    "kind": "string",
+    "unit": "string",
+    "limits": "json",
+    "tolerance": "double",
+    "accepted_answers": "json",
+    "n_images": "int64",
+    "f1": "double",
+    "judge": "string",
+    "grades": "json",
 }
 
 
@@ -86,7 +96,7 @@ def _record(result: Result) -> dict[str, Any]:
         "subject": question.subject,
         "question": question.question,
         "options": question.options,
-        "gold": question.gold,
+        "gold": question.gold_answer,
         "answer": verdict.answer if verdict else None,
         "confidence": verdict.confidence if verdict else None,
         "deferred": verdict.deferred if verdict else True,
@@ -97,6 +107,15 @@ def _record(result: Result) -> dict[str, Any]:
         "mode": verdict.mode if verdict else None,
         "correct": result.correct,
         "error": result.error,
+        "kind": question.kind,
+        "unit": question.unit,
+        "limits": question.limits,
+        "tolerance": question.tolerance,
+        "accepted_answers": question.gold if question.kind == "text" else None,
+        "n_images": len(question.images),
+        "f1": f1_over_options(verdict.answer if verdict else None, result.accepted),
+        "judge": result.judge,
+        "grades": result.grades.answers if result.grades else None,
         "configs": verdict.configs if verdict else Configs(),
         "specialists": verdict.specialists if verdict else (),
     }

@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from marc_engine.questions.question import is_right
+from marc_engine.questions.kinds import Accepted, f1_over_options, is_right
 from marc_engine.runs.counts import InputCounts
+from marc_engine.runs.grades import judge_of
+from marc_engine.runs.rows import Grading
 
 
-def commonest_answer(questions: Mapping[tuple[str, ...], int]) -> tuple[str, int]:
+def commonest_answer(questions: Mapping[Accepted, int]) -> tuple[str, int]:
     """The answer that is right most often, and how often, from the questions' count by accepted answers."""
     right: Counter[str] = Counter()
     for accepted, count in questions.items():
@@ -27,12 +29,17 @@ class Tally:
     labelled: int = 0
     right: int = 0
     right_by_chance: float = 0.0
-    by_accepted: Counter[tuple[str, ...]] = field(default_factory=Counter)
+    by_accepted: Counter[Accepted] = field(default_factory=Counter)
     input_counts: InputCounts = field(default_factory=InputCounts)
     unanswered: int = 0
     """Questions that did not fail, but got no answer that could be read."""
     reasons: Counter[str] = field(default_factory=Counter)
     """How many questions each reason deferred. Release 0.1 recorded none."""
+    judged: int = 0
+    """Verdicts whose grade is model-judged."""
+    several: int = 0
+    """Labelled questions of that kind."""
+    f1_sum: float = 0.0
 
     finished_now: int = 0
     failed_now: int = 0
@@ -43,8 +50,7 @@ class Tally:
 
     def add(
         self,
-        accepted: tuple[str, ...],
-        n_options: int,
+        grading: Grading,
         answer: str | None,
         failed: bool,
         deferred: bool,
@@ -57,11 +63,15 @@ class Tally:
         self.unanswered += count * (not failed and answer is None)
         self.deferred += count * deferred
         self.reasons.update(dict.fromkeys((reasons or "").split(), count))
-        if (right := is_right(answer, accepted)) is not None:
+        if (right := is_right(answer, grading.accepted)) is not None:
             self.labelled += count
             self.right += count * right
-            self.by_accepted[accepted] += count
-            self.right_by_chance += count * len(accepted) / n_options
+            self.by_accepted[grading.accepted] += count
+            self.right_by_chance += count * grading.chance
+            self.judged += count * bool(judge_of(answer, grading.grades))
+        if (f1 := f1_over_options(answer, grading.accepted)) is not None:
+            self.several += count
+            self.f1_sum += count * f1
 
     @property
     def broken_rows(self) -> int | None:

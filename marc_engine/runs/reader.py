@@ -4,7 +4,8 @@ import json
 import sqlite3
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -14,10 +15,20 @@ from marc_engine.panel.scoring import Scoring, conclude, scored
 from marc_engine.panel.verdict import Verdict
 from marc_engine.panel_settings import FITTED_FOR, RESCORED
 from marc_engine.questions import Question
+from marc_engine.questions.kinds import Accepted, is_right
 from marc_engine.runs import database
 from marc_engine.runs.config import FIRST_THRESHOLD
 from marc_engine.runs.counts import InputCounts
-from marc_engine.runs.rows import QUESTION, VerdictRow, conclusion, unpack, unpack_question
+from marc_engine.runs.grades import Grades, judge_of, with_grades
+from marc_engine.runs.rows import (
+    GRADES,
+    QUESTION,
+    VerdictRow,
+    conclusion,
+    unpack,
+    unpack_grades,
+    unpack_question,
+)
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -36,8 +47,23 @@ class Result:
     file: str
     verdict: Verdict | None
     error: str | None
-    correct: bool | None
-    """None for a question with no gold answer."""
+    grades: Grades | None = None
+    """Of the panel's short texts that match no accepted text."""
+
+    @property
+    def accepted(self) -> Accepted:
+        """The question's right answers, with those that the judge accepted."""
+        return with_grades(self.question.accepted, self.grades)
+
+    @property
+    def correct(self) -> bool | None:
+        """None for a question with no gold answer."""
+        return is_right(self.verdict.answer if self.verdict else None, self.accepted)
+
+    @property
+    def judge(self) -> str | None:
+        """The model that decided `correct`, if one did."""
+        return judge_of(self.verdict.answer if self.verdict else None, self.grades)
 
 
 class Run:
@@ -141,7 +167,7 @@ class Run:
                 if result.verdict is None or self.scoring == self._stored:
                     yield result
                 else:
-                    yield _result(result.question, result.file, self._rescored(result.verdict), None)
+                    yield replace(result, verdict=self._rescored(result.verdict))
 
     def _rescored(self, verdict: Verdict) -> Verdict:
         """From the specialists' stored numbers, which need none of their text."""
@@ -163,18 +189,15 @@ def select_results(
     db: sqlite3.Connection, clause: str, values: Sequence[object], replies: bool, threshold: float | None
 ) -> Iterator[Result]:
     texts = "(SELECT texts FROM replies WHERE replies.key = scores.key)" if replies else "NULL"
-    columns = ", ".join([QUESTION, "name", *VerdictRow._fields[:-1], texts])
-    for id, body, gold, subject, file, *stored in db.execute(
+    columns = ", ".join([QUESTION, "name", *VerdictRow._fields[:-2], texts, GRADES])
+    image = partial(database.image, db)
+    for id, body, gold, accepted, subject, file, *stored in db.execute(
         f"SELECT {columns} FROM {FINISHED} {clause}", values
     ):
         row = VerdictRow(*stored)
-        question = unpack_question(id, body, gold, subject)
+        question = unpack_question(id, body, gold, accepted, subject, image)
         try:
             verdict = unpack(row, question, threshold)
         except zlib.error as error:
             raise sqlite3.DatabaseError(f"the replies to question {id} are damaged") from error
-        yield _result(question, file, verdict, row.error)
-
-
-def _result(question: Question, file: str, verdict: Verdict | None, error: str | None) -> Result:
-    return Result(question, file, verdict, error, question.is_right(verdict.answer if verdict else None))
+        yield Result(question, file, verdict, row.error, unpack_grades(row.grades))

@@ -9,11 +9,11 @@ from os import PathLike
 from typing import Any
 
 from marc_engine.errors import InputError
-from marc_engine.questions import ImageRow, read_questions
+from marc_engine.questions import ImageRow, Question
 from marc_engine.runs.counts import InputCounts, likeness
-from marc_engine.runs.database import fact, set_fact
+from marc_engine.runs.database import fact, hold_kinds, holds_kinds, set_fact
 from marc_engine.runs.rereading import keep_as_answered
-from marc_engine.runs.rows import pack_question
+from marc_engine.runs.rows import hash_of, pack_accepted, pack_question
 from marc_engine.runs.selection import Selection
 from marc_engine.tables import BrokenRow, read_table
 
@@ -22,6 +22,7 @@ CURATION_MARKS = ("distinct_answers", "disagreement")
 
 _COLUMNS = "file, own_id, position, hash, subject, gold, accepted, n_options, body"
 _SAME_ROW = "given.file = questions.file AND given.own_id = questions.own_id"
+_NEEDS_FORMAT_5 = "body GLOB '{*'"
 _NO_LIMIT = -1
 _EARLIER_READER = (
     ". If the file is unchanged, the version that began the run read that row differently: give the file the "
@@ -37,7 +38,8 @@ def register(db: sqlite3.Connection, selection: Selection, notify: Callable[[str
     """
     fingerprint = selection.fingerprint()
     last = fact(db, "enrolment")
-    if last and fingerprint is not None and last["fingerprint"] == fingerprint:
+    may_have_come = last and InputCounts.of(last).with_images  # The fingerprint does not cover images.
+    if last and fingerprint is not None and last["fingerprint"] == fingerprint and not may_have_come:
         pending = db.execute("SELECT 1 FROM questions WHERE key NOT IN (SELECT key FROM scores)").fetchone()
         if "counts" in last or not pending:  # With no counts, an earlier reader made the pending questions.
             return InputCounts.of(last)
@@ -63,6 +65,9 @@ def register(db: sqlite3.Connection, selection: Selection, notify: Callable[[str
             _check_finished(db, file, name, notify)
     _add_selected(db, selection, files)
     db.execute("DROP TABLE given")
+    if holds_kinds(db) or db.execute(f"SELECT 1 FROM questions WHERE {_NEEDS_FORMAT_5}").fetchone():
+        hold_kinds(db)
+        _store_images(db, selection)
     curated = (not fresh and last["curated"]) or any(map(is_curated, selection.files))
     counts = {"with_images": with_images, **_count_repeats(db)}
     now = {"fingerprint": fingerprint, "broken": broken, "curated": curated, "counts": counts}
@@ -70,15 +75,33 @@ def register(db: sqlite3.Connection, selection: Selection, notify: Callable[[str
     return InputCounts.of(now)
 
 
+def _store_images(db: sqlite3.Connection, selection: Selection) -> None:
+    """Those of the run's questions, and no others. The files are read again, so no other is ever kept."""
+    used = f"SELECT value FROM questions, json_each(body, '$.images') WHERE {_NEEDS_FORMAT_5}"
+    db.execute(f"DELETE FROM images WHERE hash NOT IN ({used})")
+    missing = {hash for (hash,) in db.execute(f"{used} EXCEPT SELECT hash FROM images")}
+    rows = (each for path in selection.files for each in selection.read(path) if isinstance(each, Question))
+    images = (image for each in rows for image in each.images)
+    while missing:
+        if (image := next(images, None)) is None:
+            raise InputError("an image changed while the files were read; run the command again")
+        if (hash := hash_of(image)) in missing:
+            missing.remove(hash)
+            db.execute("INSERT INTO images VALUES (?, ?)", (hash, image))
+
+
 def _count_repeats(db: sqlite3.Connection) -> dict[str, int]:
     repeated_options = 0
 
     def key(body: str) -> int:
         nonlocal repeated_options
-        question, *options = json.loads(body)
+        asked, images = json.loads(body), []
+        if isinstance(asked, dict):
+            asked, images = [asked["question"], *asked["options"]], asked["images"]
+        question, *options = asked
         text, distinct = likeness(question, options)
         repeated_options += len(distinct) < len(options)
-        return hash((text, distinct))
+        return hash((text, distinct, *images))
 
     db.create_function("likeness", 1, key)
     (repeated,) = db.execute("SELECT count(*) - count(DISTINCT likeness(body)) FROM questions").fetchone()
@@ -117,8 +140,7 @@ def _read(
     room = None if selection.sample else selection.limit
     usable = 0
     for path, file in zip(selection.files, files, strict=True):
-        questions = read_questions(path, columns=selection.columns, label_base=selection.label_base)
-        for position, each in enumerate(questions):
+        for position, each in enumerate(selection.read(path)):
             if usable == room and fresh and not wanted:
                 break
             if isinstance(each, BrokenRow):
@@ -139,8 +161,8 @@ def _read(
                 position,
                 digest,
                 each.subject,
-                each.gold,
-                "".join(each.accepted) or None,
+                each.gold_answer,
+                pack_accepted(each),
                 len(each.options),
                 body,
                 rank,
@@ -160,12 +182,22 @@ def _check_finished(db: sqlite3.Connection, file: int, name: str, notify: Callab
     for id, now in db.execute(f"SELECT questions.own_id, given.hash {changed} AND error IS NULL LIMIT 1"):
         raise InputError(
             f"the run has answered question {id}, but in {name} that question "
-            + ("is missing" if now is None else "has another text or other options")
+            + (
+                "is missing"
+                if now is None
+                else "has another text or other options, images, kind or tolerance"
+            )
             + ": choose another --out, or to add a file, name it after the run's own"
             + ("" if "counts" in fact(db, "enrolment") else _EARLIER_READER)
         )
     db.execute(f"DELETE FROM scores WHERE key IN (SELECT key {changed})")
     db.execute(f"DELETE FROM questions WHERE file = {file} AND key NOT IN (SELECT key FROM scores)")
+    if regraded := db.execute(
+        f"""DELETE FROM scores WHERE key IN (SELECT key FROM questions JOIN given ON {_SAME_ROW}
+        WHERE questions.file = {file} AND given.accepted IS NOT questions.accepted
+            AND json_extract(given.body, '$.kind') = 'text')"""
+    ).rowcount:
+        notify(f"{name} has new accepted texts for {regraded:,} questions, which are asked and judged again")
 
     def update(columns: str) -> int:
         new = ", ".join(f"given.{column}" for column in columns.split(", "))
@@ -176,7 +208,7 @@ def _check_finished(db: sqlite3.Connection, file: int, name: str, notify: Callab
         ).rowcount
 
     update("position, subject")
-    if relabelled := update("gold, accepted"):
+    if (relabelled := update("gold, accepted") - regraded) > 0:
         notify(f"{name} has new gold answers for {relabelled:,} finished questions; the run now uses them")
 
 

@@ -3,23 +3,36 @@
 import hashlib
 import json
 import zlib
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from marc_engine.panel.signals import groups
 from marc_engine.panel.verdict import Configs, Decision, Verdict, implied_reasons, specialist_from_json
-from marc_engine.questions.question import Question, first_letters
+from marc_engine.questions import Question
+from marc_engine.questions.kinds import Accepted
+from marc_engine.runs.grades import Grades, with_grades
 
 TEXTS = ("reply", "explanation", "checks", "thinking")
 """The fields of a specialist that hold the model's text. They are stored compressed, apart from the rest."""
 NO_VOTE = "-"
 FAILED = ("failed",)
 """The reasons of a question that has an error, and no verdict."""
-QUESTION = "id, body, gold, subject"
+QUESTION = "id, body, gold, accepted, subject"
+IS_OTHER_KIND = "accepted LIKE '{%'"
+GRADES = "(SELECT grades FROM grades WHERE grades.key = scores.key)"
+GRADING = (
+    "accepted",
+    "n_options",
+    f"iif({IS_OTHER_KIND}, body, NULL)",
+    f"iif({IS_OTHER_KIND}, {GRADES}, NULL)",
+)
+"""The columns that `unpack_grading` takes."""
 
 to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=vars).encode
 
 
 class VerdictRow(NamedTuple):
-    """A row of `scores`, less its keys, and then its row of `replies`."""
+    """A row of `scores`, less its keys, and then its rows of `replies` and `grades`."""
 
     error: str | None = None
     mode: str | None = None
@@ -33,22 +46,79 @@ class VerdictRow(NamedTuple):
     answer_set: str | None = None
     reasons: str | None = None
     texts: bytes | None = None
+    grades: str | None = None
+
+
+class Grading(NamedTuple):
+    """All that it takes to score an answer to one question."""
+
+    kind: str
+    accepted: Accepted
+    """With those that a judge accepted."""
+    chance: float
+    grades: Grades | None
+
+    @classmethod
+    def of(cls, question: Question, grades: Grades | None) -> Grading:
+        return cls(question.kind, with_grades(question.accepted, grades), question.chance, grades)
 
 
 def pack_question(question: Question) -> tuple[str, str]:
-    """The stored text of a question, and its hash."""
-    body = to_json([question.question, *question.options])
-    return body, hashlib.sha256(body.encode()).hexdigest()[:32]
+    """What the panel is given of a question, as it is stored, and its hash."""
+    if question.kind == "choice" and not question.images:
+        body = to_json([question.question, *question.options])
+    else:
+        asked = {
+            name: getattr(question, name) for name in ("question", "options", "kind", "unit", "tolerance")
+        }
+        body = to_json(asked | {"images": [*map(hash_of, question.images)]})
+    return body, hash_of(body.encode())
 
 
-def unpack_question(id: str, body: str, gold: str | None, subject: str | None) -> Question:
-    """From the columns that `QUESTION` names."""
-    text, *options = json.loads(body)
-    return Question(id, text, tuple(options), gold, subject)
+def hash_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
 
 
-def pack(verdict: Verdict) -> VerdictRow:
-    same = first_letters(verdict.options)
+def pack_accepted(question: Question) -> str | None:
+    if question.kind == "choice":
+        return "".join(question.accepted) or None
+    return to_json({"gold": question.gold, "limits": question.limits})
+
+
+def unpack_question(
+    id: str,
+    body: str,
+    gold: str | None,
+    accepted: str | None,
+    subject: str | None,
+    image: Callable[[str], bytes] | None = None,
+) -> Question:
+    """From the columns that `QUESTION` names. `image` gives one by its hash; with None, they are left out."""
+    fields = json.loads(body)
+    if isinstance(fields, list):
+        return Question(id, fields[0], tuple(fields[1:]), gold, subject)
+    fields |= {"gold": gold} if fields["kind"] == "choice" else json.loads(accepted or "{}")
+    fields["images"] = [*map(image, fields["images"])] if image else []
+    fields = {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
+    return Question(id, subject=subject, **fields)
+
+
+def unpack_grades(grades: str | None) -> Grades | None:
+    return None if grades is None else Grades(**json.loads(grades))
+
+
+def unpack_grading(accepted: str | None, n_options: int, body: str | None, grades: str | None) -> Grading:
+    """From the columns that `GRADING` names. Where one option is right, its question need not be read."""
+    if body is None:
+        return Grading("choice", tuple(accepted or ()), len(accepted or "A") / n_options, None)
+    return Grading.of(unpack_question("", body, None, accepted, None), unpack_grades(grades))
+
+
+def pack(verdict: Verdict, grades: Grades | None = None) -> VerdictRow:
+    same = groups(verdict, verdict.specialists)
+    if verdict.kind != "choice":
+        order = list(dict.fromkeys(same.values()))
+        same = {answer: chr(ord("A") + order.index(group)) for answer, group in same.items()}
     signals = [_present(each) for each in verdict.specialists]
     texts = [{name: fields.pop(name) for name in TEXTS if name in fields} for fields in signals]
     return VerdictRow(
@@ -57,6 +127,7 @@ def pack(verdict: Verdict) -> VerdictRow:
         signals=to_json(signals),
         calibrated=verdict.calibrated,
         texts=zlib.compress(to_json(texts).encode(), 3) if any(texts) else None,
+        grades=None if grades is None else to_json(grades._asdict()),
         **conclusion(verdict),
     )
 
@@ -96,6 +167,7 @@ def unpack(row: VerdictRow, question: Question, threshold: float | None) -> Verd
         reasons=reasons,  # type: ignore[arg-type]
         threshold=None if "out_of_scope" in reasons else threshold,
         subject=question.subject,
+        kind=question.kind,
         has_images=question.has_images,
     )
 

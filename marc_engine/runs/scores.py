@@ -3,14 +3,16 @@
 import json
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from marc_engine.panel.verdict import implied_reasons
-from marc_engine.questions.question import is_right
-from marc_engine.runs.rows import FAILED, NO_VOTE
+from marc_engine.questions.kinds import f1_over_options, is_right
+from marc_engine.runs.grades import judge_of
+from marc_engine.runs.rows import FAILED, GRADING, NO_VOTE, unpack_grading
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,9 @@ class Decisions:
     answer: NDArray[np.object_]
     confidence: NDArray[np.float64]
     correct: NDArray[np.bool_]
-    """An option equal to the gold one is right too. False with no answer, and with no gold."""
+    """With model-judged grades. False with no answer, and with no gold."""
+    f1: NDArray[np.float64] | None = None
+    """Over options, and NaN but for labelled questions of the kind `several`. None with no such kind."""
 
 
 @dataclass(frozen=True)
@@ -30,18 +34,19 @@ class Scores:
     id: NDArray[np.object_]
     file: NDArray[np.object_]
     hash: NDArray[np.object_]
-    """Of the question and its options: it pairs the questions of two runs."""
+    """Of all that the panel is given: it pairs the questions of two runs."""
     subject: NDArray[np.object_]
     gold: NDArray[np.object_]
+    """In canonical form."""
     accepted: NDArray[np.object_]
-    """A tuple of the right answers: the gold one, and any option equal to it."""
+    """The right answers, for `is_right`, with those that a judge accepted."""
     chance: NDArray[np.float64]
-    """The share of the options that are right; NaN with no gold."""
+    """That a blind guess is right; NaN with no gold."""
     n_options: NDArray[np.int64]
     error: NDArray[np.object_]
     deferred: NDArray[np.bool_]
     votes: NDArray[np.object_]
-    """A letter for each specialist, as in "AB-A", where "-" is no vote. Equal options have one letter."""
+    """A letter for each specialist, as in "AB-A", where "-" is no vote. Answers that agree have one."""
     verdict: Decisions
     configs: dict[str, Decisions]
     """Those of "c1" to "c4" that the run's mode computes."""
@@ -51,18 +56,21 @@ class Scores:
     """A tuple of names."""
     invocation: NDArray[np.int64] | None = None
     """Which of the run's invocations answered it, from 1."""
+    kind: NDArray[np.object_] | None = None
+    judge: NDArray[np.object_] | None = None
+    """The model that graded the verdict, where that took one."""
 
     def __len__(self) -> int:
         return len(self.id)
 
     @property
     def unanimous(self) -> NDArray[np.bool_]:
-        """Every specialist voted, and for the same option."""
+        """Every specialist voted, and their answers agree."""
         return np.array([len(set(each or "")) == 1 and NO_VOTE not in each for each in self.votes], bool)
 
 
 COLUMNS = (
-    *("id", "name", "hash", "subject", "gold", "accepted", "n_options"),
+    *("id", "name", "hash", "subject", "gold", *GRADING),
     *("error", "deferred", "votes", "answer", "confidence", "configs"),
     *("answer_set", "reasons", "sitting"),
 )
@@ -72,11 +80,14 @@ def to_columns(rows: Iterable[Sequence[Any]]) -> Scores:
     """From rows of `COLUMNS`."""
     table = np.array(list(rows), object).reshape(-1, len(COLUMNS))
     column = dict(zip(COLUMNS, table.T, strict=True))
-    accepted = [tuple(letters or ()) for letters in column["accepted"]]
+    gradings = list(map(lru_cache(256)(unpack_grading), *(column[name] for name in GRADING), strict=True))
+    accepted, kinds = [each.accepted for each in gradings], [each.kind for each in gradings]
+    has_several = "several" in kinds
 
     def decisions(answers: Collection[str | None], confidences: Collection[float | None]) -> Decisions:
         correct = list(map(is_right, answers, accepted, strict=True))
-        return Decisions(np.array(answers, object), np.array(confidences, float), np.array(correct, bool))
+        f1 = np.array([*map(f1_over_options, answers, accepted, strict=True)], float) if has_several else None
+        return Decisions(np.array(answers, object), np.array(confidences, float), np.array(correct, bool), f1)
 
     configs: dict[str, tuple[list[Any], list[Any]]] = {}
     for row, text in enumerate(column["configs"]):
@@ -84,7 +95,6 @@ def to_columns(rows: Iterable[Sequence[Any]]) -> Scores:
             if name not in configs:
                 configs[name] = [None] * len(table), [None] * len(table)
             configs[name][0][row], configs[name][1][row] = answer, confidence
-    n_options = column["n_options"].astype(np.int64)
     return Scores(
         id=column["id"],
         file=column["name"],
@@ -92,8 +102,8 @@ def to_columns(rows: Iterable[Sequence[Any]]) -> Scores:
         subject=column["subject"],
         gold=column["gold"],
         accepted=np.fromiter(accepted, object, len(table)),
-        chance=np.array([len(right) or np.nan for right in accepted]) / n_options,
-        n_options=n_options,
+        chance=np.array([each.chance if each.accepted else np.nan for each in gradings], float),
+        n_options=column["n_options"].astype(np.int64),
         error=column["error"],
         deferred=column["deferred"].astype(bool),
         votes=column["votes"],
@@ -104,6 +114,10 @@ def to_columns(rows: Iterable[Sequence[Any]]) -> Scores:
             map(_reasons, *(column[name] for name in _BEHIND_REASONS), strict=True), object, len(table)
         ),
         invocation=column["sitting"].astype(np.int64),
+        kind=np.array(kinds, object),
+        judge=np.array(
+            [*map(judge_of, column["answer"], (each.grades for each in gradings), strict=True)], object
+        ),
     )
 
 

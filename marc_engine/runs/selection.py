@@ -2,13 +2,14 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from os import PathLike, fspath
 from pathlib import Path, PurePath
 
 from marc_engine.errors import InputError
+from marc_engine.questions import BrokenRow, Question, read_questions
 from marc_engine.runs.rows import to_json
 
 
@@ -25,6 +26,7 @@ class Selection:
         sample_seed: Seeds the sample.
         limit: Only the first this many.
         per_file: Takes the `sample` from each file.
+        kind: That of every question, as in `read_questions`, and so is `tolerance`.
     """
 
     files: Sequence[str | PathLike[str]]
@@ -35,6 +37,8 @@ class Selection:
     sample_seed: int = 0
     limit: int | None = None
     per_file: bool = False
+    kind: str | None = None
+    tolerance: float | None = None
 
     def __post_init__(self) -> None:
         files = (self.files,) if isinstance(self.files, str | PathLike) else self.files
@@ -56,6 +60,12 @@ class Selection:
             str(file) if names.count(name) > 1 else name for file, name in zip(self.files, names, strict=True)
         ]
 
+    def read(self, file: str | PathLike[str]) -> Iterator[Question | BrokenRow]:
+        """All of one of the files."""
+        return read_questions(
+            file, columns=self.columns, label_base=self.label_base, kind=self.kind, tolerance=self.tolerance
+        )
+
     def rank(self, question_hash: str) -> str:
         """A sample is the questions of lowest rank, so it ignores their order and holds every smaller one."""
         return hashlib.sha256(f"{self.sample_seed} {question_hash}".encode()).hexdigest()[:16]
@@ -73,6 +83,7 @@ class Selection:
             with path.open("rb") as file:
                 contents.append(hashlib.file_digest(file, "sha256").hexdigest())
         facts = {**vars(self), "files": self.names, "contents": contents, "reader": reader}
-        if not self.per_file:
-            del facts["per_file"]  # as in the fingerprints that release 0.1 stored
+        for name in ("per_file", "kind", "tolerance"):
+            if facts[name] is None or facts[name] is False:
+                del facts[name]  # as in the fingerprints that release 0.1 stored
         return hashlib.sha256(to_json(facts).encode()).hexdigest()

@@ -64,7 +64,7 @@ def sweep(
         if writer.has_first_defaults:
             panel = with_first_defaults(given, writer.config)
         config = cache(lambda: run_config(resuming(model, writer.config), panel))
-        writer.begin(selection, config, watcher.notify, retry_failed)
+        writer.begin(selection, config, watcher.notify, retry_failed, panel.require_kind)
         if panel != given:
             watcher.notify(
                 f"{out} began in release 0.1, and keeps its prompts, its rule and its threshold. "

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple, Protocol
 from marc_engine.errors import InputError, MarcError, ModelError
 from marc_engine.llm.factory import Model
 from marc_engine.llm.generator import NamedGenerator
-from marc_engine.llm.identity import FILES, files_of, joint_identity
+from marc_engine.llm.identity import FILES, files_of, joint_identity, members_of
 from marc_engine.llm.members import Models, as_members, load_members
 from marc_engine.panel import Panel, Settings, Verdict
 from marc_engine.questions import Question
+from marc_engine.runs.grades import judge
 from marc_engine.runs.rows import VerdictRow, pack
 
 
@@ -39,13 +40,15 @@ class PanelWorker:
         engines = load_members(members)
         self._info = joint_identity(list(map(_described, members, engines.values(), strict=True)))
         self._panel = Panel(engines, **vars(settings))
+        self._judge = members_of(self._info)[0]["model"]
 
     async def describe(self) -> dict[str, Any]:
         return {**self._info, "machine": platform.machine(), "concurrency": self._panel.concurrency}
 
     async def answer(self, question: Question) -> VerdictRow:
         try:
-            return pack(_usable(await self._panel.consult(question)))
+            verdict = _usable(await self._panel.consult(question))
+            return pack(verdict, await judge(self._panel, self._judge, question, verdict))
         except InputError as error:
             return VerdictRow(error=str(error))
 

@@ -20,7 +20,16 @@ from marc_engine.runs.config import RunConfig, require_same
 from marc_engine.runs.progress import Tally
 from marc_engine.runs.reader import Result, select_results
 from marc_engine.runs.registration import register
-from marc_engine.runs.rows import QUESTION, VerdictRow, unpack_question
+from marc_engine.runs.rows import (
+    GRADING,
+    IS_OTHER_KIND,
+    QUESTION,
+    Grading,
+    VerdictRow,
+    unpack_grades,
+    unpack_grading,
+    unpack_question,
+)
 from marc_engine.runs.selection import Selection
 
 LOCK = "writer.lock"
@@ -85,10 +94,12 @@ class Writer:
         config: Callable[[], RunConfig],
         notify: Callable[[str], None],
         retry_failed: bool = False,
+        require_kind: Callable[[str], None] = lambda kind: None,
     ) -> None:
         """Takes in the questions and the config, or refuses them and changes nothing.
 
         A run with no verdict yet takes any config. `config` is called last, since it may ask the hub.
+        `require_kind` may refuse each kind that the run has, other than `choice`.
         """
         db = self._db
         with self._transaction():
@@ -96,6 +107,10 @@ class Writer:
             has_verdicts = self.has_verdicts
             has_loaded = db.execute("SELECT 1 FROM sittings").fetchone()
             counts = register(db, selection, notify)
+            for (kind,) in db.execute(
+                f"SELECT DISTINCT json_extract(body, '$.kind') FROM questions WHERE {IS_OTHER_KIND}"
+            ):
+                require_kind(kind)
             given = config()
             if has_verdicts:
                 require_same(self.config, given, self.folder)
@@ -106,10 +121,10 @@ class Writer:
                 db.execute("DELETE FROM scores WHERE error IS NOT NULL")
         (total,) = db.execute("SELECT count(*) FROM questions").fetchone()
         self.tally = Tally(total, input_counts=counts)
-        alike = "accepted, n_options, answer, error IS NOT NULL, deferred, reasons"
+        alike = ", ".join([*GRADING, "answer, error IS NOT NULL, deferred, reasons"])
         finished = f"SELECT {alike}, count(*) FROM scores JOIN questions USING (key) GROUP BY {alike}"
-        for accepted, *others in db.execute(finished):
-            self.tally.add(tuple(accepted or ()), *others)
+        for row in db.execute(finished):
+            self.tally.add(unpack_grading(*row[: len(GRADING)]), *row[len(GRADING) :])
         self._invocation_facts = {
             "started": datetime.now(UTC).isoformat(timespec="seconds"),
             "version": version("marc-engine"),
@@ -141,14 +156,14 @@ class Writer:
         with self._transaction():
             self._db.execute(
                 "INSERT INTO scores VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                (job.key, self._invocation, *row[:-1]),
+                (job.key, self._invocation, *row[:-2]),
             )
             if row.texts is not None:
                 self._db.execute("INSERT INTO replies VALUES (?, ?)", (job.key, row.texts))
-        question, failed = job.question, row.error is not None
-        self.tally.add(
-            question.accepted, len(question.options), row.answer, failed, row.deferred, row.reasons
-        )
+            if row.grades is not None:
+                self._db.execute("INSERT INTO grades VALUES (?, ?)", (job.key, row.grades))
+        grading, failed = Grading.of(job.question, unpack_grades(row.grades)), row.error is not None
+        self.tally.add(grading, row.answer, failed, row.deferred, row.reasons)
         self.tally.finished_now += 1
         self.tally.failed_now += failed
 
@@ -156,7 +171,7 @@ class Writer:
         """The pending questions, in input order or in that of their hashes."""
         for key in self._keys("NOT EXISTS (SELECT 1 FROM scores WHERE scores.key = questions.key)", shuffled):
             found = self._db.execute(f"SELECT {QUESTION} FROM questions WHERE key = ?", (key,))
-            yield Job(key, unpack_question(*found.fetchone()))
+            yield Job(key, unpack_question(*found.fetchone(), image=partial(database.image, self._db)))
 
     def follow(self) -> Iterator[Result | None]:
         """Every question's result in input order, with a None whenever the next is still pending."""

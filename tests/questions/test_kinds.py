@@ -17,8 +17,12 @@ SEVERAL = Question("1", "Which?", ("Iron", "Zinc", "Tin", "Iron"), ("A", "C"), k
     ("question", "written", "canonical"),
     [
         (SEVERAL, "c, A and C.", "AC"),
-        *((SEVERAL, unreadable, None) for unreadable in ("", "A, E", "None", "A or B")),
+        *((SEVERAL, unreadable, None) for unreadable in ("", "A, E", "bad", "A or B")),
         (NUMBER, "~ 1,250.50 mL/day.", "1250.5 mL/day"),
+        (SEVERAL, ": options A (Iron) et C (Tin, a metal)", "AC"),
+        (SEVERAL, "(A) (C)", "AC"),
+        (NUMBER, ": **330 msec**.", "330 msec"),
+        (NUMBER, r"$\boxed{2.5\,\text{mg}}$", "2.5 mg"),
         (NUMBER, "0,125", "0.125"),
         (NUMBER, "\N{MINUS SIGN}.5%", "-0.5 %"),
         (NUMBER, "4.2 x 10⁹/L", "4200000000 /L"),

@@ -62,7 +62,7 @@ class Dice:
             raise PromptTooLongError("the prompt is too long")
         if "CRASH" in prompt:
             raise ModelError("the model failed")
-        dice = random.Random(sampling.seed)
+        dice = random.Random(sampling.seed if sampling else prompt)
         await asyncio.sleep(self.model.delay * dice.random())
         fields = {slot.name: fill(slot, dice) for slot in reply if not isinstance(slot, str)}
         return Completion("\n".join(field.text for field in fields.values()), [], fields=fields)

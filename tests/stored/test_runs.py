@@ -10,7 +10,7 @@ from marc_engine.panel import Settings
 from marc_engine.questions import read_questions
 from marc_engine.reports import Method, Report, open_source, to_json
 from marc_engine.runs import Run, Selection, export, sweep
-from marc_engine.runs.database import FORMAT
+from marc_engine.runs.database import MEMBERS_FORMAT
 from tests.runs.standins import Heard, StandIn, results
 from tests.runs.test_exports import lines
 from tests.stored import STORED, holds
@@ -18,7 +18,7 @@ from tests.stored import STORED, holds
 FORMATS = STORED / "runs"
 
 
-@pytest.fixture(params=range(2, FORMAT + 1))
+@pytest.fixture(params=range(2, MEMBERS_FORMAT + 1))
 def old(request, tmp_path):
     return shutil.copytree(FORMATS / str(request.param), tmp_path / "old")
 
@@ -37,6 +37,19 @@ def test_an_old_run_resumes(old):
         models = [StandIn(each["model"]) for each in members_of(run.recipe)]
     assert sweep(old, Selection([old / "questions.jsonl"]), models, settings).finished_now == 1
     assert results(old)[:4] == before
+
+
+def test_a_run_of_every_kind_exports_what_it_did_then_and_resumes(copy):
+    old = copy("runs/5")
+    with Run(old) as run:
+        export(run, old / "now.jsonl")
+        before = list(run.results())
+    assert holds(lines(old / "now.jsonl"), lines(old / "exported.jsonl"))
+    assert [each.question for each in before] == list(read_questions(old / "questions.jsonl"))[:-1]
+    assert (
+        sweep(old, Selection([old / "questions.jsonl"]), StandIn(), Settings(mode="vote")).finished_now == 1
+    )
+    assert results(old)[:-1] == before
 
 
 def test_a_run_of_the_first_release_resumes_under_its_own_prompts_rule_and_threshold(copy):
