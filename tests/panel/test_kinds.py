@@ -112,7 +112,7 @@ def test_a_prompts_file_sets_a_kind_s_call_and_other_files_are_stored_as_before(
     prompts = load_prompts({"system": "Be brief.", "text": {"user": "{specialty}? {question}"}})
     assert load_prompts(prompts.to_json()) == prompts
     assert prompts.to_json().keys() - load_prompts().to_json().keys() == {"text"}
-    for kind, start in (("text", "Be brief.\nrespiratory?"), ("number", "Be brief.\nQuestion:")):
+    for kind, start in (("text", "Be brief.\nrespiratory?"), ("number", "Be brief.\nWork out")):
         ask(generator := Scripted(), kind, prompts=prompts)
         assert generator.made("diagnosis", "respiratory")[0].prompt.startswith(start)
 
