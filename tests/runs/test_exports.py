@@ -65,7 +65,16 @@ def test_parquet_holds_what_json_lines_do(written):
     for row, record in zip(table, lines(written("a.jsonl")), strict=True):
         nested = {
             name: json.loads(row[name])
-            for name in ("options", "answer_set", "reasons", "configs", "specialists")
+            for name in (
+                "options",
+                "answer_set",
+                "reasons",
+                "configs",
+                "specialists",
+                "limits",
+                "accepted_answers",
+                "grades",
+            )
         }
         assert record.items() <= (row | nested).items()
         assert row["c2_confidence"] == (record["configs"]["c2"] or {}).get("confidence")

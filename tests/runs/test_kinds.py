@@ -43,7 +43,7 @@ class Told(StandIn):
 
 class Teller(Dice):
     async def chat(self, messages, reply=None, sampling=None):
-        prompt = "".join(message.content for message in messages)
+        prompt = " ".join(word for message in messages for word in message.content.split())
         if SAME in reply:
             is_same = re.search(r"\bPE\b", prompt) and "Pulmonary embolism" in prompt
             return Completion("", [], fields={SAME.name: Field("Yes" if is_same else "No")})
@@ -61,8 +61,10 @@ def told(*answers):
 
 def french(row, off):
     right = {each.upper() for each in row["correct_answers"]}
-    options = "\n".join(f"{letter.upper()}. {text.strip()}" for letter, text in row["answers"].items())
-    return options, ", ".join(right ^ {min({*"ABCDE"} - right, default="A")} if off else right)
+    options = " ".join(f"{letter.upper()}. {text}" for letter, text in row["answers"].items())
+    return " ".join(options.split()), ", ".join(
+        right ^ {min({*"ABCDE"} - right, default="A")} if off else right
+    )
 
 
 def medcalc(row, off):
@@ -70,7 +72,7 @@ def medcalc(row, off):
         answer = f"{float(row['Upper Limit']) + 1e-6 * off:.7f}"
     except ValueError:  # A date, or weeks and days.
         answer = re.sub(r"\d+", lambda number: str(int(number[0]) + off), row["Ground Truth Answer"], count=1)
-    return f"{row['Patient Note'].strip()[-300:]}\n\n{row['Question'].strip()}".replace(" \n", "\n"), answer
+    return " ".join(f"{row['Patient Note'][-300:]} {row['Question']}".split()), answer
 
 
 @pytest.mark.parametrize(("off", "accuracy"), [(False, "100.0%"), (True, "0.0%")])
