@@ -62,6 +62,8 @@ def calibrate(
     subjects: opt.Subjects = None,
     columns: opt.Columns = None,
     label_base: opt.LabelBase = None,
+    kind: opt.FileKind = None,
+    tolerance: opt.FileTolerance = None,
     *,
     source: groups.ModelFlags,
     flags: dict[str, Any],
@@ -88,7 +90,7 @@ def calibrate(
     path, *others = folders = list(map(Path, paths))
     scoring = {name: flags.get(name) for name in ("formula", "rule")}
     if any(is_store(each) or (each / DATABASE).exists() for each in folders):
-        for_files = (into, sample, subjects, columns, label_base, workers, max_hours)
+        for_files = (into, sample, subjects, columns, label_base, kind, tolerance, workers, max_hours)
         if (
             flags.keys() - scoring
             or source != groups.ModelFlags()
@@ -101,7 +103,9 @@ def calibrate(
     else:
         path, others, settings = into or Path(RUN), [], Settings(seed=seed, **flags)
         folders, models = [path], source.members(settings)
-        chosen = Selection(paths, opt.column_map(columns), label_base, subjects or (), sample)
+        chosen = Selection(
+            paths, opt.column_map(columns), label_base, subjects or (), sample, kind=kind, tolerance=tolerance
+        )
         chosen = calibration_sample(chosen, settings, len(models), **choices)
         say(f"Answering up to {chosen.sample:,} random questions into {path}.")
         try:
@@ -190,6 +194,8 @@ def _findings(found: CalibrationResult) -> Iterator[str]:
         )
     if found.forced:
         yield f"Ties and failed verifications, {found.forced:,} of these, are deferred at any threshold."
+    if found.judged:
+        yield f"{found.judged:,} labels are model-judged: there, right is what the model accepts."
     if found.curated:
         yield "The questions are curated, so it suits only questions that were chosen as they were."
     if fitted.risk is None:

@@ -95,6 +95,8 @@ class CalibrationResult:
     mean_set_size: float | None = None
     outlook: tuple[Outlook, ...] = ()
     """Empty where the labels can guarantee no risk at all."""
+    judged: int = 0
+    """Of all the labels, how many are model-judged grades of a short text."""
 
     @property
     def specialties(self) -> dict[str, float]:
@@ -183,6 +185,7 @@ def calibrate(
         answered=tested.answered if tested else None,
         mean_set_size=set_size,
         outlook=outlook,
+        judged=sum(each.is_judged for each in ranked),
     )
 
 
@@ -237,6 +240,7 @@ class _Example(NamedTuple):
     kind: str
     option_count: int
     labelled: Labelled
+    is_judged: bool
 
 
 def _selected_subjects(run: Run) -> tuple[tuple[str, ...] | None, set[int]]:
@@ -271,14 +275,16 @@ def _labelled(run: Run, scores: Scores) -> Iterator[Answered]:
         if subjects is not None and (question.subject or "").casefold() not in subjects:
             continue
         seen.add(hash)
-        yield Answered(hash, question, verdict)
+        yield Answered(hash, question, verdict, result.accepted, result.judge)
 
 
 def _examples(runs: Sequence[Run], columns: Sequence[Scores], seed: int) -> Iterator[_Example]:
     """Those of the `_labelled` questions that every run has, and that have a confidence."""
     plain = Scoring(runs[0].scoring.formula, rule=runs[0].scoring.rule)
     answered = list(map(_labelled, runs, columns, strict=True))
-    for hash, question, verdict in answered[0] if len(runs) == 1 else joined(answered, plain):
+    for hash, question, verdict, accepted, judge in (
+        answered[0] if len(runs) == 1 else joined(answered, plain)
+    ):
         if verdict.calibrated:
             verdict = conclude(verdict.specialists, question, verdict.mode, plain)
         if verdict.confidence is not None:
@@ -289,7 +295,12 @@ def _examples(runs: Sequence[Run], columns: Sequence[Scores], seed: int) -> Iter
             signals = Signals(decision, verdict.specialists, same, verdict.mode, scope_kind(question))
             rank = digest([seed, question.question, question.options, *[hash] * question.has_images])
             yield _Example(
-                rank, hash[:HASH_DIGITS], signals.kind, option_count(question), (signals, question.accepted)
+                rank,
+                hash[:HASH_DIGITS],
+                signals.kind,
+                option_count(question),
+                (signals, accepted),
+                judge is not None,
             )
 
 

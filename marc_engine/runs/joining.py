@@ -11,6 +11,7 @@ from marc_engine.panel import Scoring, Verdict
 from marc_engine.panel.calibrator import other_settings
 from marc_engine.panel.scoring import conclude
 from marc_engine.questions import Question
+from marc_engine.questions.kinds import Accepted
 from marc_engine.runs.reader import Run
 
 
@@ -18,6 +19,9 @@ class Answered(NamedTuple):
     hash: str
     question: Question
     verdict: Verdict
+    accepted: Accepted
+    """With the short texts that a judge accepted."""
+    judge: str | None = None
 
 
 def require_joinable(runs: Sequence[Run]) -> None:
@@ -41,7 +45,7 @@ def joined(runs: Sequence[Iterable[Answered]], scoring: Scoring) -> Iterator[Ans
     """Each question that all the runs have, with the verdict of all their specialists."""
     others = [{each.hash: each for each in run} for run in runs[1:]]
     for first in runs[0]:
-        hash, question, verdict = first
+        hash, question, verdict, accepted, _ = first
         if not all(hash in each for each in others):
             continue
         if question.kind != "choice":
@@ -50,11 +54,11 @@ def joined(runs: Sequence[Iterable[Answered]], scoring: Scoring) -> Iterator[Ans
                 "make one run of them all"
             )
         parts = [first, *(each[hash] for each in others)]
-        if any(each.question.accepted != question.accepted for each in parts):
+        if any(each.accepted != accepted for each in parts):
             raise InputError(f"the runs disagree on the gold answer of question {question.id}")
         panel = [
             replace(each, model=f"{number} {each.model}")
             for number, part in enumerate(parts)
             for each in part.verdict.specialists
         ]
-        yield Answered(hash, question, conclude(panel, question, verdict.mode, scoring))
+        yield Answered(hash, question, conclude(panel, question, verdict.mode, scoring), accepted)
