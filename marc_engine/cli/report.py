@@ -128,8 +128,7 @@ def _show(result: Report) -> None:
             tables.verdict(summary),
             tables.configurations(summary.whole),
             tables.ablation(summary.whole),
-            tables.breakdown("file", summary.by_file, tables.HEADLINE),
-            tables.breakdown("subject", summary.by_subject, tables.HEADLINE),
+            *(tables.breakdown(name, each, tables.HEADLINE) for name, each in summary.breakdowns.items()),
         ):
             show_table(console, table)
     show_table(console, tables.comparisons(result, tables.HEADLINE))

@@ -114,9 +114,11 @@ class AcceptedRange:
 @dataclass(frozen=True, slots=True)
 class AcceptedTexts:
     texts: tuple[str, ...]
+    judged: tuple[str, ...] = ()
+    """Answers that a model took to mean the same."""
 
     def __contains__(self, answer: str) -> bool:
-        return text_form(answer) in map(text_form, self.texts)
+        return text_form(answer) in map(text_form, self.texts + self.judged)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.texts)

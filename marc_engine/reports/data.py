@@ -31,6 +31,7 @@ def _summary(summary: Summary) -> dict[str, Any]:
         "failures": list(map(asdict, summary.failures)),
         "by_file": {section.name: _section(section) for section in summary.by_file.sections},
         "by_subject": {section.name: _section(section) for section in summary.by_subject.sections},
+        "by_kind": {section.name: _section(section) for section in summary.by_kind.sections},
         "unlisted": {"files": summary.by_file.unlisted, "subjects": summary.by_subject.unlisted},
     }
     data["counts"] |= {
@@ -63,6 +64,8 @@ def _section(section: Section) -> dict[str, Any]:
     return {
         **_card(section.verdict),
         "counts": asdict(section.counts),
+        "kinds": section.kinds,
+        "model_judged": section.judged and asdict(section.judged),
         "unanimous_share": section.counts.unanimous_share,
         "verdict_is": section.verdict_is,
         "configs": {name: _card(card) for name, card in section.configs.items()},
@@ -73,6 +76,8 @@ def _section(section: Section) -> dict[str, Any]:
 
 def _card(card: Scorecard) -> dict[str, Any]:
     baselines = {"chance": card.chance, "majority": card.majority and card.majority.accuracy}
+    if "f1" in card.scores:
+        baselines["f1_of_every_option"] = card.f1_of_every_option
     return {"n": card.n, **baselines, **_estimates(card.scores), "constant": card.constant}
 
 

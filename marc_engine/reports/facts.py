@@ -15,6 +15,14 @@ def facts(summary: Summary) -> str:
     ]
     optional = {"with no confidence": counts.no_confidence, "deferred": counts.deferred}
     sentences = [", ".join(parts + [f"{count:,} {what}" for what, count in optional.items() if count])]
+    if summary.whole.kinds.keys() - {"choice"}:
+        sentences.append(f"By kind: {', '.join(f'{name} {n:,}' for name, n in summary.whole.kinds.items())}")
+    if judged := summary.whole.judged:
+        by = " and ".join(f"{n:,} by {name:.200}" for name, n in judged.judges.items())
+        sentences.append(
+            f"Model-judged, since they match no accepted text: {by}. Of those, {judged.right:,} count as "
+            f"right, and without them accuracy is {judged.accuracy_without:.1%}"
+        )
     if in_the_input := str(source.input_counts):
         sentences.append(f"In the input: {in_the_input}")
     if source.fitted_on is None:

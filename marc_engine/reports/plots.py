@@ -20,7 +20,7 @@ from marc_engine.metrics.bootstrap import Difference, ScoreEstimate
 from marc_engine.reports.report import Report
 from marc_engine.reports.scorecard import Scorecard
 from marc_engine.reports.section import STEPS
-from marc_engine.reports.tables import CONFIG_TITLES, HEADLINE, TITLES, best, printable
+from marc_engine.reports.tables import CONFIG_TITLES, HEADLINE, TITLES, best, printable, with_f1
 
 # The first seven are Okabe and Ito's, which stay apart under colour blindness.
 COLOURS = (
@@ -77,15 +77,19 @@ def datasets(report: Report) -> list[SeriesGroup]:
 def scores(report: Report) -> Figure | None:
     if not (sets := datasets(report)):
         return None
-    figure = Figure((max(8, 1 + 0.55 * sum(len(each.series) + 1 for each in sets)), 7))
+    names = with_f1(HEADLINE, (each.card.scores for dataset in sets for each in dataset.series))
+    figure = Figure((max(8, 1 + 0.55 * sum(len(each.series) + 1 for each in sets)), 1 + 2 * len(names)))
     has_best = False
-    for axes, name in zip(figure.subplots(len(HEADLINE), sharex=True), HEADLINE, strict=True):
+    for axes, name in zip(figure.subplots(len(names), sharex=True), names, strict=True):
+        percent = name in ("accuracy", "f1")
         for x, dataset in enumerate(sets):
-            winner = best(name, (each.card.scores[name].value for each in dataset.series if each.comparable))
+            rivals = (each.card.scores.get(name) for each in dataset.series if each.comparable)
+            winner = best(name, (each.value for each in rivals if each))
             has_best |= winner is not None
             for (centre, width), each in zip(_slots(x, len(dataset.series)), dataset.series, strict=True):
-                estimate = each.card.scores[name]
-                text = "{:.1%}" if name == "accuracy" else "{:.3f}"
+                if (estimate := each.card.scores.get(name)) is None:
+                    continue
+                text = "{:.1%}" if percent else "{:.3f}"
                 _bar(
                     axes,
                     centre,
@@ -102,7 +106,9 @@ def scores(report: Report) -> Figure | None:
                 if (chance := {"accuracy": each.card.chance, "auroc": 0.5}.get(name)) is not None:
                     axes.hlines(chance, centre - width / 2, centre + width / 2, **REFERENCE)
         title = "ECE (a constant can score 0)" if name == "ece" else TITLES[name]
-        _finish_bars(axes, [each.name for each in sets], title, percent=name == "accuracy")
+        if name == "accuracy" and any(each.judged for each in report.datasets):
+            title += ", model-judged"
+        _finish_bars(axes, [each.name for each in sets], title, percent)
     keys = {each.label: each.style for dataset in sets for each in dataset.series}
     extra: list[Artist] = [
         Line2D([], [], label="Chance", **REFERENCE),

@@ -38,10 +38,17 @@ class Summary:
     whole: Section
     by_file: Breakdown
     by_subject: Breakdown
+    by_kind: Breakdown
     deferrals: Deferrals | None
     """None for a table that does not say what was deferred."""
     comparison: Comparison | None
     """With the report's first source."""
+
+    @property
+    def breakdowns(self) -> dict[str, Breakdown]:
+        """Those that have sections."""
+        every = {"kind": self.by_kind, "file": self.by_file, "subject": self.by_subject}
+        return {name: each for name, each in every.items() if each.sections}
 
     @property
     def failures(self) -> list[Failure]:
@@ -69,9 +76,10 @@ class Report:
             whole = sections.of(name, np.arange(len(source.scores)))
             by_file = _breakdown(sections, groups(source.scores.file))
             by_subject = _breakdown(sections, dict(sorted(groups(source.scores.subject).items())))
+            by_kind = _breakdown(sections, {} if source.scores.kind is None else groups(source.scores.kind))
             comparison = compare(sources[0], source, method) if position else None
             deferrals = Deferrals.of(source) if source.has_deferrals else None
-            summaries.append(Summary(source, whole, by_file, by_subject, deferrals, comparison))
+            summaries.append(Summary(source, whole, by_file, by_subject, by_kind, deferrals, comparison))
         return cls(method, summaries)
 
     @property

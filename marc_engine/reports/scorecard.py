@@ -4,14 +4,16 @@ import math
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
+from statistics import fmean
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from marc_engine import metrics
-from marc_engine.metrics.bootstrap import Difference, ScoreEstimate, differs
+from marc_engine.metrics.bootstrap import Difference, ScoreEstimate, differs, resample_statistic
 from marc_engine.metrics.proportions import mcnemar, newcombe, wilson
+from marc_engine.questions.kinds import LETTERS, f1_over_options
 from marc_engine.runs.progress import commonest_answer
 from marc_engine.runs.scores import Decisions, Scores
 
@@ -28,7 +30,7 @@ class Method:
 
 
 class Majority(NamedTuple):
-    """The one answer that is right most often, and the accuracy of always giving it."""
+    """The commonest gold answer, and the accuracy of always giving it."""
 
     answer: str
     accuracy: float
@@ -42,6 +44,10 @@ class Scorecard:
     chance: float | None
     majority: Majority | None
     scores: dict[str, ScoreEstimate]
+    """Each of `SCORES`, and `f1` if some questions have several right answers."""
+    f1: NDArray[np.float64]
+    """For each question; NaN but for those."""
+    f1_of_every_option: float | None = None
 
     @classmethod
     def of(cls, decisions: Decisions, rows: Rows, method: Method, source: Scores | None = None) -> Self:
@@ -60,7 +66,16 @@ class Scorecard:
         why = _why_undefined(correct, ~np.isnan(confidence))
         scores = {name: ScoreEstimate.of(value, draws[name], why) for name, value in values.items()}
         scores["accuracy"] = replace(scores["accuracy"], interval=wilson(int(correct.sum()), len(rows)))
-        return cls(confidence, correct, None if math.isnan(chance) else chance, majority, scores)
+        f1 = np.full(len(rows), np.nan) if decisions.f1 is None else decisions.f1[rows]
+        of_every_option = None
+        if (several := ~np.isnan(f1)).any():
+            scores["f1"] = _mean(f1[several], method)
+            if source:
+                sets = zip(source.n_options[rows[several]], source.accepted[rows[several]], strict=True)
+                of_every_option = fmean(f1_over_options(LETTERS[:n], right) or 0 for n, right in sets)
+        return cls(
+            confidence, correct, None if math.isnan(chance) else chance, majority, scores, f1, of_every_option
+        )
 
     @property
     def n(self) -> int:
@@ -97,9 +112,20 @@ def difference(before: Scorecard, after: Scorecard, *, paired: bool = True) -> d
     changes = {name: Difference.of(before.scores[name], after.scores[name], count) for name in metrics.SCORES}
     if before.n and after.n:
         changes["accuracy"] = (mcnemar if paired else newcombe)(before.right, after.right)
+    if "f1" in before.scores and "f1" in after.scores:
+        aligned = paired and np.array_equal(np.isnan(before.f1), np.isnan(after.f1))
+        if aligned or not paired:
+            differing = int(differs(before.f1, after.f1).sum()) if paired else None
+            changes["f1"] = Difference.of(before.scores["f1"], after.scores["f1"], differing)
     return changes | {
         "ece_relative": Difference.of(before.scores["ece"], after.scores["ece"], count, relative=True)
     }
+
+
+def _mean(values: NDArray[np.float64], method: Method) -> ScoreEstimate:
+    sample = values if len(values) > 1 else values.repeat(2)  # SciPy refuses a sample of one.
+    draws = resample_statistic(np.mean, sample, draws=method.draws, seed=method.seed)
+    return ScoreEstimate.of(float(values.mean()), draws, "")
 
 
 def _why_undefined(correct: NDArray[np.bool_], has_confidence: NDArray[np.bool_]) -> str:

@@ -1,7 +1,8 @@
-"""Everything that a report says about one set of questions: a whole source, one file, or one subject."""
+"""Everything that a report says about one set of questions: a whole source, one file, subject or kind."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,6 +39,26 @@ class Counts:
 
 
 @dataclass(frozen=True)
+class ModelJudged:
+    """The verdicts that match no accepted text, so that a model graded them."""
+
+    judges: dict[str, int]
+    """How many each one graded."""
+    right: int
+    accuracy_without: float
+    """Of all the scored questions, were these all wrong."""
+
+    @classmethod
+    def of(cls, scores: Scores, rows: Rows) -> Self | None:
+        """None if no judge graded any of the labelled `rows`."""
+        if scores.judge is None or not (judged := present(scores.judge[rows])).any():
+            return None
+        correct = scores.verdict.correct[rows]
+        judges = dict(Counter(scores.judge[rows[judged]]))
+        return cls(judges, int(correct[judged].sum()), float((correct & ~judged).mean()))
+
+
+@dataclass(frozen=True)
 class Section:
     name: str
     counts: Counts
@@ -52,6 +73,9 @@ class Section:
     ablation: dict[tuple[str, str], dict[str, Difference]]
     shared_verdict: Scorecard | None
     """The verdict on the questions of `configs`, unless it repeats one of them."""
+    kinds: dict[str, int]
+    """How many of its questions are of each."""
+    judged: ModelJudged | None
 
 
 class Sections:
@@ -87,6 +111,8 @@ class Sections:
             name=name,
             counts=Counts(len(rows), **{flag: int(each[rows].sum()) for flag, each in self._flags.items()}),
             verdict=verdict,
+            kinds=dict(Counter(() if scores.kind is None else scores.kind[rows])),
+            judged=ModelJudged.of(scores, scored),
             shared_verdict=shared_verdict,
             configs=configs,
             missing={config: int((~has).sum()) for config, has in stated.items()},
@@ -115,6 +141,8 @@ def groups(names: NDArray[np.object_]) -> dict[str, Rows]:
 
 
 def _same(one: Decisions, other: Decisions) -> bool:
-    return np.array_equal(one.confidence, other.confidence, equal_nan=True) and np.array_equal(
-        one.correct, other.correct
+    return (
+        np.array_equal(one.confidence, other.confidence, equal_nan=True)
+        and np.array_equal(one.correct, other.correct)
+        and (one.f1 is None or other.f1 is None or np.array_equal(one.f1, other.f1, equal_nan=True))
     )

@@ -144,6 +144,8 @@ def _of_run(path: str, run: Run, given: CalibratorSource | None) -> AnswerSource
 
 def _rows(columns: Any, kept: NDArray[np.bool_]) -> Any:
     """Of one column, or of each in a dataclass or a dict."""
+    if columns is None:
+        return None
     if isinstance(columns, dict):
         return {name: _rows(each, kept) for name, each in columns.items()}
     return columns[kept] if isinstance(columns, np.ndarray) else type(columns)(**_rows(vars(columns), kept))

@@ -1,6 +1,6 @@
 """A report's tables as text, for the terminal and for the page."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from marc_engine.reports.section import STEPS, Section
 
 TITLES = {
     "accuracy": "Accuracy",
+    "f1": "F1",
     "ece": "ECE",
     "ece_equal_mass": "ECE, equal mass",
     "auroc": "AUROC",
@@ -25,6 +26,7 @@ TITLES = {
 CONFIG_TITLES = {"c1": "C1 single", "c2": "C2 single, verified", "c3": "C3 panel", "c4": "C4 panel, verified"}
 HEADLINE = ("accuracy", "ece", "auroc")
 UNDEFINED = "n/a"
+F1_NOTE = "Where several options are right, accuracy is exact match, and F1 is over those questions' options."
 SMALL_SAMPLE = 30
 GLOSSARY = (
     "ECE: the mean gap between confidence and accuracy over the bins. 0 is best.",
@@ -66,6 +68,15 @@ def best(score: str, values: Iterable[float | None]) -> float | None:
     return (min if score == "ece" else max)(defined) if len(defined) > 1 else None
 
 
+def with_f1(names: Sequence[str], held: Iterable[Container[str]]) -> list[str]:
+    """F1 follows accuracy, if any of the sets of scores that are `held` has it."""
+    return [names[0], *["f1"] * any("f1" in each for each in held), *names[1:]]
+
+
+def judged_mark(section: Section) -> str:
+    return "model-judged" if section.judged else ""
+
+
 def ranges_note(method: Method, exact: str) -> str:
     return (
         f"Ranges are 95% intervals: Wilson's for {exact}, and otherwise a bootstrap's "
@@ -85,27 +96,27 @@ def verdict(summary: Summary) -> Table:
     card, same = summary.whole.verdict, summary.whole.verdict_is
     baselines = {name: number(name, value) for name, value in card.constant.items()}
     baselines["accuracy"] = f"chance {number('accuracy', card.chance)}"
+    baselines["f1"] = f"every option {number('f1', card.f1_of_every_option)}"
     rows = []
-    for name in SCORES:
+    for name in with_f1(SCORES, [card.scores]):
         cell = score_cell(name, card.scores[name])
+        title = Cell(TITLES[name], judged_mark(summary.whole) if name == "accuracy" else "")
         baseline = Cell(baselines[name], _majority(card) if name == "accuracy" else "")
-        rows.append(
-            [Cell(TITLES[name]), Cell(cell.text), cell._replace(text=cell.interval, interval=""), baseline]
-        )
-    note = "Below accuracy, the baseline is one constant confidence for every answer, equal to the accuracy."
+        rows.append([title, Cell(cell.text), cell._replace(text=cell.interval, interval=""), baseline])
+    note = "From ECE down, the baseline is one constant confidence for every answer, equal to the accuracy."
     if summary.source.chance_assumed:
         note += " Chance is a guess among the gold labels seen; --options gives the true number."
     if 0 < card.n < SMALL_SAMPLE:
         note += " With so few questions, a bootstrap's range is too narrow."
-    title = f"The verdict ({same.upper()})" if same else "The verdict"
-    return Table(title, ["", "Value", "95% interval", "Baseline"], rows, note)
+    heading = f"The verdict ({same.upper()})" if same else "The verdict"
+    return Table(heading, ["", "Value", "95% interval", "Baseline"], rows, note)
 
 
 def configurations(section: Section) -> Table:
     cards = section.configs
     rows = [
         [Cell(TITLES[name]), *(_scored(name, card, cards.values()) for card in cards.values())]
-        for name in SCORES
+        for name in with_f1(SCORES, (card.scores for card in cards.values()))
         if cards
     ]
     head = ["", *(CONFIG_TITLES.get(config, config) for config in cards)]
@@ -135,6 +146,7 @@ def _main_rows(section: Section) -> Iterator[list[Cell]]:
         cards[Cell("Verdict", f"on all {section.verdict.n:,}" if shared else "")] = section.verdict
     for position, (label, card) in enumerate(cards.items()):
         baselines = f"n = {card.n:,}, chance {number('accuracy', card.chance)}"
+        baselines = ", ".join(filter(None, [baselines, judged_mark(section)]))
         row = [Cell("") if position else Cell(section.name, baselines, remark=_majority(card)), label]
         rivals = shared if position < len(shared) else []
         step = difference(c1, card) if c1 and rivals and card is not c1 else None
@@ -145,9 +157,9 @@ def _main_rows(section: Section) -> Iterator[list[Cell]]:
 
 def ablation(section: Section, title: str = "What each part adds") -> Table:
     """The paper's Table 2."""
-    names = ("accuracy", "ece", "ece_relative", "auroc")
+    names = with_f1(("accuracy", "ece", "ece_relative", "auroc"), section.ablation.values())
     rows = [
-        [Cell(f"{old.upper()}→{new.upper()}", STEPS[old, new]), *_changes(names, step)]
+        [Cell(f"{old.upper()}→{new.upper()}", STEPS[old, new]), *_cells(names, step)]
         for (old, new), step in section.ablation.items()
     ]
     note = "Paired differences. One whose interval holds 0 is inconclusive."
@@ -155,12 +167,20 @@ def ablation(section: Section, title: str = "What each part adds") -> Table:
 
 
 def breakdown(kind: str, parts: Breakdown, names: Sequence[str], config: str | None = None) -> Table:
-    """One row for each file or subject: its verdicts, or one configuration."""
-    cards = {each.name: each.configs.get(config) if config else each.verdict for each in parts.sections}
+    """One row for each file, subject or kind: its verdicts, or one configuration."""
+    cards = {
+        Cell(each.name, judged_mark(each)): each.configs.get(config) if config else each.verdict
+        for each in parts.sections
+    }
+    names = with_f1(names, (card.scores for card in cards.values() if card))
     rows = [
-        [Cell(name), Cell(f"{card.n:,}"), Cell(number("accuracy", card.chance))]
-        + [Cell(number("accuracy", card.majority and card.majority.accuracy))]
-        + [score_cell(score, card.scores[score]) for score in names]
+        [
+            name,
+            Cell(f"{card.n:,}"),
+            Cell(number("accuracy", card.chance)),
+            Cell(number("accuracy", card.majority and card.majority.accuracy)),
+            *_cells(names, card.scores),
+        ]
         for name, card in cards.items()
         if card
     ]
@@ -170,17 +190,21 @@ def breakdown(kind: str, parts: Breakdown, names: Sequence[str], config: str | N
 
 
 def comparisons(report: Report, names: Sequence[str]) -> Table:
-    rows = []
+    rows, first = [], report.summaries[0].whole
+    names = with_f1(names, (each.comparison.changes for each in report.summaries if each.comparison))
     for summary in report.summaries:
         if comparison := summary.comparison:
             pairing = f"paired on {comparison.shared:,}" if comparison.shared else "unpaired"
-            rows.append([Cell(summary.whole.name, pairing), *_changes(names, comparison.changes)])
+            mark = judged_mark(first) or judged_mark(summary.whole)
+            why = "Each one's model-judged grades are its own judge's, so a Δ may reflect the judges too."
+            name = Cell(summary.whole.name, pairing, remark=mark, why=why if mark else None)
+            rows.append([name, *_cells(names, comparison.changes)])
     note = (
         "A difference whose interval holds 0 is inconclusive. An unpaired one has no question in common "
         "with the first, so it reflects the questions too."
     )
     head = ["", *(f"Δ {TITLES[name]}" for name in names)]
-    return Table(f"Against {report.summaries[0].whole.name}", head, rows, note)
+    return Table(f"Against {first.name}", head, rows, note)
 
 
 def _shared_note(section: Section) -> str:
@@ -195,8 +219,8 @@ def _majority(card: Scorecard) -> str:
     return f"always {card.majority.answer:.20} {card.majority.accuracy:.1%}" if card.majority else ""
 
 
-def _changes(names: Sequence[str], changes: dict[str, Difference]) -> list[Cell]:
-    return [score_cell(name, changes[name]) for name in names]
+def _cells(names: Sequence[str], scores: Mapping[str, ScoreEstimate | Difference]) -> list[Cell]:
+    return [score_cell(name, scores[name]) if name in scores else Cell("") for name in names]
 
 
 def _scored(name: str, card: Scorecard, rivals: Iterable[Scorecard]) -> Cell:
@@ -215,6 +239,7 @@ def score_cell(name: str, estimate: ScoreEstimate | Difference) -> Cell:
     elif estimate.undefined_draws:
         remark = f"{estimate.undefined_draws:,} draw{'s' * (estimate.undefined_draws > 1)} n/a"
         why = "A range leaves out the draws in which its score is n/a, as AUROC is with one outcome."
+    why = why or (F1_NOTE if name == "f1" else None)
     return Cell(number(name, estimate.value, signed), " to ".join(ends), remark=remark, why=why)
 
 
@@ -230,6 +255,6 @@ def number(name: str, value: float | None, signed: bool = False) -> str:
     if value is None:
         return UNDEFINED
     sign = "+" if signed else ""
-    if name == "accuracy" and signed:
+    if name in ("accuracy", "f1") and signed:
         return f"{100 * value:+z.1f} pp"
-    return f"{value:{sign}z.1%}" if name in ("accuracy", "ece_relative") else f"{value:{sign}z.3f}"
+    return f"{value:{sign}z.1%}" if name in ("accuracy", "f1", "ece_relative") else f"{value:{sign}z.3f}"

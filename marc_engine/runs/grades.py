@@ -43,7 +43,7 @@ def with_grades(accepted: Accepted, grades: Grades | None) -> Accepted:
     """The accepted answers, and those that the judge took for the same."""
     if grades is None:
         return accepted
-    return AcceptedTexts((*accepted, *(answer for answer, is_same in grades.answers.items() if is_same)))
+    return AcceptedTexts((*accepted,), tuple(answer for answer, is_same in grades.answers.items() if is_same))
 
 
 def judge_of(answer: str | None, grades: Grades | None) -> str | None:

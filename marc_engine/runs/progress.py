@@ -11,11 +11,12 @@ from marc_engine.runs.rows import Grading
 
 
 def commonest_answer(questions: Mapping[Accepted, int]) -> tuple[str, int]:
-    """The answer that is right most often, and how often, from the questions' count by accepted answers."""
+    """The commonest gold answer, and how often it is right, from the questions' count by accepted answers."""
     right: Counter[str] = Counter()
     for accepted, count in questions.items():
         right.update(dict.fromkeys(accepted, count))
-    return min(right.items(), key=lambda each: (-each[1], each[0]))
+    answer = min(right, key=lambda each: (-right[each], each))
+    return answer, sum(count for accepted, count in questions.items() if answer in accepted)
 
 
 @dataclass

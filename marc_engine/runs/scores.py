@@ -4,13 +4,13 @@ import json
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from marc_engine.panel.verdict import implied_reasons
-from marc_engine.questions.kinds import f1_over_options, is_right
+from marc_engine.questions.kinds import Accepted, AcceptedSet, f1_over_options, is_right
 from marc_engine.runs.grades import judge_of
 from marc_engine.runs.rows import FAILED, GRADING, NO_VOTE, unpack_grading
 
@@ -25,6 +25,18 @@ class Decisions:
     """With model-judged grades. False with no answer, and with no gold."""
     f1: NDArray[np.float64] | None = None
     """Over options, and NaN but for labelled questions of the kind `several`. None with no such kind."""
+
+    @classmethod
+    def of(
+        cls,
+        answers: Collection[str | None],
+        confidences: Collection[float | None],
+        accepted: Sequence[Accepted],
+    ) -> Self:
+        correct = list(map(is_right, answers, accepted, strict=True))
+        has_several = AcceptedSet in map(type, accepted)
+        f1 = np.array([*map(f1_over_options, answers, accepted, strict=True)], float) if has_several else None
+        return cls(np.array(answers, object), np.array(confidences, float), np.array(correct, bool), f1)
 
 
 @dataclass(frozen=True)
@@ -82,13 +94,6 @@ def to_columns(rows: Iterable[Sequence[Any]]) -> Scores:
     column = dict(zip(COLUMNS, table.T, strict=True))
     gradings = list(map(lru_cache(256)(unpack_grading), *(column[name] for name in GRADING), strict=True))
     accepted, kinds = [each.accepted for each in gradings], [each.kind for each in gradings]
-    has_several = "several" in kinds
-
-    def decisions(answers: Collection[str | None], confidences: Collection[float | None]) -> Decisions:
-        correct = list(map(is_right, answers, accepted, strict=True))
-        f1 = np.array([*map(f1_over_options, answers, accepted, strict=True)], float) if has_several else None
-        return Decisions(np.array(answers, object), np.array(confidences, float), np.array(correct, bool), f1)
-
     configs: dict[str, tuple[list[Any], list[Any]]] = {}
     for row, text in enumerate(column["configs"]):
         for name, (answer, confidence) in json.loads(text or "{}").items():
@@ -107,8 +112,8 @@ def to_columns(rows: Iterable[Sequence[Any]]) -> Scores:
         error=column["error"],
         deferred=column["deferred"].astype(bool),
         votes=column["votes"],
-        verdict=decisions(column["answer"], column["confidence"]),
-        configs={name: decisions(*configs[name]) for name in sorted(configs)},
+        verdict=Decisions.of(column["answer"], column["confidence"], accepted),
+        configs={name: Decisions.of(*configs[name], accepted) for name in sorted(configs)},
         answer_set=column["answer_set"],
         reasons=np.fromiter(
             map(_reasons, *(column[name] for name in _BEHIND_REASONS), strict=True), object, len(table)

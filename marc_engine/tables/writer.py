@@ -105,6 +105,11 @@ def _as_text(cell: str) -> str:
     return f"'{cell}" if cell.lstrip().startswith(FORMULA_STARTS) else cell
 
 
+def unmarked(cell: str) -> str:
+    """The text that `_as_text` was given."""
+    return cell[1:] if cell == _as_text(cell[1:]) else cell
+
+
 def _as_shown(cell: str) -> str:
     if len(units := cell.encode("utf-16-le")) > 2 * MAX_CELL:
         cell = f"{units[: 2 * MAX_CELL].decode('utf-16-le', 'ignore')}… [cut: JSON Lines have it whole]"

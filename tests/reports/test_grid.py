@@ -82,6 +82,7 @@ def test_seeds_that_agree_narrow_no_interval_whatever_the_order_of_their_rows(tm
         set_fact(db, "recipe", fact(db, "recipe") | {"seed": 1})
     db.close()
     ((cell,),), alone = Grid.of([first, second], Method(draws=200)).cells, reported(first)
+    assert cell.is_constant
     for name in ("accuracy", "ece", "auroc"):
         mean = cell.mean(name)
         assert [mean.value, mean.spread, *mean.interval] == pytest.approx(
@@ -155,7 +156,7 @@ def test_two_models_by_three_sets_by_two_seeds_compile(marc, runs, tmp_path):
     tabulated(marc, tex := tmp_path / "t.tex", runs[0])
     tabulated(marc, tex, *runs)
     text = compiled(tex)
-    assert text.count("±") == 2 * 3 * 3 + 1 and "over 2 seeds" in text
+    assert text.count("±") == 2 * 3 * 3 + 1 and "over 2 seeds" in text and "greedy" not in text
     assert (tmp_path / "t-figure.pdf").read_bytes().startswith(b"%PDF")
 
 

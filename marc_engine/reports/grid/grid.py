@@ -14,12 +14,14 @@ import numpy as np
 from marc_engine.digests import digest
 from marc_engine.errors import InputError
 from marc_engine.llm.identity import distinct_names
-from marc_engine.metrics.bootstrap import Interval, interval
+from marc_engine.metrics.bootstrap import Interval, differs, interval
 from marc_engine.metrics.proportions import wilson
+from marc_engine.questions.kinds import Accepted, AcceptedTexts
 from marc_engine.reports.grid.setups import Setup, setup_of, shared, titles
 from marc_engine.reports.scorecard import Method, Rows, Scorecard
-from marc_engine.reports.section import groups, present
+from marc_engine.reports.section import ModelJudged, groups, present
 from marc_engine.reports.source import open_source
+from marc_engine.reports.tables import with_f1
 from marc_engine.runs import is_run
 
 
@@ -50,12 +52,30 @@ class SeedRun(NamedTuple):
     path: str
     card: Scorecard
     failed: int
+    judged: ModelJudged | None
 
 
 @dataclass(frozen=True)
 class GridCell:
     runs: dict[int, SeedRun]
-    """By seed."""
+    """By seed. Counts are over them all."""
+
+    @property
+    def failed(self) -> int:
+        return sum(each.failed for each in self.runs.values())
+
+    @property
+    def judges(self) -> Counter[str]:
+        """How many verdicts each one graded."""
+        return sum((Counter(each.judged.judges) for each in self.runs.values() if each.judged), Counter())
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether several seeds all gave the same grades and confidences."""
+        first, *rest = (each.card for each in self.runs.values())
+        return bool(rest) and not any(
+            (differs(first.stated, each.stated) | (first.right != each.right)).any() for each in rest
+        )
 
     def mean(self, score: str) -> SeedMean:
         cards = [each.card for each in self.runs.values()]
@@ -80,6 +100,11 @@ class Grid:
     settings: str
     """Those that all the runs share."""
     cautions: list[str]
+
+    def scores(self, names: Sequence[str]) -> list[str]:
+        """`names`, and F1 if any data set has it."""
+        runs = (run for row in self.cells for cell in row if cell for run in cell.runs.values())
+        return with_f1(names, (run.card.scores for run in runs))
 
     @classmethod
     def of(cls, paths: Iterable[str | PathLike[str]], method: Method | None = None, **scoring: Any) -> Self:
@@ -151,19 +176,24 @@ class _Gathered:
             if not len(rows := every[labelled[every]]):
                 self.cautions.append(f"{file} has no gold answers, and is left out.")
                 continue
-            questions = np.array([f"{scores.hash[at]} {scores.gold[at]}" for at in rows])
+            questions = np.array([_labelled(scores.hash[at], scores.accepted[at]) for at in rows])
             order = np.argsort(questions, kind="stable")
             known = self.columns.get(column := digest(questions[order].tolist()))
             if known:  # In one order, every run's bootstrap draws the same questions.
                 rows = rows[order][known.ranks]
             card = Scorecard.of(scores.verdict, rows, self.method, scores)
-            run = SeedRun(path, card, int(present(scores.error[rows]).sum()))
+            run = SeedRun(path, card, int(present(scores.error[rows]).sum()), ModelJudged.of(scores, rows))
             self.columns.setdefault(column, _QuestionSet(file, run, np.argsort(order)))
             if (twin := self.cells[row, column].setdefault(config["seed"], run)) is not run:
                 raise InputError(
                     f"{twin.path} and {path} answer {file} with the same model, settings and seed: "
                     "leave one out"
                 )
+
+
+def _labelled(question_hash: str, accepted: Accepted) -> str:
+    """A question and its right answers, less those that this run's judge added."""
+    return digest([question_hash, accepted.texts if isinstance(accepted, AcceptedTexts) else repr(accepted)])
 
 
 def _set_name(file: str) -> str:
