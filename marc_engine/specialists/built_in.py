@@ -25,4 +25,4 @@ def _ready(name: str, **traits: bool) -> ReadyReader:
 
 ECG = Modality(_load, ecg.picture, _ready("ecg", measures=True))
 CXR = Modality(_load, xray.picture)
-ECHO = Modality(_load)
+ECHO = Modality(_load, ready=_ready("echo", needs_model=True))

@@ -130,6 +130,17 @@ def terms(modality: str, report: str) -> Findings:
     return frozenset(found or [NONE_LISTED])
 
 
+def beyond_terms(modality: str, statement: str) -> str:
+    """What a lower-case statement says besides its terms.
+
+    >>> beyond_terms("echo", "eccentric mitral regurgitation, no shunt")
+    'eccentric , no shunt'
+    """
+    for name in sorted(terms(modality, statement) - {NONE_LISTED}):
+        statement = _PATTERNS[modality][name].sub("", statement)
+    return statement
+
+
 def finder(modality: str, coded: bool, reports: Sequence[str]) -> Callable[[str], Findings]:
     """Terms, unless under a fifth of the reports name one: in another language all would seem to agree."""
     if coded or modality not in TERMS:

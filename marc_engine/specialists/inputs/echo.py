@@ -10,6 +10,10 @@ MAX_TOKENS, MAX_BYTES = 1800, 100_000
 
 
 def prepare(examination: Examination, version: int = PREPROCESSING) -> Prepared:
+    return Prepared("text", source_tokens(report_of(examination)))
+
+
+def report_of(examination: Examination) -> str:
     with reading(examination):
         text = _text(examination)
         if "\0" in text or text.startswith(("%PDF", "{\\rtf")):
@@ -19,7 +23,7 @@ def prepare(examination: Examination, version: int = PREPROCESSING) -> Prepared:
             raise InputError(f"the report is over the limit of {MAX_TOKENS:,} words and digits")
         if not any(map(str.isalpha, tokens)):
             raise InputError("the report has no words")
-    return Prepared("text", tokens)
+    return text
 
 
 def _text(examination: Examination) -> str:
