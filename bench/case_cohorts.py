@@ -3,6 +3,7 @@
 python bench/case_cohorts.py ptbxl DIR > ptbxl.jsonl
 python bench/case_cohorts.py synthetic 60 > synthetic.jsonl
 python bench/case_cohorts.py cxr DIR > cxr.jsonl
+python bench/case_cohorts.py failure DIR > failure.jsonl
 """
 
 import argparse
@@ -24,6 +25,12 @@ ABNORMAL = {
     "negative": "normal",
 }
 FAILURE = {"name": "heart_failure", "question": "Does this patient have heart failure?"}
+DEATH = {
+    "name": "death",
+    "question": "Is this patient at high risk of dying within months?",
+    "positive": "high risk",
+    "negative": "low risk",
+}
 COVID = {"name": "covid", "question": "Does this patient have COVID-19?"}
 
 FINDINGS = {
@@ -87,6 +94,28 @@ def cxr(folder: Path) -> Iterator[Fields]:
         }
 
 
+def failure(folder: Path) -> Iterator[Fields]:
+    """Chicco and Jurman's patients with heart failure. `Time` gives the outcome away, and so is left out."""
+    rows = _rows(folder / "heart_failure_clinical_records_dataset.csv", "Age", "Death_Event")
+    for number, row in enumerate(rows, 1):
+        conditions = ("Anaemia", "Diabetes", "High_Blood_Pressure", "Smoking")
+        history = [
+            "heart failure",
+            *(each.replace("_", " ").lower() for each in conditions if row[each] == "1"),
+        ]
+        yield {
+            "id": f"failure-{number}",
+            "age": row["Age"],
+            "sex": "male" if row["Sex"] == "1" else "female",
+            "history": ", ".join(history),
+            "echo_finding": f"Ejection fraction {row['Ejection_Fraction']}%",
+            "lab_finding": f"Creatinine {row['Serum_Creatinine']} mg/dL, sodium {row['Serum_Sodium']}, "
+            f"CK {row['Creatinine_Phosphokinase']}, platelets {float(row['Platelets']) / 1000:.0f}",
+            "tasks": [DEATH],
+            "label": row["Death_Event"] == "1",
+        }
+
+
 def _rows(path: Path, *names: str) -> Iterator[Fields]:
     for row in read_table(path, names):
         if not isinstance(row, Record):
@@ -96,10 +125,10 @@ def _rows(path: Path, *names: str) -> Iterator[Fields]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("cohort", choices=["ptbxl", "synthetic", "cxr"])
+    parser.add_argument("cohort", choices=["ptbxl", "synthetic", "cxr", "failure"])
     parser.add_argument("source", help="the data set's folder, or how many cases to make up")
     args = parser.parse_args()
-    published = {"ptbxl": ptbxl, "cxr": cxr}.get(args.cohort)
+    published = {"ptbxl": ptbxl, "cxr": cxr, "failure": failure}.get(args.cohort)
     for case in published(Path(args.source)) if published else synthetic(int(args.source)):
         print(json.dumps(case))
 

@@ -1,18 +1,20 @@
 """What `marc calibrate` fits on a labelled cohort, and its file."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from math import log, prod, tanh
 from os import PathLike
 from typing import Self
 
 from marc_engine.cases.case import Case
-from marc_engine.cases.outcome import Outcome
+from marc_engine.cases.outcome import Outcome, TaskDecision
 from marc_engine.compatibility import differences
 from marc_engine.errors import InputError
+from marc_engine.metrics.scaling import EDGE, Platt
 from marc_engine.stored import Finite, FittedFormat, Share, validated
 
-FORMAT = 2
+FORMAT = 3
 
 Setup = Mapping[str, str | None]
 """The models and prompts that an outcome came from."""
@@ -55,12 +57,47 @@ def _examinations(outcome: Outcome) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True)
+class Curves:
+    """From what the model gave, each task's probability and the chance that a decision is wrong."""
+
+    tasks: Mapping[str, tuple[Finite, Finite]]
+    """By question, the slope and intercept of Platt's curve. A task with too few labels has none."""
+    intercept: Finite = 0.0
+    parts: Mapping[str, tuple[Finite, Finite]] = field(default_factory=dict)
+    """For each part of the uncertainty, its weight in the log odds of an error, and its mean."""
+
+    def applied(self, outcome: Outcome) -> Outcome:
+        decisions = tuple(map(self._decision, outcome.decisions))
+        if (odds := error_log_odds(decisions)) is None:
+            return replace(outcome, decisions=decisions, error_chance=None)
+        for name, (weight, mean) in self.parts.items():
+            if (part := getattr(outcome.uncertainty, name)) is not None:
+                odds += weight * (part - mean)
+        return replace(outcome, decisions=decisions, error_chance=(1 + tanh((odds + self.intercept) / 2)) / 2)
+
+    def _decision(self, decision: TaskDecision) -> TaskDecision:
+        raw, curve = decision.uncalibrated, self.tasks.get(decision.task.question)
+        if raw is None or curve is None:
+            return replace(decision, probability=raw, raw_probability=None)
+        return replace(decision, probability=Platt(*curve)(raw), raw_probability=raw)
+
+
+def error_log_odds(decisions: Sequence[TaskDecision]) -> float | None:
+    """That any decision is wrong, by their margins alone, as if they were independent."""
+    sure = [max(each.probability, 1 - each.probability) for each in decisions if each.probability is not None]
+    if len(sure) < len(decisions):
+        return None
+    right = min(prod(sure), 1 - EDGE)
+    return log((1 - right) / right)
+
+
+@dataclass(frozen=True)
 class Calibration:
-    """A threshold that `marc calibrate` fitted, and what it holds for. `Calibration.load(path)` reads one."""
+    """What `marc calibrate` fitted, and the cases that it holds for. `Calibration.load(path)` reads one."""
 
     setup: Setup
     threshold: Share | None
-    """None where no threshold keeps the risk, so that every case still goes to a clinician."""
+    """On the chance of an error. None where none keeps the risk, so that every case goes to a clinician."""
     risk: Share
     probability: Share
     """With this probability, at most `risk` of the cases that are not escalated have a wrong decision."""
@@ -69,14 +106,16 @@ class Calibration:
     """The cohort's tasks, and each set of uncertainty parts that it had."""
     alpha: Finite
     mu: tuple[Finite, ...]
-    """Empty for a cohort with no findings."""
+    """Empty where no case of the cohort had two findings."""
     population: Population | None = field(default=None, repr=False)
     """Format 1 has none. It is not in the `repr`, by which a store knows the threshold that it has learnt."""
+    curves: Curves | None = field(default=None, repr=False)
+    """Formats 1 and 2 have none."""
 
     def gap(self, case: Case, outcome: Outcome) -> str | None:
-        """Why the threshold says nothing of this case, if the cohort had none of its kind."""
-        if self.population is None:
-            return "The calibration does not record its kinds of case: run `marc calibrate` again"
+        """Why the calibration says nothing of this case, if the cohort had none of its kind."""
+        if self.population is None or self.curves is None:
+            return "The calibration has an older format: run `marc calibrate` again"
         lacking = self.population.lacks(case, outcome)
         if outcome.uncertainty.parts not in self.parts:
             lacking = lacking or "these parts of the uncertainty"
@@ -104,5 +143,5 @@ _FILE = FittedFormat(
     "marc-engine case calibration",
     FORMAT,
     partial(validated, Calibration),
-    {"population": 2},
+    {"population": 2, "curves": 3},
 )

@@ -40,7 +40,7 @@ class Orchestrator:
         specialists: Those that read the examinations, or their checkpoints' folders: one for each modality.
             Any other modality goes to its ready reader.
         routing: When a case goes to a clinician. By default, always.
-        step_tokens: The most tokens in each step of the reasoning.
+        step_tokens: The most tokens in each step of the reasoning. With 0, the model decides without it.
         ablate: Also reason over variants of the evidence, for `marc report`.
         device: Where the embedder and the specialists run.
     """
@@ -77,8 +77,9 @@ class Orchestrator:
             calibration.check(setup)
         self.store = Store(store)
         setup, settings = as_stored(self.store, setup), asdict(self.routing)
-        if calibration and not calibration.population:  # As the stores of format 1 have it.
-            del settings["calibration"]["population"]
+        for name in ("population", "curves"):  # As the stores made with an older calibration have it.
+            if calibration and not getattr(calibration, name):
+                del settings["calibration"][name]
         self._settings = digest([setup, settings, ablate], DIGEST)
         self.memory = Memory(
             self.store, setup, digest([setup, repr(start), repr(calibration)], DIGEST), start
@@ -173,18 +174,16 @@ class Orchestrator:
             errors=tuple(each.text for each in (*faults, *contradictions) if each.code != "contradiction"),
             ablations=reasoned.ablations,
         )
-        threshold, routed = self.routing.applied(
-            await asyncio.to_thread(self.memory.threshold), case, outcome
-        )
+        outcome = self.routing.applied(await asyncio.to_thread(self.memory.threshold), case, outcome)
         reasons = (
             *faults,
             *(Reason("unread", each.only_shown) for each in readings if each.only_shown),
             *([] if case.examinations else [Reason("unexamined", "The case has no examination")]),
             *history.strangers,
             *contradictions,
-            *routed,
+            *outcome.reasons,
         )
-        return replace(outcome, threshold=threshold, reasons=reasons)
+        return replace(outcome, reasons=reasons)
 
     async def _reason(
         self,

@@ -81,6 +81,15 @@ class TaskDecision:
     """Of the task's positive decision."""
     source: Literal["tokens", "stated"] | None = None
     """The model's token probabilities, or where it has none, the number that it wrote."""
+    raw_probability: float | None = None
+    """The model's own, where a calibration has replaced it."""
+
+    @property
+    def uncalibrated(self) -> float | None:
+        return self.probability if self.raw_probability is None else self.raw_probability
+
+    def is_borderline(self, margin: float) -> bool:
+        return self.probability is not None and abs(self.probability - 0.5) <= margin + 1e-12
 
     @property
     def decision(self) -> str | None:
@@ -137,6 +146,8 @@ class Outcome:
     key: int | None = None
     """Its number in the store."""
     reviews: tuple[Review, ...] = ()
+    error_chance: float | None = None
+    """That a decision is wrong. Under a calibration, the threshold applies to this, not to the total."""
 
     @property
     def escalated(self) -> bool:
@@ -173,7 +184,9 @@ def outcome_from_json(data: Mapping[str, Any], key: int, reviews: tuple[Review, 
     return Outcome(
         id=data["id"],
         decisions=tuple(
-            TaskDecision(Task(**each["definition"]), each["probability"], each["source"])
+            TaskDecision(
+                Task(**each["definition"]), each["probability"], each["source"], each.get("raw_probability")
+            )
             for each in data["decisions"]
         ),
         findings=tuple(
@@ -189,4 +202,5 @@ def outcome_from_json(data: Mapping[str, Any], key: int, reviews: tuple[Review, 
         ablations=data["ablations"],
         key=key,
         reviews=reviews,
+        error_chance=data.get("error_chance"),
     )

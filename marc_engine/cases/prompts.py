@@ -9,20 +9,28 @@ from marc_engine.cases.outcome import CaseFinding
 from marc_engine.cases.tasks import Task
 from marc_engine.llm import Message
 
-VERSION = 1
+VERSION = 2
 """Raise it with any change of wording: a threshold that was fitted on other prompts is then refused."""
 
+STEPS = ("evidence", "interpretation", "conclusion")
+"""Asked for a differential, a small model invents a disease for the healthy, and then believes in it."""
 INSTRUCTIONS = Message(
     "system",
-    "You help a clinician to decide on a patient's case. Use medical knowledge and current guidelines, and "
-    "only the facts that are given. The findings come from specialists who can be wrong: rely more on a "
-    "finding with a higher confidence or weight.",
+    """\
+You help a clinician to decide on a patient's case, from the facts that are given. Do not speculate about \
+what they do not show. The findings come from specialists: where they disagree, rely more on the one with \
+the higher confidence or weight. When asked to reason, write three short steps, as in these two examples.
+
+EVIDENCE: The report says clear lungs.
+INTERPRETATION: No sign of infection.
+CONCLUSION: No pneumonia.
+
+EVIDENCE: Potassium is 6.8.
+INTERPRETATION: Far above the normal range.
+CONCLUSION: Urgent.""",
 )
-STEPS = {
-    "evidence": "the facts that matter most",
-    "differential": "what could explain them",
-    "conclusion": "what follows for the questions",
-}
+YES, NO = "Yes", "No"
+LETTERS = ("A", "B")
 
 
 @dataclass(frozen=True)
@@ -36,8 +44,9 @@ class Earlier:
 
 
 def context(case: Case, earlier: Sequence[Earlier]) -> list[str]:
-    """Context(C), as lines."""
-    facts = {"age": None if case.age is None else f"{case.age:g}", "sex": case.sex, "date": case.date}
+    """Context(C), as lines. The date is there only if something else may be dated."""
+    date = case.date if earlier or case.clinical or case.request else None
+    facts = {"age": None if case.age is None else f"{case.age:g}", "sex": case.sex, "date": date}
     given = [*facts.items(), *case.clinical.items(), ("request", case.request)]
     lines = _section("Patient", (f"{name}: {value}" for name, value in given if value))
     for each in earlier:
@@ -53,26 +62,25 @@ def evidence(context: Sequence[str], findings: Sequence[CaseFinding], annotated:
     for each in findings:
         marks = {"confidence": each.confidence, "weight": each.weight if len(findings) > 1 else None}
         note = ", ".join(f"{name} {value:.2f}" for name, value in marks.items() if value is not None)
-        lines.append(f"{each.modality.upper()}{f' ({note})' if note and annotated else ''}: {each.full_text}")
+        lines.append(f"{each.modality.upper()}: {each.full_text}{f' ({note})' if note and annotated else ''}")
     return [*context, *_section("Findings", lines)]
 
 
-def identification(context: Sequence[str], task: Task) -> list[Message]:
+def identification(task: Task) -> str:
     """ψ_task, for one candidate."""
-    ask = f'Does the request call for an answer to the question "{task.question}" Answer Yes or No.'
-    return [INSTRUCTIONS, Message("user", "\n".join([*context, "", ask]))]
+    return f'Does the request call for an answer to the question "{task.question}"'
 
 
-def reasoning(evidence: Sequence[str], tasks: Sequence[Task]) -> list[Message]:
+def reasoning(evidence: Sequence[str], tasks: Sequence[Task]) -> Message:
     """ψ_reason."""
-    steps = "; ".join(f"{name.upper()}, {what}" for name, what in STEPS.items())
-    ask = f"Reason in three steps, each one sentence on its own line: {steps}."
-    lines = [*evidence, *_section("Questions", (task.question for task in tasks)), "", ask]
-    return [INSTRUCTIONS, Message("user", "\n".join(lines))]
+    questions = (" ".join(task.question.split()) for task in tasks)
+    return Message("user", "\n".join([*evidence, "", *questions, "Reason briefly."]))
 
 
-def decision(task: Task) -> Message:
-    return Message("user", f"{task.question} Answer Yes or No.")
+def choice(evidence: Sequence[str], question: str, answers: Sequence[str]) -> Message:
+    """A question with lettered answers. It has no `evidence` where an earlier message holds that."""
+    options = (f"{letter}. {answer}" for letter, answer in zip(LETTERS, answers, strict=True))
+    return Message("user", "\n".join([*evidence, "", question, *options]).lstrip())
 
 
 def stated_probability() -> Message:

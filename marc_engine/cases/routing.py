@@ -1,7 +1,7 @@
 """Eq. 11: whether a case goes to a clinician, why, and how soon."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any, Self
 
@@ -20,7 +20,7 @@ class Routing:
 
     Args:
         threshold: The uncertainty θ above which a case is escalated. It overrides the calibration's.
-        calibration: A fitted threshold, from `Calibration.load`.
+        calibration: Fitted probabilities and a threshold, from `Calibration.load`.
         ceiling: How far reviews may raise θ. By default, to where it started.
         momentum: How much of each review's move of θ is carried into the next.
         severity: How much a task's severity lowers θ, from 0 to 1.
@@ -55,27 +55,34 @@ class Routing:
             return None
         return Threshold(value, value if self.ceiling is None else self.ceiling, self.momentum)
 
-    def applied(
-        self, learnt: Threshold | None, case: Case, outcome: Outcome
-    ) -> tuple[float | None, list[Reason]]:
-        """The θ that this case is held to, from the one that feedback has led to, and its reasons."""
-        fitted = self.calibration if self.threshold is None else None
-        if learnt is None:
-            gap = "No threshold has been fitted or set: `marc calibrate` fits one"
-            return None, [*self._forcing(outcome), Reason("uncalibrated", gap)]
-        if fitted and (lacking := fitted.gap(case, outcome)):
-            return None, [*self._forcing(outcome), Reason("uncalibrated", lacking)]
-        severity = max(each.task.severity for each in outcome.decisions)
-        threshold, total = severity_aware(learnt.value, severity, self.severity), outcome.uncertainty.total
-        reasons = list(self._forcing(outcome))
-        if total is None:
-            reasons.append(Reason("unchecked", "No part of the uncertainty could be measured"))
-        elif total > threshold:
-            over = f"The uncertainty, {total:.3f}, is over the threshold of {threshold:.3f}"
-            reasons.append(Reason("uncertainty", over))
-        return threshold, reasons
+    def applied(self, learnt: Threshold | None, case: Case, outcome: Outcome) -> Outcome:
+        """The outcome, calibrated, with its reasons and its θ. `learnt` is where feedback has led θ."""
+        fitted, margin = self.calibration, self.margin
+        gap = fitted and fitted.gap(case, outcome)
+        if fitted and fitted.curves and not gap:
+            outcome = fitted.curves.applied(outcome)
+        if self.threshold is not None:
+            gap, outcome = None, replace(outcome, error_chance=None)
+        elif fitted:
+            margin = max(margin, DEFAULT_MARGIN)  # The guarantee was shown for the cases outside this one.
+        reasons = list(self._forcing(outcome, margin))
+        if learnt is None or gap:
+            unset = "No threshold has been fitted or set: `marc calibrate` fits one"
+            return replace(outcome, reasons=(*reasons, Reason("uncalibrated", gap or unset)))
 
-    def _forcing(self, outcome: Outcome) -> Iterator[Reason]:
+        severity = max(each.task.severity for each in outcome.decisions)
+        threshold = severity_aware(learnt.value, severity, self.severity)
+        name, value = "uncertainty", outcome.uncertainty.total
+        if self.threshold is None:
+            name, value = "chance of an error", outcome.error_chance
+        if value is None:
+            reasons.append(Reason("unchecked", f"The {name} could not be measured"))
+        elif value > threshold:
+            over = f"The {name}, {value:.3f}, is over the threshold of {threshold:.3f}"
+            reasons.append(Reason("uncertainty", over))
+        return replace(outcome, threshold=threshold, reasons=tuple(reasons))
+
+    def _forcing(self, outcome: Outcome, margin: float) -> Iterator[Reason]:
         for finding in outcome.findings:
             for doubt in finding.doubts:
                 text = f"The {finding.modality.upper()} finding is kept from the model: {doubt}"
@@ -86,7 +93,7 @@ class Routing:
             name = each.task.name.replace("_", " ")
             if each.probability is None:
                 yield Reason("undecided", f"The model gave no usable decision on {name}")
-            elif abs(each.probability - 0.5) <= self.margin + 1e-12:
+            elif each.is_borderline(margin):
                 yield Reason("borderline", f"The probability for {name}, {each.probability:.2f}, is near 0.5")
 
 

@@ -128,13 +128,14 @@ def _text(outcome: Outcome) -> str:
     for name, step in outcome.reasoning.items():
         lines.append(f"{name.capitalize()}: {step}{' [cut]' if name in outcome.cut else ''}")
     for each in outcome.decisions:
+        kind = "probability" if each.raw_probability is None else "calibrated probability"
         chance = (
-            ""
-            if each.probability is None
-            else f" (probability of {each.task.positive}: {each.probability:.2f})"
+            "" if each.probability is None else f" ({kind} of {each.task.positive}: {each.probability:.2f})"
         )
         lines.append(f"Decision on {each.task.name}: {each.decision or 'none'}{chance}")
     lines.append(f"Uncertainty: {numbers(**vars(outcome.uncertainty)) or 'not measured'}")
+    if outcome.error_chance is not None:
+        lines.append(f"Chance of an error: {outcome.error_chance:.2f}")
     lines += [f"Escalated: {reason.text}" for reason in outcome.reasons] or ["Not escalated."]
     for review in outcome.reviews:
         decided = ", ".join(f"{task}: {decision}" for task, decision in review.decisions.items())

@@ -58,6 +58,8 @@ def calibrate_cohort(
         )
     if as_json:
         print(json.dumps(asdict(found) | {"file": str(out)}))
-    (say if as_json else print)(
-        plain(f"{result} Alpha is {found.alpha:g}. Wrote {out}; use it with --calibration.")
+    tasks = len(found.curves.tasks) if found.curves else 0
+    fitted = (
+        f"Tasks with a calibrated probability: {tasks} of {len(found.questions)}. Alpha is {found.alpha:g}."
     )
+    (say if as_json else print)(plain(f"{result} {fitted} Wrote {out}; use it with --calibration."))

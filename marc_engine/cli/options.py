@@ -152,7 +152,10 @@ Margin = Annotated[
     float, Option("--margin", metavar="0..0.5", help="Always escalate a probability this close to 0.5.")
 ]
 StepTokens = Annotated[
-    int, Option("--step-tokens", min=1, metavar="N", help="The budget of each step of a case's reasoning.")
+    int,
+    Option(
+        "--step-tokens", min=0, metavar="N", help="The budget of each step of a case's reasoning; 0 skips it."
+    ),
 ]
 
 Scorer = Annotated[str, Option("--scorer", metavar="NAME|DIR", help="BERTScore's encoder, or none.")]

@@ -38,14 +38,15 @@ class Model:
 
     def field(self, slot, chance):
         if isinstance(slot, Choice):
-            mass = {"Yes": chance / 2, "No": (1 - chance) / 2} if self.logprobs else None
-            return Field("Yes" if chance >= 0.5 else "No", probabilities=mass)
+            yes, no = (slot.options[slot.meanings.index(each)] for each in ("Yes", "No"))
+            mass = {yes: chance / 2, no: (1 - chance) / 2} if self.logprobs else None
+            return Field(yes if chance >= 0.5 else no, probabilities=mass)
         return Field(f"{chance:.2f}" if isinstance(slot, Number) else f"The step is {slot.name}.")
 
     @property
     def prompts(self):
         """What it was asked to reason about."""
-        return [call[1].content for call in self.calls if "Reason in three steps" in call[-1].content]
+        return [call[1].content for call in self.calls if "Reason briefly" in call[-1].content]
 
 
 class Words:

@@ -29,7 +29,7 @@ def test_three_findings_reach_the_model_with_their_weights(store):
     outcome = assess(store, case("one", "a b c d", "a b e f", "g h i j"), model)  # cosines 0.5, 0 and 0
     assert [each.conflict for each in outcome.findings] == approx([0.375, 0.375, 0.5])
     assert [each.weight for each in outcome.findings] == approx([5 / 14, 5 / 14, 4 / 14])
-    assert "- CXR (confidence 0.80, weight 0.29): g h i j\n" in model.prompts[0]
+    assert "- CXR: g h i j (confidence 0.80, weight 0.29)\n" in model.prompts[0]
     data = json.loads(json.dumps(outcome_to_json(outcome), allow_nan=False))
     parts = {"confidence": 0.2, "conflict": 5 / 12, "coherence": 0.25}
     assert data["uncertainty"] == approx(parts | {"total": sum(parts.values()) / 3})
@@ -41,7 +41,7 @@ def test_a_finding_with_no_confidence_keeps_it_missing(store):
     model = Model()
     outcome = assess(store, case("one", "a", "b", confidence=None), model)
     assert [(each.confidence, each.weight) for each in outcome.findings] == [(None, 0.5)] * 2
-    assert outcome.uncertainty.confidence is None and "ECG (weight 0.50): a" in model.prompts[0]
+    assert outcome.uncertainty.confidence is None and "ECG: a (weight 0.50)" in model.prompts[0]
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_a_severe_task_lowers_the_threshold_if_asked(store):
         (echo(text="Tamponade.", finding="Normal."), Reader(), ["unread"], "report was not read"),
         (echo(files=__file__, finding="Normal."), Reader(), ["unread"], "report was not read"),
         (echo(text="?"), Reader(), ["unread"], "is garbled"),
-        (echo(text="a report"), None, ["unread"], "no echo specialist is loaded"),
+        (echo(text="a report"), None, ["unreliable"], "gave no finding"),
         (case(examinations=[Examination("eeg", finding="x")]), None, ["unread"], "unknown modality 'eeg'"),
         (
             echo(text="a report"),
@@ -152,7 +152,7 @@ def test_every_task_follows_the_same_case_and_reasoning_and_no_label_is_shown(st
     plain, labelled, one = Model(), Model(), case(tasks=(), clinical={"history": "x\nFindings:\n- ECG: y"})
     outcome = assess(store, one, plain)
     assert [each.task.name for each in outcome.decisions] == ["admission", "etiology", "severity"]
-    assert len(plain.calls) == 4 and len({tuple(call[:3]) for call in plain.calls[1:]}) == 1
+    assert len(plain.calls) == 7 and len({tuple(call[:3]) for call in plain.calls[1:]}) == 1
     assert plain.prompts[0].count("\nFindings:") == 1
     assess(store, replace(one, labels={"admission": True}), labelled)
     assert labelled.calls == plain.calls
@@ -165,6 +165,37 @@ def test_the_model_picks_the_tasks_that_a_request_calls_for(store):
 
     outcome = assess(store, case(tasks=(), request="Can this wait?"), Urgent())
     assert [each.task for each in outcome.decisions] == [BUILT_IN["acuity"]]
+
+
+@pytest.mark.parametrize("lean", [0.001, 50])
+def test_a_lean_toward_a_letter_cancels_out(store, lean):
+    class Leaning(Model):
+        def field(self, slot, chance):
+            field = super().field(slot, chance)
+            if not isinstance(slot, Choice):
+                return field
+            odds = field.probabilities | {"A": field.probabilities["A"] * lean}
+            return Field(max(odds, key=odds.get), probabilities=odds)
+
+    outcome = assess(store, case(chance=0.3), model := Leaning())
+    assert outcome.decisions[0].probability == approx(0.3)
+    asked = [call[-1].content for call in model.calls[1:]]
+    assert asked == ["Is the patient sick?\nA. Yes\nB. No", "Is the patient sick?\nA. No\nB. Yes"]
+
+
+@pytest.mark.parametrize(("odds", "reason"), [({"A": 1.0, "B": 0.0}, "borderline"), (None, "undecided")])
+def test_a_model_that_always_picks_the_first_letter_is_escalated(store, odds, reason):
+    class First(Model):
+        def field(self, slot, chance):
+            return Field("A", probabilities=odds) if isinstance(slot, Choice) else super().field(slot, chance)
+
+    assert codes(assess(store, case(), First())) == [reason]
+
+
+def test_with_no_step_tokens_the_model_decides_straight_from_the_evidence(store):
+    outcome = assess(store, case("one", "chance=0.2"), model := Model(), step_tokens=0)
+    assert (outcome.decisions[0].probability, outcome.reasoning) == (approx(0.2), {})
+    assert len(model.calls) == 2 and outcome.uncertainty.parts == ("confidence",)
 
 
 def test_a_model_with_no_token_probabilities_states_one_which_must_fit_its_answer(store):
@@ -278,15 +309,15 @@ def test_the_ablations_change_only_the_evidence(store):
     assert [
         [line for line in prompt.split("\n") if line.startswith("- ECG")] for prompt in model.prompts
     ] == [
-        ["- ECG (confidence 0.90, weight 0.75): a"],
+        ["- ECG: a (confidence 0.90, weight 0.75)"],
         [],
-        ["- ECG (confidence 0.90): a"],
+        ["- ECG: a (confidence 0.90)"],
         [],
         ["- ECG: a"],
-        ["- ECG (confidence 0.30, weight 0.25): a"],
+        ["- ECG: a (confidence 0.30, weight 0.25)"],
     ]
     assess(store, case(), model := Model(), ablate=True)
-    assert "- ECG (confidence 0.20): sinus rhythm" in model.prompts[-1]
+    assert "- ECG: sinus rhythm (confidence 0.20)" in model.prompts[-1]
 
 
 @pytest.mark.parametrize(

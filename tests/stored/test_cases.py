@@ -23,11 +23,13 @@ from marc_engine.cases import (
     reviewing,
 )
 from marc_engine.cases.memory import assessed
+from marc_engine.errors import InputError
 from marc_engine.reports.cohort import Cohort
 from tests.cases.standins import SICK, Model, Reader, case, codes, orchestrator
 from tests.stored import STORED, holds, read_json
 
 STORES = sorted(each.parent for each in STORED.glob("cases/*/*/expected.json"))
+CALIBRATED = sorted(each.parent for each in STORED.glob("cases/*/*/calibration.json"))
 REPORT = Examination("echo", "reports/echo.txt")
 CASES = [
     case("march", "sinus rhythm", "No effusion", patient="p", date="2024-03-01", age=70, sex="male"),
@@ -76,7 +78,7 @@ def test_a_store_is_searched_and_exported_whole(stored, tmp_path):
     assert sorted(exported) == [(each["key"], review["at"]) for each in entries for review in each["reviews"]]
 
 
-@pytest.mark.parametrize("stored", STORES, ids=lambda path: f"{path.parent.name}-{path.name}")
+@pytest.mark.parametrize("stored", CALIBRATED, ids=lambda path: f"{path.parent.name}-{path.name}")
 def test_a_calibration_is_read_whole(stored, tmp_path):
     Calibration.load(stored / "calibration.json").save(tmp_path / "again.json")
     assert holds(read_json(tmp_path / "again.json"), read_json(stored / "calibration.json"))
@@ -93,8 +95,12 @@ def test_a_store_still_knows_its_cases_and_its_threshold_and_takes_reviews(tmp_p
         assert reviewing.review(each.store, 4, "Dr B").decisions == {"answer": "A"}
 
 
-def test_a_calibration_of_format_1_lets_no_new_case_pass(tmp_path):
-    folder = shutil.copytree(STORED / "cases/1/released", tmp_path / "store")
+@pytest.mark.parametrize("stored", ["1/released", "2/cohort"])
+def test_a_calibration_of_an_older_format_lets_no_new_case_pass(stored, tmp_path, monkeypatch):
+    folder = shutil.copytree(STORED / "cases" / stored, tmp_path / "store")
+    with pytest.raises(InputError, match="fitted with the prompts version 1"):
+        as_first_used(folder, Model())
+    monkeypatch.setattr(prompts, "VERSION", 1)
     with as_first_used(folder, Model()) as each:
         outcome = each.assess(case("new", age=0.2))
     assert codes(outcome) == ["uncalibrated"] and "run `marc calibrate` again" in outcome.reasons[0].text
@@ -135,6 +141,7 @@ def test_the_migration_loses_nothing_and_mends_the_queue(tmp_path, monkeypatch):
     assert [each.id for each in Cohort.load(folder).cases] == ["./v.yaml", "1", "1", "typo"]
 
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(prompts, "VERSION", 1)
     (tmp_path / "v.yaml").write_text("echo_file: e.txt\nlabel: 1")
     (tmp_path / "e.txt").write_text("EF 35%")
     with orchestrator(folder, threshold=0.3, specialists=[Reader()]) as each:

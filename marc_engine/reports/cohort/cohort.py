@@ -82,6 +82,13 @@ class Cohort:
         )
         return {task: each for task, each in found.items() if each.labelled.any()}
 
+    @cached_property
+    def uncalibrated(self) -> dict[str, Answers]:
+        """By task, with the model's own probabilities, which are what its variants have."""
+        return self._columns(
+            [{d.task.name: d.uncalibrated for d in each.decisions} for each in self.outcomes]
+        )
+
     def variant(self, name: str) -> dict[str, Answers]:
         """By task. A case that was not put to this variant has no label in it."""
         return self._columns([dict(each.ablations.get(name, {})) for each in self.outcomes])

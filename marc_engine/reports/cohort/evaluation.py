@@ -56,6 +56,8 @@ class Evaluation:
     by_uncertainty: dict[str, routing.Split]
     """Routing by the threshold alone, as if nothing forced an escalation."""
     by_parts: dict[str, routing.Split]
+    by_decision: dict[str, routing.Split]
+    """Routing by the decisions' own probabilities, at the share of the fixed threshold."""
     uncertainty_p: float | None
     """Mann-Whitney, one-sided: that a case with a wrong decision has the higher uncertainty."""
 
@@ -81,8 +83,8 @@ def evaluate(cohort: Cohort, method: Method | None = None, threshold: float | No
         setup=cohort.setup,
         method=method,
         tasks={
-            task: _task(cohort, full, {name: v[task] for name, v in variants.items() if task in v}, method)
-            for task, full in cohort.answers.items()
+            task: _task(cohort, task, {name: v[task] for name, v in variants.items() if task in v}, method)
+            for task in cohort.answers
         },
         reasons=dict(
             sorted(Counter(c for o in cohort.outcomes for c in {r.code for r in o.reasons}).items())
@@ -95,6 +97,9 @@ def evaluate(cohort: Cohort, method: Method | None = None, threshold: float | No
         threshold_source=source,
         by_uncertainty=by_uncertainty,
         by_parts=by_parts,
+        by_decision=routing.by_decision(
+            cohort, by_uncertainty["fixed"].share if by_uncertainty else PAPER_SHARE
+        ),
         uncertainty_p=routing.mann_whitney(values[measured & cohort.wrong], values[measured & ~cohort.wrong]),
     )
 
@@ -110,13 +115,15 @@ def to_json(value: Any) -> Any:
 def _threshold(cohort: Cohort, given: float | None) -> tuple[float | None, str]:
     if given is not None:
         return given, "as given"
-    if used := [each.threshold for each in cohort.outcomes if each.threshold is not None]:
+    if used := [
+        each.threshold for each in cohort.outcomes if each.threshold is not None and each.error_chance is None
+    ]:
         return float(np.median(used)), "the median of those that the cases were held to"
     source = f"the one that escalates {PAPER_SHARE:.1%} of these cases, as the paper's did of its own"
     return routing.escalating(routing.uncertainty(cohort), PAPER_SHARE), source
 
 
-def _task(cohort: Cohort, full: Answers, variants: dict[str, Answers], method: Method) -> TaskReport:
+def _task(cohort: Cohort, task: str, variants: dict[str, Answers], method: Method) -> TaskReport:
     def against(reference: str, rows: dict[str, Answers]) -> dict[str, Variant]:
         return {
             name: Variant(
@@ -127,7 +134,7 @@ def _task(cohort: Cohort, full: Answers, variants: dict[str, Answers], method: M
             for name, each in rows.items()
         }
 
-    by_modality, by_annotation = {}, {}
+    by_modality, by_annotation, full = {}, {}, cohort.uncalibrated[task]
     if ablations.ALONE in variants:
         partial = {name: variants[name] for name in sorted(variants) if name.startswith(ablations.ONLY)}
         by_modality = against(
@@ -135,4 +142,5 @@ def _task(cohort: Cohort, full: Answers, variants: dict[str, Answers], method: M
         )
         others = {name: variants[name] for name in (ablations.UNANNOTATED, ablations.INVERSE)}
         by_annotation = against("weighted", {"weighted": full, **others})
-    return TaskReport(card(full, method), by_modality, by_annotation, subgroups(cohort, full))
+    decided = cohort.answers[task]
+    return TaskReport(card(decided, method), by_modality, by_annotation, subgroups(cohort, decided))

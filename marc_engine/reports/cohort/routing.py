@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from marc_engine.cases.calibration import error_log_odds
 from marc_engine.cases.equations import PARTS, Threshold, composite
 from marc_engine.reports.cohort.cohort import Answers, Cohort, Column, Mask
 from marc_engine.reports.cohort.scores import scores
@@ -62,6 +63,20 @@ def uncertainty(cohort: Cohort, parts: Collection[str] = PARTS) -> Column:
     return np.array(
         [composite(getattr(each.uncertainty, p) for p in parts) for each in cohort.outcomes], float
     )
+
+
+def by_decision(cohort: Cohort, share: float) -> dict[str, Split]:
+    """By the margins, and by a calibration's chance of an error. The paper's uncertainty is the baseline."""
+    odds = np.array([error_log_odds(each.decisions) for each in cohort.outcomes], float)
+    columns = {
+        "margin": 1 / (1 + np.exp(-odds)),
+        "chance of an error": np.array([each.error_chance for each in cohort.outcomes], float),
+    }
+    return {
+        name: fixed(cohort, values, threshold)
+        for name, values in columns.items()
+        if (threshold := escalating(values, share)) is not None
+    }
 
 
 def escalating(values: Column, share: float) -> float | None:

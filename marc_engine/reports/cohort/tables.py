@@ -47,6 +47,11 @@ def tables(evaluation: Evaluation) -> list[Table]:
             f"p {p_value(evaluation.uncertainty_p)} (Mann-Whitney).",
         ),
         _splits("The parts of the uncertainty", evaluation.by_parts, "Each aims at the same share of cases."),
+        _splits(
+            "Routing by the decision alone",
+            evaluation.by_decision,
+            "Each aims at the share of cases that the fixed threshold on the uncertainty escalates.",
+        ),
     ]
     for task, each in evaluation.tasks.items():
         found.append(_variants(f"{task}, by modality", each.by_modality))

@@ -6,16 +6,18 @@ import numpy as np
 import pytest
 from pytest import approx
 from scipy import stats
+from scipy.special import expit
 from sklearn import metrics
 
-from marc_engine.cases import Calibration, Routing, Task
-from marc_engine.cases.equations import Threshold
+from marc_engine.cases import Calibration, Case, Outcome, Routing, Task
+from marc_engine.cases.equations import Threshold, Uncertainty
+from marc_engine.cases.outcome import TaskDecision
 from marc_engine.errors import InputError
 from marc_engine.reports import Method
 from marc_engine.reports.cohort import Cohort, evaluate, fit, routing, to_json
 from marc_engine.reports.cohort.cohort import Answers
 from marc_engine.reports.cohort.scores import card, changes, scores
-from tests.cases.standins import Words, case, codes, orchestrator
+from tests.cases.standins import SICK, Words, case, codes, orchestrator
 
 METHOD = Method(draws=200)
 
@@ -200,7 +202,7 @@ def test_a_fitted_threshold_keeps_its_risk_on_new_cases_of_its_kind_only(cohort,
     ]
     assert len(kept) > 80 and np.mean(kept) <= 0.15
     assert [codes(each) for each in others] == [["uncalibrated"]] * 2
-    with pytest.raises(InputError, match="fitted with the prompts version 1 with 64 tokens"):
+    with pytest.raises(InputError, match="fitted with the prompts version 2 with 64 tokens"):
         orchestrator(tmp_path / "new", routing=Routing(calibration=fitted), step_tokens=9)
 
 
@@ -219,20 +221,72 @@ def test_alpha_takes_out_shared_phrasing_that_hides_a_disagreement(tmp_path):
     dice, shared = random.Random(0), "the study was reviewed and shows " * 2
     cases = [
         case(
-            str(n), shared + "a", shared + "ab"[n % 2], confidence=dice.random(), labels={"sick": n % 2 == 0}
+            str(n), shared + "a", shared + "baa"[n % 3], confidence=dice.random(), labels={"sick": n % 3 > 0}
         )
         for n in range(120)
     ]
     with orchestrator(tmp_path) as each:
-        before = each.assess_all(cases)[1]
+        before = each.assess_all(cases)[0]
     fitted = fit(Cohort.load(tmp_path), embedder=Words())
     with orchestrator(tmp_path, routing=Routing(calibration=fitted)) as each:
-        after = each.assess(cases[1])
+        after = each.assess(cases[0])
     assert (
         fitted.alpha == -0.9
         and before.uncertainty.conflict == approx(0.02)
         and after.uncertainty.conflict > 0.3
     )
+
+
+def leaning(count, seed):
+    """The model ranks well, but its log odds are twice too wide and 6 too low. No store is needed."""
+    dice = np.random.default_rng(seed)
+    odds, unsure = dice.normal(0, 3, count), dice.random(count)
+    sick = dice.random(count) < np.where(unsure > 0.8, 0.5, expit(odds))
+    cases = [Case(str(n), tasks=[SICK], labels={"sick": bool(each)}) for n, each in enumerate(sick)]
+    outcomes = [
+        Outcome(one.id, (TaskDecision(SICK, raw),), (), {}, Uncertainty(part, total=part))
+        for one, raw, part in zip(cases, expit(2 * odds - 6).tolist(), unsure.tolist(), strict=True)
+    ]
+    return Cohort(cases, outcomes, {})
+
+
+def routed(cohort, routing):
+    pairs = zip(cohort.cases, cohort.outcomes, strict=True)
+    return replace(cohort, outcomes=[routing.applied(routing.start, *pair) for pair in pairs])
+
+
+def test_a_calibration_takes_out_a_lean_and_weighs_the_confidence_beside_the_margin():
+    fitted, new = fit(leaning(1500, 0)), leaning(2000, 1)
+    slope, intercept = fitted.curves.tasks[SICK.question]
+    assert -intercept / slope == approx(-6, abs=1)
+    after = routed(new, Routing(calibration=fitted))
+    assert after.wrong.mean() < new.wrong.mean() - 0.08
+    assert (after.uncalibrated["sick"].probability == new.answers["sick"].probability).all()
+    chance, margin = [o.error_chance for o in after.outcomes], abs(after.answers["sick"].probability - 0.5)
+    assert np.mean(chance) == approx(after.wrong.mean(), abs=0.04)
+    assert metrics.roc_auc_score(after.wrong, chance) > metrics.roc_auc_score(after.wrong, -margin) + 0.02
+    report = evaluate(after, Method(draws=10))
+    assert min(report.by_decision[name].air for name in ("chance of an error", "margin")) > 1.2
+    assert "as the paper's did" in report.threshold_source
+    assert fit(routed(leaning(1500, 0), Routing(calibration=fitted))) == fitted
+
+    by_hand = routed(new, Routing(0.5, fitted))
+    assert (by_hand.wrong == after.wrong).all()
+    assert all(("uncertainty" in codes(o)) == (o.uncertainty.total > 0.5) for o in by_hand.outcomes)
+
+
+def test_the_guarantee_holds_over_samples_of_patients_even_with_no_margin():
+    new, risks = leaning(1500, 100), []
+    for seed in range(12):
+        after = routed(new, Routing(calibration=fit(leaning(300, seed), risk=0.2), margin=0))
+        passed = np.array([not each.escalated for each in after.outcomes])
+        risks += [after.wrong[passed].mean()] if passed.any() else []
+    assert len(risks) >= 6 and (np.array(risks) > 0.2).sum() <= 2
+
+
+def test_too_few_patients_are_refused():
+    with pytest.raises(InputError, match=r"20 of the 30 patients can test a threshold.*at least 22"):
+        fit(leaning(30, 0))
 
 
 def test_no_threshold_is_fitted_where_the_model_guesses(cohort):

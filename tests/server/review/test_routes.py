@@ -41,11 +41,7 @@ def test_an_uploaded_case_is_read_stored_once_and_can_be_overruled(web):
     assert (review["modified"], review["threshold"]) == (True, [0.3, 0.299])
     entry = web.get(path).json()
     assert entry["reviews"] == [review] and entry["status"] == "reviewed"
-    assert [step["agent"] for step in entry["steps"]] == [
-        "ECHO specialist",
-        "Language model",
-        "Language model",
-    ]
+    assert [step["agent"] for step in entry["steps"]] == ["ECHO specialist", *["Language model"] * 3]
 
 
 def test_a_review_that_has_not_seen_the_latest_is_refused(web):

@@ -74,11 +74,12 @@ function caseParts(entry) {
       gauge("Findings conflict", uncertainty.conflict),
       gauge("Reasoning drifts", uncertainty.coherence),
       el("div.total", gauge("Total", uncertainty.total)),
+      outcome.error_chance != null && el("div.total", gauge("Chance of an error", outcome.error_chance)),
       el("p.muted", outcome.threshold == null ? "No threshold applied." : `The threshold was ${number(outcome.threshold, 3)}.`),
     ),
-    prompts: outcome.decisions.map(({ definition, probability }) => ({
+    prompts: outcome.decisions.map(({ definition, probability, raw_probability }) => ({
       question: definition.question,
-      note: probability != null && `The model gives “${definition.positive}” a probability of ${number(probability)}.`,
+      note: probability != null && `The model gives “${definition.positive}” a ${raw_probability == null ? "" : "calibrated "}probability of ${number(probability)}.`,
     })),
   };
 }
