@@ -20,6 +20,8 @@ _ROUNDING = 1e-12
 _LETTERS = tuple(LETTERS)
 # Joining words, and an option's text in parentheses after its letter. "(A)" and "(A, C)" hold letters.
 _AROUND_LETTERS = re.compile(r"\b(?:and|AND|et|und|[Oo]ptions?)\b|(?<=\b[A-Z]) ?\((?![A-Z]\))[^()]*\)")
+_LISTED = re.compile(r"\b[A-Z](?: [A-Z])*\b")
+_NEGATION = re.compile(r"\b(?:not?|none|neither|except|but|than|without)\b", re.IGNORECASE)
 _MARKUP = re.compile(r"^[\s:]+|\*\*|^\*|\*\.?$|[`${}]|\\(?:boxed|text(?:bf)?|mathrm|[][()])|\\(?=%)")
 _LATEX_SPACE = re.compile(r"\\[ ,;]")
 
@@ -169,10 +171,19 @@ class SeveralOptions(OneOption):
             raise InputError(f"the answer must be a tuple of letters from A to {letters[-1]}, not {gold!r}")
 
     def canonical(self, question: "Question", written: str) -> str | None:
-        words = re.findall(r"\w+", _AROUND_LETTERS.sub(" ", written))
-        if any(len(word) > 1 and not word.isupper() for word in words):  # "bad" is no B, A and D
+        """The one list of letters in it. Other letters, a range or a negation leave it unreadable."""
+        if re.search(r"\b[A-Z] ?[-\u2013] ?[A-Z]\b", written):
             return None
-        chosen = set("".join(words).upper())
+        text = " ".join(re.findall(r"\w+", _AROUND_LETTERS.sub(" ", written)))
+        if all(len(word) == 1 or word.isupper() for word in text.split()):  # "bad" is no B, A and D
+            listed = text.upper()
+        elif len(lists := list(_LISTED.finditer(text))) == 1 and not _NEGATION.search(
+            text, 0, lists[0].start()
+        ):
+            listed = lists[0][0]
+        else:
+            return None
+        chosen = set(listed.replace(" ", ""))
         return "".join(sorted(chosen)) if chosen and chosen <= set(question.letters) else None
 
     def accepted(self, question: "Question", gold: Any) -> Accepted:

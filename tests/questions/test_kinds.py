@@ -17,7 +17,11 @@ SEVERAL = Question("1", "Which?", ("Iron", "Zinc", "Tin", "Iron"), ("A", "C"), k
     ("question", "written", "canonical"),
     [
         (SEVERAL, "c, A and C.", "AC"),
-        *((SEVERAL, unreadable, None) for unreadable in ("", "A, E", "bad", "A or B")),
+        (SEVERAL, "B: Zinc", "B"),
+        (SEVERAL, ": All of the options A, B, and C apply", "ABC"),
+        (SEVERAL, "B, C, and D, as they are not true", "BCD"),
+        *((SEVERAL, unreadable, None) for unreadable in ("", "A, E", "bad", "A or B", "A-C", "A to C")),
+        *((SEVERAL, unreadable, None) for unreadable in ("all except B", "C: vitamin D", "B but not C")),
         (NUMBER, "~ 1,250.50 mL/day.", "1250.5 mL/day"),
         (SEVERAL, ": options A (Iron) et C (Tin, a metal)", "AC"),
         (SEVERAL, "(A) (C)", "AC"),
