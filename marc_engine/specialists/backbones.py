@@ -4,18 +4,23 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d
 
+from marc_engine.errors import ModelError, first_line
 from marc_engine.specialists.vocabulary import BLANK
 
 SIDE = 224
+PRETRAINED = {"resnet-50": "microsoft/resnet-50", "efficientnet-b0": "google/efficientnet-b0"}
+_MEAN, _SPREAD = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
+"""Of ImageNet's red, green and blue."""
 
 
 class Backbone(nn.Module):
-    """transformers' model, from random weights. With `words`, it reads a text as a picture (Seq2Image)."""
+    """transformers' model, for grey pictures. With `words`, it reads a text as a picture (Seq2Image)."""
 
     def __init__(self, name: str, width: int, words: int) -> None:
         import transformers as library
 
         super().__init__()
+        self.name = name
         self.table = nn.Embedding(words, SIDE) if words else None
         self.body: nn.Module
         if name == "resnet-50":
@@ -30,11 +35,28 @@ class Backbone(nn.Module):
                 batch_norm_momentum=0.1,
             )
             self.body = library.EfficientNetModel(config)
-        # transformers starts EfficientNet's norms near 0, where none learns.
-        for module in self.body.modules():
-            if isinstance(module, nn.Conv2d | nn.BatchNorm2d):
-                module.reset_parameters()
         self.project = nn.Linear(channels, width)
+
+    @torch.no_grad()
+    def load_pretrained(self) -> None:
+        """Takes the weights from ImageNet. Its colours and their scaling are folded into the first layer."""
+        from transformers import AutoModelForImageClassification as Classifier
+        from transformers.utils.logging import disable_progress_bar
+
+        disable_progress_bar()
+        source = PRETRAINED[self.name]
+        try:
+            model = Classifier.from_pretrained(source, dtype=torch.float32).base_model
+        except (OSError, ValueError) as error:
+            raise ModelError(f"the encoder's weights, {source}, did not load: {first_line(error)}") from error
+        first, norm = (
+            next(each for each in model.modules() if isinstance(each, kind))
+            for kind in (nn.Conv2d, nn.BatchNorm2d)
+        )
+        scaled = first.weight / _SPREAD[:, None, None]
+        norm.running_mean += scaled.sum((2, 3)) @ _MEAN
+        first.weight = nn.Parameter(scaled.sum(1, keepdim=True))
+        self.body.load_state_dict(model.state_dict())
 
     def forward(self, given: Tensor) -> Tensor:
         """Pictures [n, 224, 224] or padded words [n, tokens], as tokens [n, 49, width]."""

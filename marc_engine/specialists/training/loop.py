@@ -21,6 +21,8 @@ from marc_engine.specialists.vocabulary import BLANK
 
 AVERAGED_STEPS = 100
 PROGRESS_SECONDS = 30
+FINE_TUNING = 1e-4
+"""The highest learning rate for pretrained weights."""
 
 
 def learning_rate(step: int, peak: float, warmup: int) -> float:
@@ -93,7 +95,9 @@ class TrainingLoop:
         )
         losses, spoke = [], time.monotonic()
         for step, batch in enumerate(batches(self.card, examples, config.batch, self.device, rng), done + 1):
-            state.optimizer.param_groups[0]["lr"] = learning_rate(step, config.learning_rate, self.warmup)
+            for group in state.optimizer.param_groups:
+                peak = min(config.learning_rate, FINE_TUNING) if group["pretrained"] else config.learning_rate
+                group["lr"] = learning_rate(step, peak, self.warmup)
             loss = self._loss(*self._predict(model, *batch))
             state.optimizer.zero_grad()
             loss.backward()

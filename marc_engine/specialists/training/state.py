@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import asdict, dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +71,9 @@ class State:
     def __init__(self, network: Network, settings: dict[str, Any], preprocessing: int) -> None:
         self.network, self.settings, self.preprocessing = network, settings, preprocessing
         self.average, self.best = deepcopy(network).eval(), deepcopy(network).cpu().eval()
-        self.optimizer = torch.optim.Adam(network.parameters(), betas=(0.9, 0.98), eps=1e-9, fused=True)
+        runs = groupby(network.named_parameters(), lambda each: ".body." in each[0])
+        groups = [{"params": [each for _, each in run], "pretrained": is_body} for is_body, run in runs]
+        self.optimizer = torch.optim.Adam(groups, betas=(0.9, 0.98), eps=1e-9, fused=True)
         self.history: list[Epoch] = []
 
     def _networks(self) -> dict[str, Network]:

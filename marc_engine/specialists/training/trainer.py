@@ -13,6 +13,7 @@ from marc_engine.errors import InputError, ModelError
 from marc_engine.files import write_whole
 from marc_engine.llm.device import resolve
 from marc_engine.metrics import Platt
+from marc_engine.specialists.backbones import Backbone
 from marc_engine.specialists.checkpoint import WEIGHTS, Card, load_card, save_checkpoint
 from marc_engine.specialists.datasets import read_studies, simulated_ecg
 from marc_engine.specialists.datasets.study import SPLITS, TEST, TRAIN, VALIDATION
@@ -134,7 +135,11 @@ def _train(
         say(f"{cut:,} training reports are cut at {card.architecture.max_length} tokens")
 
     torch.manual_seed(identity["seed"])
-    state = resuming.State(card.network().to(device), identity, card.preprocessing)
+    network = card.network()
+    for each in network.image_encoders:
+        if isinstance(each, Backbone) and not (folder / RESUME).exists():
+            each.load_pretrained()
+    state = resuming.State(network.to(device), identity, card.preprocessing)
     state.resume(folder)
     if opened.dataset.skipped:
         lines = (f"{each.reason}: {each.detail}\n" for each in opened.dataset.skipped)
