@@ -67,6 +67,12 @@ def watched_interpreter(request):
         watch_launches(monkeypatch)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def no_classifier_download():
+    """TorchXRayVision's weights are on GitHub, which no test asks."""
+    torch.hub.download_url_to_file = Mock(side_effect=OSError("no network"))
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     folder = Path(__file__).resolve().parents[2] / "shared" / "data"

@@ -36,8 +36,8 @@ def read(
 ) -> None:
     """Have a specialist read examinations."""
     ready, place = named_reader(folder), (source.device, source.dtype, source.threads)
-    if source.model and not ready:
-        raise InputError("--model is for a ready reader, not for a trained specialist")
+    if source.model and not (ready and (ready.needs_model or ready.shows_model)):
+        raise InputError(f"{folder} uses no language model: leave out --model")
     if score:
         if len(files) > 1:
             raise InputError("--score takes one table or folder")

@@ -72,6 +72,11 @@ class Frontend:
             raise InputError(f"{self.info.model} has no tokenizer, so it takes only token ids")
         return self._tokenizer
 
+    @property
+    def takes_images(self) -> bool:
+        """Whether a message may hold images."""
+        return self._image_prompts is not None
+
     def client(self, scope: CacheScope | None = None) -> Self:
         """This engine for one more user. Where calls must wait, clients get equal shares of tokens.
 

@@ -24,5 +24,5 @@ def _ready(name: str, **traits: bool) -> ReadyReader:
 
 
 ECG = Modality(_load, ecg.picture, _ready("ecg", measures=True))
-CXR = Modality(_load, xray.picture)
+CXR = Modality(_load, xray.picture, _ready("cxr", shows_model=True))
 ECHO = Modality(_load, ready=_ready("echo", needs_model=True))

@@ -114,11 +114,13 @@ class ReadyReader:
         read: A coroutine function of an `Examination`, a `Placement`, and the case's language model or None.
             It returns a `Finding` with `ready=True`, or raises an `InputError` that names the examination.
         needs_model: Whether it cannot do without the language model.
+        shows_model: Whether it shows its pictures to a language model that can see.
         measures: Whether, in a case, its measurements also stand beside a trained specialist's finding.
     """
 
     read: Callable[[Examination, Placement, "Generator | None"], Awaitable[Finding]]
     needs_model: bool = False
+    shows_model: bool = False
     measures: bool = False
 
 

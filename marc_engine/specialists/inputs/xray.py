@@ -31,14 +31,16 @@ class View:
     side: str | None
     """Frontal or lateral, where the table, the DICOM file or the file's name says so."""
     warnings: tuple[str, ...]
+    image: Image.Image
+    """At its own size."""
 
 
 def prepare(examination: Examination, version: int = PREPROCESSING) -> Prepared:
     """A missing view is filled with the other, as in the paper."""
-    views = [_view(file, stated, version) for file, stated in _files(examination)]
+    views = open_views(examination, version)
     frontal = next((view for view in views if view.side == "frontal"), None)
     lateral = next((view for view in views if view.side == "lateral"), None)
-    unknown = sorted((view for view in views if view.side is None), key=_sideways)
+    unknown = sorted((view for view in views if view.side is None), key=sideways)
     notes = []
     if unknown and len(views) > 1:
         notes.append("not every view is named, so frontal and lateral were told apart by their looks")
@@ -54,6 +56,10 @@ def prepare(examination: Examination, version: int = PREPROCESSING) -> Prepared:
     warnings = tuple(each for view in pair for each in view.warnings)
     pixels = np.stack([pair[0].pixels, pair[-1].pixels])
     return Prepared("radiograph", pixels, tuple(notes), warnings, left_out)
+
+
+def open_views(examination: Examination, version: int = PREPROCESSING) -> list[View]:
+    return [_view(file, stated, version) for file, stated in _files(examination)]
 
 
 def picture(examination: Examination) -> Image.Image:
@@ -98,12 +104,12 @@ def _view(file: Path, stated: str, version: int) -> View:
         if is_white or images.paper_share(pixels) > 0.85:
             raise InputError("looks like a printed page, not a chest X-ray")
         if version > 1 and position is None and _is_negative(pixels):
-            pixels = images.square(_in_8_bits(images.inverted(values), version))
+            pixels = images.square(image := _in_8_bits(images.inverted(values), version))
             warnings.append(f"{file.name} looks like a negative, and was inverted")
     if version == 1 and np.ptp(images.tissue_range(pixels)) < 64:
         warnings.append(f"extreme pixels leave {file.name} no contrast for this specialist: train it again")
     named = side_of(" ".join(re.findall("frontal|lateral", file.stem.lower())))
-    return View(file, pixels, side_of(stated) or side_of(position or "") or named, tuple(warnings))
+    return View(file, pixels, side_of(stated) or side_of(position or "") or named, tuple(warnings), image)
 
 
 def _in_8_bits(values: images.Brightness, version: int) -> Image.Image:
@@ -136,7 +142,7 @@ def _upper_chest(pixels: images.Pixels) -> list[float]:
     return [float(pixels[45:135, start:end].mean()) for start, end in ((45, 85), (97, 127), (139, 179))]
 
 
-def _sideways(view: View) -> float:
+def sideways(view: View) -> float:
     """From the front, the upper chest is a bright middle between two dark lungs. From the side it is not."""
     left, middle, right = _upper_chest(view.pixels)
     return max(left, right) - middle
