@@ -50,7 +50,7 @@ class Finding:
             A ready reader that has not says so in its notes, and its case is escalated.
         warnings: Reasons not to rely on this finding. Whoever shows the finding shows these.
         notes: What was done with the input, such as a view that was left out.
-        left_out: The names of the files that the finding does not rest on. A case with any is escalated.
+        left_out: The files or leads that the finding does not rest on. A case with any is escalated.
         measurements: What was measured on the examination, such as an ECG's intervals.
         unseen: What the reader cannot see, so that its silence is not taken for a normal result.
         ready: Whether a ready reader wrote it, and not a trained specialist.
