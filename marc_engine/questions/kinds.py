@@ -48,8 +48,11 @@ def accepted_answers(options: Sequence[str], gold: str | None) -> tuple[str, ...
     """The gold letter, and those of the options with the same text. Empty if there is no gold answer."""
     if gold is None:
         return ()
-    same = first_letters(options)
-    return tuple(letter for letter, first in same.items() if first == same[gold])
+    texts = [" ".join(text.split()) for text in options]
+    right = texts[LETTERS.index(gold)]
+    if texts.count(right) == 1:
+        return (gold,)
+    return tuple(letter for letter, text in zip(LETTERS, texts, strict=False) if text == right)
 
 
 def with_options(answer: str, options: Sequence[str]) -> str:
@@ -144,7 +147,7 @@ class Kind(Protocol):
 class OneOption:
     def check(self, question: "Question") -> None:
         check_options(question.options)
-        if question.gold is not None and question.gold not in question.letters:
+        if question.gold is not None and question.gold not in _LETTERS[: len(question.options)]:
             raise InputError(f"the answer is {question.gold}, but the options end at {question.letters[-1]}")
 
     def canonical(self, question: "Question", written: str) -> str | None:
@@ -269,9 +272,11 @@ KINDS: dict[str, Kind] = {
 }
 
 
-def check_kind(kind: Any) -> None:
-    if not isinstance(kind, str) or kind not in KINDS:
-        raise InputError(f"the kind of question must be one of {', '.join(KINDS)}, not {kind!r}")
+def kind_named(name: Any) -> Kind:
+    try:
+        return KINDS[name]
+    except (KeyError, TypeError):
+        raise InputError(f"the kind of question must be one of {', '.join(KINDS)}, not {name!r}") from None
 
 
 def check_tolerance(tolerance: Any) -> None:

@@ -37,6 +37,20 @@ _HEADING = re.compile(
 )
 _ANSWER_CUE = re.compile(r"\s*(?:correct )?ans(?:wer)? ?:(.*)", re.IGNORECASE | re.DOTALL)
 _CLOSING = " \t.,;|*)]}'\"。"
+_SEVERAL = re.compile(
+    r"all that (apply|are (correct|true))|(select|choose|check|mark) (all|two|three|one or more)\b"
+    r"|more than one (answer|option|choice)|une ou plusieurs réponses|多选题"
+)
+
+
+def asks_for_several(question: str) -> bool:
+    """
+    >>> asks_for_several("Which are vitamins? Select all that apply."), asks_for_several("All are true but")
+    (True, False)
+    """
+    text = question.lower()
+    may = "all " in text or " one " in text or " two" in text or " three" in text or not text.isascii()
+    return may and bool(_SEVERAL.search(text))  # The search alone would slow a file's reading by a sixth.
 
 
 def _folded(text: str) -> str:

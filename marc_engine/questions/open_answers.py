@@ -20,6 +20,8 @@ OpenCells = dict[str, Any]
 MAX_SHORT_TEXT = 200
 _UNLABELLED = {"", "-", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "nan", "NaN", "null"}
 _WEEKS_AND_DAYS = re.compile(r"\('(\d+ weeks?)', '(\d days?)'\)")  # MedCalc-Bench's gestational ages.
+_DECIMAL_MARK = re.compile(r"(?<![\d.,])(?:\d+([.,])(?:\d\d?|\d{4,})|(?:0|\d{4,})([.,])\d+)(?![\d.,])")
+_MAY_GROUP = re.compile(r"^\W*[1-9]\d{0,2}([.,])\d{3}(?![\d.,])")
 _VERDICTS = (("Yes", "No"), ("Yes", "No", "Maybe"), ("True", "False"))
 _VERDICT_WORDS = {word for words in _VERDICTS for word in words}
 _LIKE_OPTIONS = re.compile(r"option|choice|distractor|alternative|incorrect|wrong|candidate")
@@ -83,8 +85,12 @@ class OpenAnswers:
         self._verdicts: Counter[str | None] = Counter()
         self._doubts: Counter[str] = Counter()
         self._options: tuple[str, ...] = ()
+        self._decimal_marks: set[str] = set()
 
     def observe(self, cells: OpenCells, stem: str, fields: dict[str, Any], layout: Layout) -> None:
+        for text in (*cells["answers"][:1], *cells["limits"]):
+            if mark := _DECIMAL_MARK.search(text):
+                self._decimal_marks.add(mark[1] or mark[2])
         if cells["kind"]:
             return
         self.rows += 1
@@ -151,13 +157,13 @@ class OpenAnswers:
 
     def _number(self, cells: OpenCells) -> dict[str, Any]:
         answers, unit = cells["answers"], "" if cells.get("unit", "") in _UNLABELLED else cells["unit"]
-        found = _quantity(answers)
+        found = _quantity(tuple(map(self._with_point, answers)))
         if answers and not found:
             raise InputError(f"the answer {', '.join(answers)!r:.60} is not one number")
         gold, own_unit = found or (None, "")
         if not same_unit(own_unit, unit):
             raise InputError(f"the answer is in {own_unit}, and its unit is {unit:.60}")
-        limits = sorted(_number(each, "a limit") for each in cells["limits"])
+        limits = sorted(_number(self._with_point(each), "a limit") for each in cells["limits"])
         if cells.get("margin") and gold is not None and not limits:
             margin = abs(_number(cells["margin"], "the margin")) * (1 + 1e-12)
             limits = [gold - margin, gold + margin]
@@ -172,6 +178,15 @@ class OpenAnswers:
             "limits": tuple(limits) or None,
             "tolerance": _tolerance(cells) if self._tolerance is None else self._tolerance,
         }
+
+    def _with_point(self, text: str) -> str:
+        """Whether 1,250 is more than a thousand is told by the file's other numbers."""
+        found = _MAY_GROUP.match(text)
+        if not found or self._decimal_marks == {"."} or (found[1] == "." and "," not in self._decimal_marks):
+            return text
+        if self._decimal_marks == {found[1]}:
+            return text.replace(",", ".", 1)
+        raise InputError(f"the {found[1]!r} in {text:.60} could mark thousands or decimals")
 
 
 def _lists(cell: Any, answer: str) -> bool:

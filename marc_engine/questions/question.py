@@ -13,7 +13,7 @@ from marc_engine.questions.kinds import (
     MAX_OPTIONS,
     Accepted,
     accepted_answers,
-    check_kind,
+    kind_named,
     check_options,
     first_letters,
     is_right,
@@ -78,9 +78,8 @@ class Question:
     def __post_init__(self) -> None:
         if not self.question or self.question.isspace():
             raise InputError("the question is empty")
-        check_kind(self.kind)
-        KINDS[self.kind].check(self)
-        if self.kind != "number" and (self.unit, self.limits, self.tolerance) != (None, None, None):
+        kind_named(self.kind).check(self)
+        if self.kind != "number" and not (self.unit is self.limits is self.tolerance is None):
             raise InputError(f"a unit, limits or a tolerance go with the kind number, not {self.kind}")
         text = self.question + "".join(self.options)
         if len(text) > MAX_CHARACTERS:

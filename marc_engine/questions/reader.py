@@ -6,7 +6,6 @@ file, and become questions when the last one has been seen.
 
 import marshal
 import pickle
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -21,9 +20,9 @@ from marc_engine.errors import InputError, MarcError
 from marc_engine.questions.answers import AnswerCell, AnswerColumn, gold_letters, joined_answer
 from marc_engine.questions.image_files import ImageSource, image_sources, load_image
 from marc_engine.questions.images import HAS_IMAGE, ImageRow, is_given, is_image, shows_image
-from marc_engine.questions.kinds import check_kind, check_options, check_tolerance
+from marc_engine.questions.kinds import check_options, check_tolerance, kind_named
 from marc_engine.questions.layout import Layout, chosen_columns, find_layout, header_names, mmlu_header
-from marc_engine.questions.listings import without_listing
+from marc_engine.questions.listings import asks_for_several, without_listing
 from marc_engine.questions.open_answers import OpenAnswers, OpenCells, open_cells
 from marc_engine.questions.options import (
     Options,
@@ -45,11 +44,6 @@ MAX_CONTEXT_PARTS = 1000
 _YES_NO_MAYBE = Options(("yes", "no", "maybe"), ())
 _NO_OPTIONS = Options((), ())
 _LACKS_OPTIONS = "the row has no options; name their columns with --column options=NAME,NAME"
-_ASKS_FOR_SEVERAL = re.compile(
-    r"all that (apply|are (correct|true))|(select|choose|check|mark) (all|two|three|one or more)\b"
-    r"|more than one (answer|option|choice)|une ou plusieurs réponses|多选|多項",
-    re.IGNORECASE,
-)
 _SLIPS = 50
 """Up to one row in so many with several right answers are slips, in a file of single answers."""
 _Texts = tuple[str, ...]
@@ -84,7 +78,7 @@ def read_questions(
     """
     if label_base not in (None, 0, 1):
         raise InputError(f"--label-base must be 0 or 1, not {label_base}")
-    check_kind(kind or "choice")
+    kind_named(kind or "choice")
     check_tolerance(tolerance)
     file = _QuestionFile(path, chosen_columns(columns or {}), label_base, kind, tolerance)
     try:
@@ -230,7 +224,7 @@ class _QuestionFile:
             stem, options = _stem_and_options(fields, layout, is_open=bool(open_kind))
             if said == "several":  # Such a column may have come from the answers, so no row is singled out.
                 self._questions_may_say = True
-                self._is_several |= not _ASKS_FOR_SEVERAL.search(stem)
+                self._is_several |= not asks_for_several(stem)
             cells = None if options.texts else open_cells(fields, layout, open_kind)
             if cells:
                 self._open.observe(cells, stem, fields, layout)
@@ -291,7 +285,7 @@ class _QuestionFile:
         for draft in drafts:
             with suppress(InputError):
                 if draft[3] and (gold := self._options_and_gold(draft)[1]):
-                    is_announced = bool(_ASKS_FOR_SEVERAL.search(draft[1]))
+                    is_announced = asks_for_several(draft[1])
                     labelled += not is_announced
                     several += len(gold) > 1
                     unannounced += len(gold) > 1 and not is_announced
@@ -312,7 +306,7 @@ class _QuestionFile:
             if self._open_kind and len(gold or "") < 2:
                 right = (texts[LETTERS.index(gold)],) if gold else ()
                 fields = self._open.read({"kind": self._open_kind, "answers": right, "limits": []})
-            elif self._is_several or (self._questions_may_say and _ASKS_FOR_SEVERAL.search(stem)):
+            elif self._is_several or (self._questions_may_say and asks_for_several(stem)):
                 fields = {"options": texts, "gold": gold and tuple(gold), "kind": "several"}
             elif gold and len(gold) > 1:
                 listed = ", ".join(gold)

@@ -2,11 +2,11 @@
 
 import json
 import re
-from dataclasses import asdict, replace
+from dataclasses import replace
 from string import ascii_uppercase as LETTERS
 
 from marc_engine.errors import InputError
-from marc_engine.questions import BrokenRow, read_questions
+from marc_engine.questions import BrokenRow, question_to_json, read_questions
 from tests.fuzz.inputs import MARKS, assert_one_line, damage
 from tests.questions.test_properties import ANSWERS, OPTIONS, PLAIN, TRICKY
 from tests.tables.files import save
@@ -75,7 +75,7 @@ def _with_odd_cells(dice, folder, rows, *_):
         odd = dice.choice([text, text, text, value, [text], {"text": value}, None, 1.5, True, []])
         row[dice.choice([*row, *NAMES])] = odd
     read = [each for each in _read(_write(dice, folder, rows)) if not isinstance(each, BrokenRow)]
-    again = _read(save(folder / "again.jsonl", [asdict(each) for each in read]))
+    again = _read(save(folder / "again.jsonl", [question_to_json(each) for each in read]))
     for each, other in zip(read, again, strict=True):
         assert isinstance(other, BrokenRow) or replace(other, options=each.options) == each, (each, other)
 

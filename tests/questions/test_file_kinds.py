@@ -81,6 +81,7 @@ def test_a_doubtful_list_breaks_its_row(jsonl, answer, cause):
         (bare(False, True), "choice", ["B", "A"]),
         (bare("yes", "Liver", "2", "None", "Na", "NA"), "text", ["yes", "Liver", "2", "None", "Na", None]),
         (bare("12.50", "-1", "1,200 mL", ""), "number", ["12.5", "-1", "1200 mL", None]),
+        (bare("12,5", "1,200"), "number", ["12.5", "1.2"]),
         (bare(3, 4, unit="mg"), "number", ["3 mg", "4 mg"]),
         (bare("5-FU", "6-MP"), "text", ["5-FU", "6-MP"]),
         ([{"question": "Why?"}], "text", [None]),
@@ -159,6 +160,7 @@ def test_a_number_is_graded_as_its_file_says(jsonl, columns, flags, right, wrong
         ({"low": 1, "high": ""}, "not a lower and an upper"),
         ({"limits": ["few", "many"]}, "not a number"),
         ({"unit": "mg", "answer": "200 g"}, "is in g"),
+        ({"answer": "1,250"}, "thousands or decimals"),
         ({"answer": "120/80"}, "not one number"),
     ],
 )
