@@ -20,7 +20,7 @@ from marc_engine.panel import Decision, Mode, Specialist
 from marc_engine.panel.methods import Labelled, outcomes
 from marc_engine.panel.pooling import MemberScaling
 from marc_engine.panel.signals import Signals
-from marc_engine.questions.question import letters_for
+from marc_engine.questions.kinds import letters_for
 from marc_engine.runs.calibration import FOLDS
 
 PANELS = 20

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from bench.confidence.tables import HEAD, SHOWN, changes, scorecard, show, values
 from marc_engine.panel import Decision, Settings, fuse
-from marc_engine.questions.question import letters_for
+from marc_engine.questions.kinds import letters_for
 from marc_engine.reports.scorecard import Scorecard
 
 SPECIALTIES = [role.specialty for role in Settings().prompts.specialists]

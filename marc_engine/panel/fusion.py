@@ -9,7 +9,7 @@ from statistics import fmean
 from marc_engine.errors import InputError
 from marc_engine.panel.verdict import Decision
 from marc_engine.panel_settings import RULES
-from marc_engine.questions.question import letters_for
+from marc_engine.questions.kinds import letters_for
 
 PRIOR_SUPPORT, PRIOR_BALLOTS = 0.5, 2
 """Jeffreys' prior over four options. It does not follow the real count, or more options would cost a

@@ -19,7 +19,7 @@ from marc_engine.panel.signals import (
     votes,
 )
 from marc_engine.panel.verdict import Decision
-from marc_engine.questions.question import is_right
+from marc_engine.questions.kinds import is_right
 from marc_engine.stored import Finite
 
 if TYPE_CHECKING:

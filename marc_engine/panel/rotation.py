@@ -11,8 +11,9 @@ import unicodedata
 from collections.abc import Sequence
 from itertools import groupby, pairwise
 
+from marc_engine.questions.kinds import letters_for
 from marc_engine.questions.listings import has_lettered_list
-from marc_engine.questions.question import LETTERS, letters_for
+from marc_engine.questions.question import LETTERS
 
 # Chinese, Japanese and Korean put no space beside a label, so their characters do not join one.
 _WORD = r"0-9A-Za-z\u00c0-\u024f\u0370-\u052f\u1e00-\u1eff"

@@ -8,27 +8,7 @@ from typing import Self
 
 from marc_engine.errors import InputError, PromptTooLongError
 from marc_engine.questions.forms import write_quantity
-from marc_engine.questions.kinds import (
-    KINDS,
-    MAX_OPTIONS,
-    Accepted,
-    accepted_answers,
-    kind_named,
-    check_options,
-    first_letters,
-    is_right,
-    letters_for,
-)
-
-__all__ = [
-    "MAX_OPTIONS",
-    "Question",
-    "accepted_answers",
-    "check_options",
-    "first_letters",
-    "is_right",
-    "letters_for",
-]
+from marc_engine.questions.kinds import KINDS, Accepted, is_right, kind_named, letters_for
 
 MAX_CHARACTERS = 1_000_000
 """Of a question and its options together."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from marc_engine.panel.verdict import Verdict, implied_reasons
-from marc_engine.questions.question import letters_for
+from marc_engine.questions.kinds import letters_for
 from marc_engine.reports.other_kinds import written
 from marc_engine.tables import BrokenRow, cells, read_table
 

@@ -10,7 +10,7 @@ from marc_engine.panel.fusion import shares
 from marc_engine.panel.rotation import orders
 from marc_engine.panel.signals import ballots
 from marc_engine.questions import read_questions
-from marc_engine.questions.question import first_letters
+from marc_engine.questions.kinds import first_letters
 from tests.panel.scripted import OPTIONS, QUESTION
 from tests.tables.files import save
 

@@ -6,7 +6,7 @@ import pytest
 
 from marc_engine.errors import InputError
 from marc_engine.questions import read_questions
-from marc_engine.questions.question import first_letters
+from marc_engine.questions.kinds import first_letters
 from tests.questions.files import DRUGS, golds, listed, medmcqa
 
 

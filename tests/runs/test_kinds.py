@@ -16,7 +16,7 @@ from marc_engine.llm.generator import Completion
 from marc_engine.panel import Settings
 from marc_engine.panel.meaning import SAME
 from marc_engine.questions import read_questions
-from marc_engine.runs import Run, Selection, export, sweep
+from marc_engine.runs import Model, Run, Selection, export, sweep
 from marc_engine.runs.curate import curate
 from tests.runs.standins import Dice, Heard, StandIn, Unloadable, results, save
 
@@ -160,6 +160,14 @@ def test_a_run_holds_the_images_of_its_own_questions_and_takes_those_that_come_l
     assert found == [(PNG + b"0", False), (PNG + b"1", True), (PNG + b"2", True)]
     with closing(sqlite3.connect(out / "run.sqlite")) as db:
         assert db.execute("SELECT count(*) FROM images").fetchone() == (3,)
+
+
+def test_a_model_that_cannot_see_fails_only_the_question_with_an_image(tmp_path, out, tiny_model):
+    (tmp_path / "1.png").write_bytes(PNG)
+    file = save(tmp_path / "set.jsonl", [ROWS[3] | {"image": "1.png"}, ROWS[3]])
+    sweep(out, Selection([file]), Model(str(tiny_model), device="cpu", kv_tokens=4096), Settings(mode="fast"))
+    blind, answered = results(out)
+    assert "image" in blind.error and answered.verdict
 
 
 def test_workers_in_other_processes_store_the_same(tmp_path, out):

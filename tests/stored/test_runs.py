@@ -44,7 +44,7 @@ def test_a_run_of_every_kind_exports_what_it_did_then_and_resumes(copy):
     with Run(old) as run:
         export(run, old / "now.jsonl")
         before = list(run.results())
-    assert holds(lines(old / "now.jsonl"), lines(old / "exported.jsonl"))
+    assert holds(lines(old / "now.jsonl"), lines(old / "export.jsonl"))
     assert [each.question for each in before] == list(read_questions(old / "questions.jsonl"))[:-1]
     assert (
         sweep(old, Selection([old / "questions.jsonl"]), StandIn(), Settings(mode="vote")).finished_now == 1
