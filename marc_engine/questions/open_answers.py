@@ -115,13 +115,14 @@ class OpenAnswers:
             return "no answer shows their kind" if layout.others and not layout.answer else None
         if len(answers[0]) > MAX_SHORT_TEXT:
             return f"their answers are over {MAX_SHORT_TEXT} characters long"
-        if _verdict(answers) or cells.get("unit") or (self._tolerance is not None and _quantity(answers)):
+        has_unit = cells.get("unit") and len(layout.others) < 2  # Beside options, it may be a course's.
+        if _verdict(answers) or (_quantity(answers) and (has_unit or self._tolerance is not None)):
             return None
         written = (text for name in layout.answer for text in _accepted_texts(fields.get(name)))
         return "their answers could name options" if any(map(could_name_options, written)) else None
 
     def settle(self) -> None:
-        """Refuses a file in which most of them could be something else."""
+        """Refuses a file in which most of the rows could be something else."""
         if not self.rows:
             return
         advice = "Name the options with --column options=NAME,NAME"

@@ -195,7 +195,7 @@ def select_results(
         f"SELECT {columns} FROM {FINISHED} {clause}", values
     ):
         row = VerdictRow(*stored)
-        question = unpack_question(id, body, gold, accepted, subject, image)
+        question = unpack_question(id, body, gold, accepted, subject, image=image)
         try:
             verdict = unpack(row, question, threshold)
         except zlib.error as error:

@@ -95,10 +95,11 @@ def _count_repeats(db: sqlite3.Connection) -> dict[str, int]:
 
     def key(body: str) -> int:
         nonlocal repeated_options
-        asked, images = json.loads(body), []
+        asked = json.loads(body)
         if isinstance(asked, dict):
-            asked, images = [asked["question"], *asked["options"]], asked["images"]
-        question, *options = asked
+            question, options, images = asked["question"], asked["options"], asked["images"]
+        else:
+            question, options, images = asked[0], asked[1:], []
         text, distinct = likeness(question, options)
         repeated_options += len(distinct) < len(options)
         return hash((text, distinct, *images))

@@ -91,6 +91,7 @@ def unpack_question(
     gold: str | None,
     accepted: str | None,
     subject: str | None,
+    *,
     image: Callable[[str], bytes] | None = None,
 ) -> Question:
     """From the columns that `QUESTION` names. `image` gives one by its hash; with None, they are left out."""

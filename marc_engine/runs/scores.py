@@ -107,7 +107,7 @@ def to_columns(rows: Iterable[Sequence[Any]]) -> Scores:
         subject=column["subject"],
         gold=column["gold"],
         accepted=np.fromiter(accepted, object, len(table)),
-        chance=np.array([each.chance if each.accepted else np.nan for each in gradings], float),
+        chance=np.array([each.chance if each.accepted else np.nan for each in gradings], np.float64),
         n_options=column["n_options"].astype(np.int64),
         error=column["error"],
         deferred=column["deferred"].astype(bool),

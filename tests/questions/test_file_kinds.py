@@ -106,6 +106,8 @@ def test_several_texts_may_be_accepted(in_each_format):
     [
         bare("B", "C"),
         bare(1, 3),
+        bare("B", unit="Blood"),
+        bare(2, unit="Blood", w="Aspirin", x="Heparin"),
         bare("A,C", "B. Heparin"),
         bare("Heparin", answer_idx="B"),
         bare("Heparin", w="Aspirin", x="Heparin"),
