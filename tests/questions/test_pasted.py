@@ -48,7 +48,7 @@ def test_other_words_about_the_answer_ask_for_no_line(end):
         (f"He had all tests that were due. {LINES}", "choice"),
         ("He has:\n- fever\n- a rash\nWhat is the likeliest diagnosis?", "text"),
         ("In which lobe is it? Be brief.", "text"),
-        ("She has a fever. Name the organism.", "text"),
+        ("She has:\n- fever\n- a rash\nName the organism.", "text"),
         *(
             (each, None)
             for each in ("Hello", "Why?", "What do you mean?", "What about aspirin?", "Is it safe?")

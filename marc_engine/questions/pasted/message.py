@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from marc_engine.errors import InputError
+from marc_engine.errors import InputError, PromptTooLongError
 from marc_engine.questions.pasted.harness import Prompt, without_request
 from marc_engine.questions.pasted.lettered import find_question
-from marc_engine.questions.question import Question
+from marc_engine.questions.question import MAX_CHARACTERS, Question
 
 _SEVERAL = re.compile(
     r"\ball (?:\w+ ){0,3}(?:that|which) (?:apply|are (?:correct|true))\b"
@@ -59,6 +59,8 @@ def read_typed(text: str, options: Sequence[str] = (), *, kind: str | None = Non
 
 def read_message(text: str, images: Sequence[bytes] = ()) -> ChatQuestion | None:
     """A chat message's question, without a harness's instruction. None if it asks for no short answer."""
+    if len(text) > MAX_CHARACTERS:
+        raise PromptTooLongError(f"the message is over {MAX_CHARACTERS:,} characters long")
     prompt = without_request(text)
     if prompt is None and not (_asks(text) or find_question(text)):
         return None
@@ -70,14 +72,20 @@ def _has_options(text: str) -> bool:
     """Whether it points at options, or ends with what may be a list of them."""
     end = text.rfind("?") if "?" in text else text.rfind(":\n")
     after = text[end + 1 :] if end >= 0 else ""
+    if "?" not in text and _COMMANDS.match(_last_sentence(text)):
+        after = ""
     is_list = len(after.strip().splitlines()) > 1 or len(_LABEL.findall(after)) > 1
     return is_list or bool(_POINTS_AT_OPTIONS.search(text) or _SEVERAL.search(text))
+
+
+def _last_sentence(text: str) -> str:
+    return re.split(r"[.?!]\s+|\n(?=[A-Z])", text.strip()[-500:])[-1]
 
 
 def _asks(text: str) -> bool:
     """By its last question, or with none, by its last sentence."""
     before, mark, _ = text.rpartition("?")
-    sentence = re.split(r"[.?!]\s+", (before if mark else text).strip()[-500:])[-1]
+    sentence = _last_sentence(before if mark else text)
     if _WANTS_A_TALK.search(sentence):
         return False
     wanted = _WANTS_A_SHORT_ANSWER.search(sentence) if mark else _COMMANDS.match(sentence)
