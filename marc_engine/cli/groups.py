@@ -44,7 +44,7 @@ class ModelFlags:
 
     def one(self) -> Model:
         if len(self.model or ()) > 1:
-            raise InputError("this command takes one --model; ask, run and serve take several")
+            raise InputError("this command takes one --model; ask, run, calibrate and serve take several")
         return self._models(self.model or [self._default()])[0]
 
     def members(self, settings: Settings) -> list[Model]:
@@ -111,8 +111,8 @@ def given_flags(**given: Any) -> dict[str, Any]:
 
 
 def _flag(name: str, default: Any) -> Parameter:
-    annotation = Annotated[SETTINGS[name].kind | None, opt.panel_option(name)]  # type: ignore[name-defined]
-    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+    kind, option = SETTINGS[name].kind | None, opt.panel_option(name)
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option])
 
 
 vars(panel)["__signature__"] = Signature([_flag(name, each.default) for name, each in SETTINGS.items()])

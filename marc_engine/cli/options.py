@@ -21,7 +21,7 @@ ModelNames = Annotated[
         metavar="NAME|DIR",
         show_default=DEFAULT_MODEL,
         help="A Hugging Face model, its folder or a GGUF file; or a remote one, as NAME@URL or with "
-        "--base-url. In ask, run and serve, repeat it for a panel of several.",
+        "--base-url. In ask, run, calibrate and serve, repeat it for a panel of several.",
     ),
 ]
 BaseUrl = Annotated[

@@ -5,22 +5,18 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import NamedTuple
 
 from marc_engine import metrics
 from marc_engine.digests import digest
 from marc_engine.errors import InputError
 from marc_engine.llm.identity import members_of
 from marc_engine.metrics.deferral import DEFAULT_PROBABILITY, check_rates, expected_share, labels_needed
-from marc_engine.panel import Calibrator, Decision, Scoring
+from marc_engine.panel import Calibrator, Decision
 from marc_engine.panel.calibrator import (
-    HASH_DIGITS,
     LOG_ODDS,
     WEIGHTS,
     Scope,
     fitted_for,
-    option_count,
-    scope_kind,
 )
 from marc_engine.panel.deferral import forced
 from marc_engine.panel.fusion import check_choice
@@ -34,9 +30,9 @@ from marc_engine.panel.methods import (
     uncalibrated,
 )
 from marc_engine.panel.pooling import MemberScaling
-from marc_engine.panel.scoring import conclude
-from marc_engine.panel.signals import SPECIALTY, Signals, by_member, groups
-from marc_engine.runs.joining import Answered, joined, require_joinable
+from marc_engine.panel.signals import SPECIALTY, by_member
+from marc_engine.runs.joining import require_joinable
+from marc_engine.runs.labels import common_subjects, read_labels
 from marc_engine.runs.reader import Run
 from marc_engine.runs.scores import Scores
 
@@ -134,8 +130,8 @@ def calibrate(
     made_for = fitted_for(*(each.settings for each in runs))
     name = " with ".join(str(each.path) for each in runs)
     models, rule = [each["model"] for each in members_of(made_for)], made_for["rule"]
-    columns, subjects = [each.scores() for each in runs], _common_subjects(runs)
-    ranked = heapq.nsmallest(MAX_LABELS, _examples(runs, columns, seed))
+    columns, subjects = [each.scores() for each in runs], common_subjects(runs)
+    ranked = heapq.nsmallest(MAX_LABELS, read_labels(runs, columns, seed))
     sizes = Counter((each.kind, each.option_count) for each in ranked)
     common = [each for each, size in sizes.items() if size >= SCOPE_LABELS]
     kinds, option_counts = {each for each, _ in common}, {each for _, each in common}
@@ -223,85 +219,13 @@ def plan(
         )
     if risk is not None and coverage is None:
         check_rates(coverage=1 - risk)
-    misses = filter(None, (risk, coverage and 1 - coverage))
-    return method, max(
-        [METHODS[method].least_labels, *(2 * labels_needed(each, probability) for each in misses)]
-    )
+    miss_rates = filter(None, (risk, coverage and 1 - coverage))
+    tested = max((labels_needed(each, probability) for each in miss_rates), default=0)
+    return method, max(METHODS[method].least_labels, 2 * tested)
 
 
 def labels_digest(scores: Scores) -> str:
     return digest(sorted({each for each, gold in zip(scores.hash, scores.gold, strict=True) if gold}))
-
-
-class _Example(NamedTuple):
-    rank: str
-    """Random, and decided by the question's text."""
-    hash: str
-    kind: str
-    option_count: int
-    labelled: Labelled
-    is_judged: bool
-
-
-def _selected_subjects(run: Run) -> tuple[tuple[str, ...] | None, set[int]]:
-    """The subjects that the run is confined to, or None. Then the invocations whose questions would bias it.
-
-    The latest selection decides. If it is only a part of the files, it is no random part together with what
-    earlier invocations chose by subject.
-    """
-    selections = [each["selection"] for each in run.invocations]
-    if selections and selections[-1]["subjects"]:
-        return tuple(sorted({name.casefold() for each in selections for name in each["subjects"]})), set()
-    if selections and (selections[-1]["sample"] or selections[-1]["limit"] or run.pending):
-        return None, {number for number, each in enumerate(selections, 1) if each["subjects"]}
-    return None, set()
-
-
-def _common_subjects(runs: Sequence[Run]) -> tuple[str, ...] | None:
-    confined = [set(subjects) for subjects, _ in map(_selected_subjects, runs) if subjects is not None]
-    return tuple(sorted(set.intersection(*confined))) if confined else None
-
-
-def _labelled(run: Run, scores: Scores) -> Iterator[Answered]:
-    """Each distinct labelled question with a verdict. A repeat would stand on both sides of a split."""
-    (subjects, without), seen = _selected_subjects(run), set()
-    assert scores.invocation is not None
-    for result, hash, invocation in zip(
-        run.results(replies=False), scores.hash, scores.invocation, strict=True
-    ):
-        question, verdict = result.question, result.verdict
-        if verdict is None or question.gold is None or hash in seen or invocation in without:
-            continue
-        if subjects is not None and (question.subject or "").casefold() not in subjects:
-            continue
-        seen.add(hash)
-        yield Answered(hash, question, verdict, result.accepted, result.judge)
-
-
-def _examples(runs: Sequence[Run], columns: Sequence[Scores], seed: int) -> Iterator[_Example]:
-    """Those of the `_labelled` questions that every run has, and that have a confidence."""
-    plain = Scoring(runs[0].scoring.formula, rule=runs[0].scoring.rule)
-    answered = list(map(_labelled, runs, columns, strict=True))
-    for hash, question, verdict, accepted, judge in (
-        answered[0] if len(runs) == 1 else joined(answered, plain)
-    ):
-        if verdict.calibrated:
-            verdict = conclude(verdict.specialists, question, verdict.mode, plain)
-        if verdict.confidence is not None:
-            decision, same = (
-                Decision(verdict.answer, verdict.confidence),
-                groups(question, verdict.specialists),
-            )
-            signals = Signals(decision, verdict.specialists, same, verdict.mode, scope_kind(question))
-            rank = digest([seed, question.question, question.options, *[hash] * question.has_images])
-            yield _Example(
-                rank,
-                hash[:HASH_DIGITS],
-                signals.kind,
-                option_count(question),
-                (signals, accepted),
-                judge is not None,
-            )
 
 
 def _passable(scaling: Scaling, examples: Sequence[Labelled]) -> Outcomes:

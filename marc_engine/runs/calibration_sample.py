@@ -47,6 +47,8 @@ def calibration_sample(
     )
     labelled = Counter({kind: count for (kind, has_gold), count in counts.items() if has_gold})
     _, least = plan(name, models, settings.rule, labelled, method, risk, coverage, probability)
+    if not counts:  # The sweep says why, before it loads a model.
+        return replace(selection, sample=least)
     if (labels := min(labelled.total(), selection.sample or MAX_LABELS)) < least:
         raise InputError(
             f"too few labels: {labels:,} labelled questions are selected from {name}, "

@@ -16,8 +16,9 @@ from marc_engine.panel.scoring import judge, rescore
 from marc_engine.panel.signals import Signals
 from marc_engine.questions import Question
 from marc_engine.reports import open_source
-from marc_engine.runs import Run, Selection, calibration, sweep
+from marc_engine.runs import Run, Selection, sweep
 from marc_engine.runs.calibration import calibrate
+from marc_engine.runs.labels import read_labels
 from tests.runs.standins import Dice, StandIn, Unloadable, results, rows, save
 
 VOTE = Settings(mode="vote")
@@ -89,7 +90,7 @@ def test_the_logistic_model_finds_the_specialty_that_knows_and_follows_it(labell
 
 def test_the_labels_of_the_threshold_do_not_reach_the_calibrator(labelled, tmp_path):
     with Run(labelled) as run:
-        ranks = [each.rank for each in calibration._examples([run], [run.scores()], seed=0)]
+        ranks = [each.rank for each in read_labels([run], [run.scores()], seed=0)]
     last_fitted = sorted(ranks)[249]
     spoilt = [
         row | {"answer": "A"} if rank > last_fitted else row

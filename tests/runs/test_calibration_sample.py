@@ -58,6 +58,11 @@ def test_what_cannot_be_calibrated_is_refused_before_the_model_loads(command, tm
     assert status and cause in said and not (tmp_path / "calibration.run").exists()
 
 
+def test_an_unknown_subject_is_refused_with_the_known_ones(command, tmp_path):
+    save(tmp_path / "set.jsonl", rows(3))
+    assert "Anatomy, Dental, Surgery" in command(Unloadable(), "--subject", "Law")[2]
+
+
 def test_a_run_takes_no_flags_that_would_have_changed_its_answers(command, marc, tmp_path):
     save(tmp_path / "set.jsonl", rows(60))
     command(Knowing())
