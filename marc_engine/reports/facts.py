@@ -20,8 +20,8 @@ def facts(summary: Summary) -> str:
     if judged := summary.whole.judged:
         by = " and ".join(f"{n:,} by {name:.200}" for name, n in judged.judges.items())
         sentences.append(
-            f"Model-judged, since they match no accepted text: {by}. Of those, {judged.right:,} count as "
-            f"right, and without them accuracy is {judged.accuracy_without:.1%}"
+            f"Model-judged, since they match no accepted text: {by}. The judge accepted "
+            f"{judged.right:,}, without which accuracy is {judged.accuracy_without:.1%}"
         )
     if in_the_input := str(source.input_counts):
         sentences.append(f"In the input: {in_the_input}")
