@@ -8,7 +8,7 @@ Top-k and top-p each come to a *cut*, the lowest score that is kept. The passes 
 4. Add up the kept tokens' weights in order of id, as far as the drawn one.
 
 A row with biases, min-p, or a frequency or presence penalty first has its scores written out, and the passes
-read those. So no other row pays for these settings.
+read those. So other rows take no further pass. That goes by chunks, since whole blocks make registers spill.
 """
 
 import torch
@@ -101,9 +101,9 @@ def _sample(
             _mark(seen, history, length, 1, CHUNK)
         penalty_left = penalty
         if _adjusts(settings):
-            _add_biases(logits, settings, biases + slot * bias_stride, adjusted, VOCABULARY, BLOCK, CHUNK)
-            _count_reply(settings, history, length, scores, VOCABULARY, BLOCK, CHUNK)
-            _write_scores((adjusted, seen, penalty, mask, masked), settings, scores, VOCABULARY, BLOCK)
+            _add_biases(logits, settings, biases + slot * bias_stride, adjusted, VOCABULARY, CHUNK)
+            _count_reply(settings, history, length, scores, VOCABULARY, CHUNK)
+            _write_scores((adjusted, seen, penalty, mask, masked), settings, scores, VOCABULARY, CHUNK)
             logits, penalty_left, masked = adjusted, tl.full([], 1, tl.float32), tl.full([], 0, tl.int1)
         source = (logits, seen, penalty_left, mask, masked)
         token, peak, maxima = _find_best(source, VOCABULARY, BLOCK, CHUNK)
@@ -164,11 +164,11 @@ def _adjusts(settings: tl.tensor) -> tl.tensor:
 @triton.jit
 def _add_biases(
     logits: tl.tensor, settings: tl.tensor, biases: tl.tensor, out: tl.tensor,
-    VOCABULARY: tl.constexpr, BLOCK: tl.constexpr, CHUNK: tl.constexpr,
+    VOCABULARY: tl.constexpr, CHUNK: tl.constexpr,
 ) -> None:  # fmt: skip
     tl.debug_barrier()
-    for start in range(0, VOCABULARY, BLOCK):
-        token = start + tl.arange(0, BLOCK)
+    for start in range(0, VOCABULARY, CHUNK):
+        token = start + tl.arange(0, CHUNK)
         tl.store(out + token, tl.load(logits + token, token < VOCABULARY, -INFINITY))
     tl.debug_barrier()
     count = tl.load(settings + BIASES).to(tl.int32)
@@ -183,10 +183,10 @@ def _add_biases(
 @triton.jit
 def _count_reply(
     settings: tl.tensor, history: tl.tensor, length: tl.tensor, counts: tl.tensor,
-    VOCABULARY: tl.constexpr, BLOCK: tl.constexpr, CHUNK: tl.constexpr,
+    VOCABULARY: tl.constexpr, CHUNK: tl.constexpr,
 ) -> None:  # fmt: skip
-    for start in range(0, VOCABULARY, BLOCK):
-        tl.store(counts + start + tl.arange(0, BLOCK), 0.0)
+    for start in range(0, VOCABULARY, CHUNK):
+        tl.store(counts + start + tl.arange(0, CHUNK), 0.0)
     tl.debug_barrier()
     for start in range(tl.load(settings + REPLY_START).to(tl.int32), length, CHUNK):
         at = start + tl.arange(0, CHUNK)
@@ -196,14 +196,14 @@ def _count_reply(
 
 @triton.jit
 def _write_scores(
-    source: tl.tuple, settings: tl.tensor, counts: tl.tensor, VOCABULARY: tl.constexpr, BLOCK: tl.constexpr
+    source: tl.tuple, settings: tl.tensor, counts: tl.tensor, VOCABULARY: tl.constexpr, CHUNK: tl.constexpr
 ) -> None:
     """Replaces the source's logits with their scores after all penalties, the mask and min-p."""
     out, min_p = source[0], tl.load(settings + MIN_P)
     frequency, presence = tl.load(settings + FREQUENCY), tl.load(settings + PRESENCE)
-    peaks = tl.full([BLOCK], -INFINITY, tl.float32)
-    for start in range(0, VOCABULARY, BLOCK):
-        token = start + tl.arange(0, BLOCK)
+    peaks = tl.full([CHUNK], -INFINITY, tl.float32)
+    for start in range(0, VOCABULARY, CHUNK):
+        token = start + tl.arange(0, CHUNK)
         count = tl.load(counts + token)
         score = _score(source, token, VOCABULARY) - tl.where(count > 0, frequency * count + presence, 0.0)
         tl.debug_barrier()
@@ -212,8 +212,8 @@ def _write_scores(
     tl.debug_barrier()
     if min_p > 0:
         cut = tl.max(peaks) + tl.minimum(tl.load(settings + TEMPERATURE) * tl.log(min_p), 0.0)
-        for start in range(0, VOCABULARY, BLOCK):
-            at = out + start + tl.arange(0, BLOCK)
+        for start in range(0, VOCABULARY, CHUNK):
+            at = out + start + tl.arange(0, CHUNK)
             tl.store(at, -INFINITY, tl.load(at) < cut)
         tl.debug_barrier()
 
