@@ -1,26 +1,27 @@
 """Groups the answers that agree, for the kinds of question whose answers are not letters."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import combinations
 
 from marc_engine.coroutines import together
+from marc_engine.llm.generator import Generator
+from marc_engine.panel.meaning import same_meaning
 from marc_engine.panel.verdict import Specialist
 from marc_engine.questions import Question
 
 Pair = tuple[str, str]
-MeaningJudge = Callable[[Question, str, str], Awaitable[bool | None]]
 
 
-async def grouped(panel: Sequence[Specialist], question: Question, judge: MeaningJudge) -> list[Specialist]:
+async def grouped(panel: Sequence[Specialist], question: Question, judge: Generator) -> list[Specialist]:
     """Each specialist with its `same_as`. `judge` is asked about the short texts that are worded apart."""
-    counts = Counter(each.answer for each in panel if each.answer)
+    counts = Counter[str](each.answer for each in panel if each.answer)
     pairs = list(combinations(counts, 2))
     agreeing = {pair for pair in pairs if question.agree(*pair)}
     if question.kind == "text":
         open_pairs = [pair for pair in pairs if pair not in agreeing]
-        judged = await together(*(judge(question, *pair) for pair in open_pairs))
+        judged = await together(*(same_meaning(judge, *pair) for pair in open_pairs))
         agreeing.update(pair for pair, is_same in zip(open_pairs, judged, strict=True) if is_same)
     same = centres(counts, agreeing)
     return [replace(each, same_as=same[each.answer]) if each.answer else each for each in panel]

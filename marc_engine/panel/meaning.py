@@ -1,26 +1,38 @@
 """Whether two short answers mean the same, as a language model judges it."""
 
+import re
+
 from marc_engine.llm.formats import Choice
 from marc_engine.llm.generator import Generator, Message
 
 SAME = Choice("same", ("Yes", "No"))
-INSTRUCTION = (
-    "You compare two answers to a medical question. They are the same if they name the same thing, in any "
-    "words: a synonym, an abbreviation or more detail. They differ if they name different things, however "
-    "closely related. Do not judge which is right. Reply Yes or No."
-)
+# The question is not shown. Given one, a small model takes any two plausible answers for the same.
+INSTRUCTION = """\
+You know medical terms. Two terms are synonyms only if they name the very same thing. Related things, and a \
+thing and its whole class, are not synonyms. Reply Yes or No.
+
+Are "Varicella" and "Chickenpox" synonyms? Yes
+Are "Asthma" and "COPD" synonyms? No
+Are "Migraine" and "Cluster headache" synonyms? No
+Are "Acute pancreatitis" and "Pancreatitis" synonyms? Yes
+Are "Tumor" and "Meningioma" synonyms? No
+Are "MS" and "Multiple sclerosis" synonyms? Yes
+Are "Aortic stenosis" and "Aortic regurgitation" synonyms? No
+Are "Angina or reflux" and "Angina" synonyms? No"""
 
 
-async def same_meaning(generator: Generator, question: str, a: str, b: str) -> float | None:
-    """The model's probability that they do, whichever is given first, or None if its reply is unreadable.
+async def same_meaning(generator: Generator, a: str, b: str) -> bool:
+    """Whether the model says so, whichever is given first. An unreadable reply says no such thing.
 
-    It is 1 or 0 from a model with no log probabilities.
+    Two texts with different numbers, such as two dates or two doses, differ with no call.
     """
     first, second = sorted((a, b))
-    asked = f"{question}\n\nAnswer 1: {first}\nAnswer 2: {second}"
-    reply = await generator.chat([Message("system", INSTRUCTION), Message("user", asked)], ("Same:", SAME))
+    numbers = [list(map(float, re.findall(r"\d*\.?\d+", text))) for text in (a, b)]
+    if all(numbers) and numbers[0] != numbers[1]:
+        return False
+    asked = Message("user", f'Are "{first}" and "{second}" synonyms?')
+    reply = await generator.chat([Message("system", INSTRUCTION), asked], ("Answer:", SAME))
     if (field := reply.fields.get(SAME.name)) is None:
-        return None
-    chances = field.probabilities or {}
-    total = sum(chances.values())
-    return chances.get("Yes", 0.0) / total if total else float(field.text == "Yes")
+        return False
+    chances = field.probabilities
+    return chances.get("Yes", 0) > chances.get("No", 0) if chances else field.text == "Yes"

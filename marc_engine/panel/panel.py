@@ -19,9 +19,7 @@ from marc_engine.llm.generator import (
 )
 from marc_engine.llm.identity import identify, joint_identity
 from marc_engine.panel.agreement import grouped
-from marc_engine.panel.consistency import LIKELY
 from marc_engine.panel.many import Verdicts, ask_all
-from marc_engine.panel.meaning import same_meaning
 from marc_engine.panel.members import Generators, assign, named
 from marc_engine.panel.rotation import orders
 from marc_engine.panel.scoring import Scoring, beats_chance, conclude, verified
@@ -32,7 +30,6 @@ from marc_engine.panel.verdict import Mode, Specialist, Stage, Verdict
 from marc_engine.questions import Question
 
 Observer = Callable[[Stage], object]
-ASKED_CHARACTERS = 150
 
 
 class Panel:
@@ -160,7 +157,7 @@ class Panel:
             return impression
 
         if question.kind != "choice":
-            specialists = await grouped(await together(*map(opinion, agents)), question, self.same_meaning)
+            specialists = await grouped(await together(*map(opinion, agents)), question, self.generator)
         else:
             if settings.mode in ("fast", "auto"):  # Our shortcut: the letters alone may decide.
                 impressions = await together(*map(first_impression, agents))
@@ -169,12 +166,6 @@ class Panel:
             specialists = await together(*map(evidence, agents))
         mode: Mode = "vote" if settings.mode == "vote" else "full"
         return conclude(specialists, question, mode, settings)  # Component 3: fusion.
-
-    async def same_meaning(self, question: Question, a: str, b: str) -> bool | None:
-        """Whether the first of `members` takes two answers for the same. None if it does not say."""
-        # What is asked stands at the end, and the case before it is for the specialists.
-        chance = await same_meaning(self.generator, question.question[-ASKED_CHARACTERS:], a, b)
-        return None if chance is None else chance > LIKELY
 
     def _convene(self, question: Question) -> list[Agent]:
         settings, roles, images = self.settings, self.settings.prompts.specialists, question.images

@@ -1,15 +1,14 @@
 """Grades of short texts that match no accepted text, and so take a model to judge."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from marc_engine.coroutines import together
+from marc_engine.llm.generator import Generator
+from marc_engine.panel.meaning import same_meaning
 from marc_engine.panel.signals import groups
 from marc_engine.panel.verdict import Verdict
 from marc_engine.questions import Question
 from marc_engine.questions.kinds import Accepted, AcceptedTexts
-
-if TYPE_CHECKING:
-    from marc_engine.panel import Panel
 
 
 class Grades(NamedTuple):
@@ -19,14 +18,14 @@ class Grades(NamedTuple):
     """For each that it was shown, whether it took that to mean the same as an accepted text."""
 
 
-async def judge(panel: Panel, name: str, question: Question, verdict: Verdict) -> Grades | None:
+async def judge(model: Generator, name: str, question: Question, verdict: Verdict) -> Grades | None:
     """Of each group of the specialists' answers, so that a verdict which is scored anew has a grade too."""
     if not isinstance(accepted := question.accepted, AcceptedTexts):
         return None
 
     async def grade(answer: str) -> bool:
         for text in accepted.texts:
-            if await panel.same_meaning(question, answer, text):
+            if await same_meaning(model, answer, text):
                 return True
         return False
 

@@ -48,7 +48,7 @@ class PanelWorker:
     async def answer(self, question: Question) -> VerdictRow:
         try:
             verdict = _usable(await self._panel.consult(question))
-            return pack(verdict, await judge(self._panel, self._judge, question, verdict))
+            return pack(verdict, await judge(self._panel.generator, self._judge, question, verdict))
         except InputError as error:
             return VerdictRow(error=str(error))
 

@@ -36,7 +36,7 @@ class Scripted:
         slots = [part for part in reply if not isinstance(part, str)]
         if slots == [SAME]:
             self.compared.append(prompt)
-            is_same = any(all(f": {each}\n" in f"{prompt}\n" for each in pair) for pair in self.synonyms)
+            is_same = any(all(f'"{each}"' in messages[-1].content for each in pair) for pair in self.synonyms)
             return Completion("", [], fields={SAME.name: Field("Yes" if is_same else "No")})
         # Verification prompts name no role, so the default explanation and checks carry it.
         specialty = next(name for name in SPECIALTIES if name in prompt + "".join(labels))

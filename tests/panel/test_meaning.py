@@ -17,17 +17,31 @@ class Judge:
 
 
 @pytest.mark.parametrize(
-    ("field", "chance"),
+    ("field", "is_same"),
     [
-        (Field("Yes", probabilities={"Yes": 0.375, "No": 0.125}), 0.75),
-        (Field("No", probabilities={"Yes": 0.0, "No": 0.0}), 0.0),
-        (Field("Yes"), 1.0),
-        (Field("No"), 0.0),
-        (None, None),
+        (Field("Yes", probabilities={"Yes": 0.375, "No": 0.125}), True),
+        (Field("Yes", probabilities={"Yes": 0.3, "No": 0.4}), False),
+        (Field("Yes"), True),
+        (Field("No"), False),
+        (None, False),
     ],
 )
-def test_the_chance_is_the_share_of_yes_and_does_not_depend_on_the_order(field, chance):
+def test_the_likelier_word_decides_and_the_order_does_not_matter(field, is_same):
     judge = Judge(field)
     for pair in [("PE", "Pulmonary embolism"), ("Pulmonary embolism", "PE")]:
-        assert asyncio.run(same_meaning(judge, "What is the diagnosis?", *pair)) == chance
+        assert asyncio.run(same_meaning(judge, *pair)) is is_same
     assert judge.asked[0] == judge.asked[1]
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "is_same"),
+    [
+        ("11/09/2012", "09/11/2012", False),
+        ("Type 1 diabetes", "Type 2 diabetes", False),
+        ("0.5 mg", "5 mg", False),
+        ("Type 2 diabetes", "T2DM", True),
+        ("Trisomy 21", "Down syndrome", True),
+    ],
+)
+def test_other_numbers_differ_whatever_the_model_says(a, b, is_same):
+    assert asyncio.run(same_meaning(Judge(Field("Yes")), a, b)) is is_same

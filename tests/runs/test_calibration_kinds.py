@@ -32,7 +32,7 @@ class HalfKnowing(StandIn):
             async def chat(self, messages, reply=None, sampling=None):
                 prompt = messages[-1].content
                 if SAME in reply:
-                    is_same = ": PE" in prompt and "Pulmonary embolism" in prompt
+                    is_same = '"PE"' in prompt and "Pulmonary embolism" in prompt
                     return Completion("", [], fields={SAME.name: Field("Yes" if is_same else "No")})
                 kind, case = re.search(r"(\w+) case (\d+)", prompt).groups()
                 _, right, wrong = KINDS.get(kind, (None, "A", list("BCD")))
