@@ -49,10 +49,7 @@ class Backbone(nn.Module):
             model = Classifier.from_pretrained(source, dtype=torch.float32).base_model
         except (OSError, ValueError) as error:
             raise ModelError(f"the encoder's weights, {source}, did not load: {first_line(error)}") from error
-        first, norm = (
-            next(each for each in model.modules() if isinstance(each, kind))
-            for kind in (nn.Conv2d, nn.BatchNorm2d)
-        )
+        first, norm = [each for each in model.modules() if hasattr(each, "weight")][:2]
         scaled = first.weight / _SPREAD[:, None, None]
         norm.running_mean += scaled.sum((2, 3)) @ _MEAN
         first.weight = nn.Parameter(scaled.sum(1, keepdim=True))

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from statistics import fmean
+from typing import cast
 
 import numpy as np
 from torch import Tensor
@@ -111,7 +112,7 @@ def _interval(gains: list[list[float]]) -> tuple[float, float] | None:
 
 
 def _confidence(findings: Sequence[Finding], right: list[bool]) -> dict[str, float | None]:
-    raw = [each.confidence for each in findings]
+    raw = cast(list[float], [each.confidence for each in findings])
     platt = [each.calibrated for each in findings if each.calibrated is not None]
     whole = len(platt) == len(raw)
     return {

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from filelock import FileLock, Timeout
@@ -204,7 +204,7 @@ def _platt(reader: Reader, opened: OpenedDataset, find: Finder, say: Say) -> Pla
     findings = reader.findings(prepared)
     right = [find(each.text) == find(study.report) for study, each in zip(studies, findings, strict=True)]
     try:
-        return Platt.fit([each.confidence for each in findings], right)
+        return Platt.fit(cast(list[float], [each.confidence for each in findings]), right)
     except InputError as error:
         say(f"no Platt scaling from the validation split: {error}")
         return None
