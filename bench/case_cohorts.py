@@ -96,23 +96,23 @@ def cxr(folder: Path) -> Iterator[Fields]:
 
 def failure(folder: Path) -> Iterator[Fields]:
     """Chicco and Jurman's patients with heart failure. `Time` gives the outcome away, and so is left out."""
-    rows = _rows(folder / "heart_failure_clinical_records_dataset.csv", "Age", "Death_Event")
+    rows = _rows(folder / "heart_failure_clinical_records_dataset.csv", "age", "death_event")
     for number, row in enumerate(rows, 1):
-        conditions = ("Anaemia", "Diabetes", "High_Blood_Pressure", "Smoking")
+        conditions = ("anaemia", "diabetes", "high_blood_pressure", "smoking")
         history = [
             "heart failure",
-            *(each.replace("_", " ").lower() for each in conditions if row[each] == "1"),
+            *(each.replace("_", " ") for each in conditions if row[each] == "1"),
         ]
         yield {
             "id": f"failure-{number}",
-            "age": row["Age"],
-            "sex": "male" if row["Sex"] == "1" else "female",
+            "age": row["age"],
+            "sex": "male" if row["sex"] == "1" else "female",
             "history": ", ".join(history),
-            "echo_finding": f"Ejection fraction {row['Ejection_Fraction']}%",
-            "lab_finding": f"Creatinine {row['Serum_Creatinine']} mg/dL, sodium {row['Serum_Sodium']}, "
-            f"CK {row['Creatinine_Phosphokinase']}, platelets {float(row['Platelets']) / 1000:.0f}",
+            "echo_finding": f"Ejection fraction {row['ejection_fraction']}%",
+            "lab_finding": f"Creatinine {row['serum_creatinine']} mg/dL, sodium {row['serum_sodium']}, "
+            f"CK {row['creatinine_phosphokinase']}, platelets {float(row['platelets']) / 1000:.0f}",
             "tasks": [DEATH],
-            "label": row["Death_Event"] == "1",
+            "label": row["death_event"] == "1",
         }
 
 

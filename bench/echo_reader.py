@@ -1,6 +1,6 @@
 """Scores the ready echo reader on MTSamples' reports, as `marc read --score` does a trained specialist.
 
-python -m bench.echo_reader DIR --model HuggingFaceTB/SmolLM3-3B --quantize int4 > bench/echo_reader.csv
+python -m bench.echo_reader DIR --model HuggingFaceTB/SmolLM3-3B --quantize int4 > bench/cases/echo.csv
 
 It prints each report's F1 against its conclusion, beside that of our rules for terms with no model.
 """

@@ -2,7 +2,7 @@
 all cases share one prefix, and all of a case's tasks share the case and its reasoning."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from marc_engine.cases.case import Case
 from marc_engine.cases.outcome import CaseFinding
@@ -16,18 +16,10 @@ STEPS = ("evidence", "interpretation", "conclusion")
 """Asked for a differential, a small model invents a disease for the healthy, and then believes in it."""
 INSTRUCTIONS = Message(
     "system",
-    """\
-You help a clinician to decide on a patient's case, from the facts that are given. Do not speculate about \
-what they do not show. The findings come from specialists: where they disagree, rely more on the one with \
-the higher confidence or weight. When asked to reason, write three short steps, as in these two examples.
-
-EVIDENCE: The report says clear lungs.
-INTERPRETATION: No sign of infection.
-CONCLUSION: No pneumonia.
-
-EVIDENCE: Potassium is 6.8.
-INTERPRETATION: Far above the normal range.
-CONCLUSION: Urgent.""",
+    "You help a clinician to decide on a patient's case, from the facts that are given. Do not speculate "
+    "about what they do not show. The findings come from specialists: where they disagree, rely more on the "
+    "one with the higher confidence or weight. When asked to reason, write three short sentences: EVIDENCE, "
+    "what the specialists found; INTERPRETATION, what that means; CONCLUSION, the answer.",
 )
 YES, NO = "Yes", "No"
 LETTERS = ("A", "B")
@@ -50,7 +42,7 @@ def context(case: Case, earlier: Sequence[Earlier]) -> list[str]:
     given = [*facts.items(), *case.clinical.items(), ("request", case.request)]
     lines = _section("Patient", (f"{name}: {value}" for name, value in given if value))
     for each in earlier:
-        findings = (f"{f.modality.upper()}: {f.full_text}" for f in each.findings if not f.doubts)
+        findings = (f"{f.modality.upper()}: {_told(f)}" for f in each.findings if not f.doubts)
         decided = (f"{question} A clinician decided: {decision}" for question, decision in each.reviewed)
         lines += _section(f"Earlier case, {each.date or 'undated'}", [*findings, *decided])
     return lines
@@ -62,7 +54,7 @@ def evidence(context: Sequence[str], findings: Sequence[CaseFinding], annotated:
     for each in findings:
         marks = {"confidence": each.confidence, "weight": each.weight if len(findings) > 1 else None}
         note = ", ".join(f"{name} {value:.2f}" for name, value in marks.items() if value is not None)
-        lines.append(f"{each.modality.upper()}: {each.full_text}{f' ({note})' if note and annotated else ''}")
+        lines.append(f"{each.modality.upper()}: {_told(each)}{f' ({note})' if note and annotated else ''}")
     return [*context, *_section("Findings", lines)]
 
 
@@ -85,6 +77,12 @@ def choice(evidence: Sequence[str], question: str, answers: Sequence[str]) -> Me
 
 def stated_probability() -> Message:
     return Message("user", "From 0 to 1, what is the probability that the right answer is Yes?")
+
+
+def _told(finding: CaseFinding) -> str:
+    """The measurements beside a trained specialist's text are for the clinician. Shown those of 12 normal
+    ECGs, SmolLM3-3B called a normal interval prolonged in half."""
+    return (replace(finding, measurements="") if finding.source == "specialist" else finding).full_text
 
 
 def _section(title: str, lines: Iterable[str]) -> list[str]:

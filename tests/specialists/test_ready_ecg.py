@@ -119,7 +119,7 @@ def test_noise_a_pause_and_a_printout_get_no_finding(read, tmp_path):
 
 
 @pytest.mark.parametrize("trained", [False, True])
-def test_in_a_case_the_model_reads_the_measurements_and_a_flat_lead_escalates(tmp_path, trained):
+def test_in_a_case_the_measurements_stand_beside_the_finding_and_a_flat_lead_escalates(tmp_path, trained):
     class Trained(Reader):
         def read(self, examinations):
             return super().read([Examination(text="normal ecg.") for _ in examinations])
@@ -131,6 +131,7 @@ def test_in_a_case_the_model_reads_the_measurements_and_a_flat_lead_escalates(tm
         tmp_path / "store", model := Model(), 1, specialists=[Trained("ecg")] * trained
     ) as each:
         outcome = each.assess(case(examinations=[given]))
-    assert f"{'normal ecg' if trained else 'Sinus rhythm'}. Measured: 75/min, PR " in model.prompts[0]
+    assert f"{'normal ecg' if trained else 'Sinus rhythm'}. Measured: 75/min" in outcome.findings[0].full_text
+    assert ("Measured: 75/min, PR " in model.prompts[0]) != trained
     assert ("Not assessed: ST-T" in model.prompts[0]) != trained
     assert codes(outcome) == ([] if trained else ["unread"])
