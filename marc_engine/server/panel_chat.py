@@ -21,16 +21,9 @@ NOT_THE_PANEL = (
     "*The panel takes a question with a short answer, or with options lettered A, B, C. "
     "This reply is from the language model alone, and is not verified.*\n\n"
 )
-# The panel has its own settings for each call. These values ask for nothing else: it is repeatable.
-# A harness sends a temperature whatever the model is, so any is taken, and changes nothing.
+# The panel samples by its own settings. A harness sends a temperature, penalties and the like whatever the
+# model is, so those are taken and change nothing. The fields here would change the reply's shape.
 _TAKEN: dict[str, Sequence[object]] = {
-    "top_p": (1,),
-    "top_k": (0, -1),
-    "repetition_penalty": (1,),
-    "frequency_penalty": (0,),
-    "presence_penalty": (0,),
-    "min_p": (0,),
-    "logit_bias": ({},),
     "n": (1,),
     "stop": ([], ""),
     "logprobs": (False,),

@@ -193,7 +193,6 @@ def test_other_messages_are_marked_as_not_from_the_panel(web, consulted):
 @pytest.mark.parametrize(
     "body",
     [
-        {"logit_bias": {"5": 1}},
         {"n": 2},
         {"stop": "."},
         {"logprobs": True},
@@ -204,8 +203,10 @@ def test_settings_that_the_panel_cannot_honour_are_refused(web, body):
     assert [refusal(chat(web, **body))["param"]] == list(body)
 
 
-def test_any_temperature_is_taken_and_changes_nothing(web):
-    assert content(chat(web, temperature=0.7)) == content(chat(web))
+def test_a_harness_s_sampling_fields_are_taken_and_change_nothing(web):
+    penalties = {"frequency_penalty": 1, "presence_penalty": 0.5, "repetition_penalty": 1.1}
+    sampling = {"temperature": 0.7, "top_p": 0.9, "top_k": 20, "min_p": 0.1, "logit_bias": {"5": 1}}
+    assert content(chat(web, **sampling, **penalties)) == content(chat(web))
 
 
 @pytest.mark.parametrize(
