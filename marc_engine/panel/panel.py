@@ -90,6 +90,8 @@ class Panel:
         *,
         columns: Mapping[str, str] | None = None,
         label_base: int | None = None,
+        kind: str | None = None,
+        tolerance: float | None = None,
         progress: bool = True,
     ) -> Verdicts:
         """A list of the rows' verdicts, in order. As many are asked at once as keep the models busy.
@@ -101,9 +103,12 @@ class Panel:
             rows: A DataFrame, a `datasets.Dataset` or dicts, read as a question file is. Or `Question`s.
             columns: The rows' column for a role, as in `read_questions`.
             label_base: The number, 0 or 1, by which the rows' answers call the first option.
+            kind: That of every row, where the rows do not show it: `choice`, `several`, `number` or `text`.
+            tolerance: That of every number, as 0.05 is for 5%.
             progress: Whether to show a bar.
         """
-        return ask_all(self.consult, self.concurrency, rows, progress, columns=columns, label_base=label_base)
+        reading = {"columns": columns, "label_base": label_base, "kind": kind, "tolerance": tolerance}
+        return ask_all(self.consult, self.concurrency, rows, progress, **reading)
 
     async def consult(
         self,
@@ -122,8 +127,7 @@ class Panel:
             question: A `Question`, or its text.
             options: Beside a text, the texts of its 2 to 26 options, if it has any.
             on_stage: Called on the event loop as each specialist finishes a stage.
-            kind: Beside a text: `choice`, `several`, `number` or `text`. By default, `choice` if there are
-                options, `number` with a unit or a tolerance, and else `text`.
+            kind: Beside a text: `choice`, `several`, `number` or `text`. By default, as in `Question.of`.
             unit: Beside a text, the unit in which a number is wanted.
             tolerance: Beside a text, the relative difference within which two numbers agree.
             images: The bytes of image files, which a vision-language model is shown in every call.

@@ -10,6 +10,8 @@ from typing import NamedTuple
 from marc_engine.errors import InputError
 from marc_engine.questions import Question, read_questions
 
+_UNIT_LINE = "\nGive the answer in "
+
 
 class Shot(NamedTuple):
     question: str
@@ -31,9 +33,14 @@ def load_shots(source: str | PathLike[str] | Sequence[Sequence[str]] | None, cou
             for each in read_questions(source)
             if isinstance(each, Question) and each.gold is not None and not each.images
         )
-        shots = tuple(
-            Shot(stem(each), listed(each.options), _written(each)) for each in islice(usable, count)
-        )
+        try:
+            shots = tuple(
+                Shot(stem(each), listed(each.options), _written(each)) for each in islice(usable, count)
+            )
+        except InputError as error:
+            raise InputError(
+                f"{error}. Flags do not apply to --examples: give it the output of `marc questions`"
+            ) from None
     else:
         shots = tuple(Shot(*each) for each in source[:count])
     if len(shots) < count:
@@ -42,9 +49,13 @@ def load_shots(source: str | PathLike[str] | Sequence[Sequence[str]] | None, cou
 
 
 def require_unseen(question: Question, shots: Sequence[Shot]) -> None:
-    """Refuses a question whose answer the examples would give away, in whatever order its options are."""
-    if shots and _gist(stem(question), listed(question.options)) in [_gist(*each[:2]) for each in shots]:
-        raise InputError("this question is one of the worked examples: take them from another file")
+    """Refuses a question that the examples answer, with its options in any order or absent."""
+    if not shots:
+        return
+    words, options = _gist(question.question, listed(question.options))
+    for its_words, its_options in (_gist(*each[:2]) for each in shots):
+        if words == its_words and (options == its_options or not options or not its_options):
+            raise InputError("this question is one of the worked examples: take them from another file")
 
 
 def preamble(shots: Sequence[Shot]) -> str:
@@ -57,7 +68,7 @@ def preamble(shots: Sequence[Shot]) -> str:
 
 def stem(question: Question) -> str:
     """The question as the model reads it."""
-    return f"{question.question}\nGive the answer in {question.unit}." if question.unit else question.question
+    return f"{question.question}{_UNIT_LINE}{question.unit}." if question.unit else question.question
 
 
 def listed(options: Sequence[str]) -> str:
@@ -71,4 +82,5 @@ def _written(question: Question) -> str:
 
 
 def _gist(question: str, options: str) -> tuple[list[str], set[str]]:
-    return question.casefold().split(), {line[3:].casefold() for line in options.splitlines()}
+    words = question.partition(_UNIT_LINE)[0].casefold().split()
+    return words, {line[3:].casefold() for line in options.splitlines()}

@@ -1,4 +1,4 @@
-"""Numbers, units and short texts as they are written, reduced to forms that can be compared."""
+"""Numbers and short texts as they are written, reduced to forms that can be compared."""
 # ruff: noqa: RUF001
 
 import math
@@ -8,12 +8,16 @@ from contextlib import suppress
 from datetime import date, datetime
 from functools import lru_cache
 
+from marc_engine.questions.units import same_unit
+
 _QUANTITY = re.compile(
-    r"(?:[~≈=]|about|approximately|approx\.?)? ?(?P<sign>[-+]?) ?"
+    r"(?:[~≈=]|about|approximately|approx\.?)? ?(?:(?P<minus>[-–]|minus|negative)|\+)? ?"
     r"(?:(?P<grouped>[1-9]\d{0,2}(?:[, ]\d{3})+(?:\.\d+)?(?!\d))|(?P<plain>\d+(?:[.,]\d+)?|\.\d+))"
-    r"(?:(?:e| ?[x×*] ?10\^)(?P<power>[-+]?\d{1,3}))? ?(?P<unit>.{0,40})",
+    r"(?:(?:e| ?[x×*] ?10\^)(?P<power>[-+]?\d{1,3})| (?P<scale>thousand|million|billion)s?\b)?"
+    r" ?(?P<unit>.{0,40})",
     re.IGNORECASE | re.ASCII,
 )
+_POWERS = {"thousand": 3, "million": 6, "billion": 9}
 _SECOND_NUMBER = re.compile(r"^[-–—/:.,+±*= ]*\d|(?<!per)[ ,(]\d++(?!\.73)|^(to|or|and)\b", re.ASCII)
 _RAISED = re.compile("(?<=10)[⁻⁰¹²³⁴⁵⁶⁷⁸⁹]+")
 _DATES = ("%m %d %Y", "%Y %m %d", "%d %m %Y", "%B %d %Y", "%b %d %Y", "%d %B %Y", "%d %b %Y")
@@ -33,7 +37,8 @@ def read_quantity(written: str) -> tuple[float, str] | None:
     if not found or _SECOND_NUMBER.search(found["unit"]):
         return None
     digits = re.sub("[, ]", "", found["grouped"]) if found["grouped"] else found["plain"].replace(",", ".")
-    value = float(f"{found['sign']}{digits}e{found['power'] or 0}")
+    power = found["power"] or _POWERS.get((found["scale"] or "").lower(), 0)
+    value = float(f"{'-' if found['minus'] else ''}{digits}e{power}")
     return (value, found["unit"]) if math.isfinite(value) else None
 
 
@@ -41,14 +46,16 @@ def write_quantity(value: float, unit: str | None = None) -> str:
     return f"{value + 0.0:.15g} {unit or ''}".rstrip()  # adding 0.0 turns -0.0 into 0.0
 
 
-def same_unit(a: str | None, b: str | None) -> bool:
-    """Whether the two are spelled alike, or one is absent. Units are never converted."""
-    return not a or not b or _unit_form(a) == _unit_form(b)
+def in_unit(quantity: tuple[float, str], unit: str | None) -> tuple[float, str]:
+    """Where `unit` holds a power of ten, the bare number of such units. Any other quantity stays as it is.
 
-
-def _unit_form(unit: str) -> str:
-    text = unicodedata.normalize("NFKC", unit).casefold().replace("per ", "/").replace("μ", "mc")
-    return re.sub(r"[ ^]|(?<=[a-z]{3})s\b", "", text)
+    >>> in_unit((4.2e9, "/L"), "x10^9/L"), in_unit((4.2, "mg"), "mg")
+    ((4.2, ''), (4.2, 'mg'))
+    """
+    scale, rest = read_quantity("1 " + re.sub(r"^[x×* ]*(?=10)", "x ", unit or "")) or (1, "")
+    if scale != 1 and quantity[1] and same_unit(quantity[1], rest):
+        return quantity[0] / scale, ""
+    return quantity
 
 
 @lru_cache(maxsize=4096)
@@ -77,9 +84,9 @@ def _is_compared(character: str) -> bool:
 
 def _read_date(text: str) -> date | None:
     """Where day and month could be either way round, the month is first."""
-    if len(text) < 30 and re.search(r"\d{4}", text):
-        words = " ".join(re.findall(r"\w+", re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", text)))
-        for form in _DATES:
+    if len(text) < 30 and re.search(r"\d{4}|^\d\d?/\d\d?/\d\d$", text):
+        words = " ".join(re.findall(r"\w+", re.sub(r"(?<=\d)(st|nd|rd|th)\b|[ t]00:00[0:.z]*$", "", text)))
+        for form in (*_DATES, "%m %d %y", "%d %m %y"):
             with suppress(ValueError):
                 return datetime.strptime(words, form).date()
     return None

@@ -8,7 +8,8 @@ from string import ascii_uppercase as LETTERS
 from typing import TYPE_CHECKING, Any, Protocol
 
 from marc_engine.errors import InputError
-from marc_engine.questions.forms import read_quantity, same_unit, text_form, write_quantity
+from marc_engine.questions.forms import in_unit, read_quantity, text_form, write_quantity
+from marc_engine.questions.units import same_unit
 
 if TYPE_CHECKING:
     from marc_engine.questions.question import Question
@@ -218,7 +219,7 @@ class Quantity:
             if found and not found[1]:
                 return write_quantity(found[0], question.unit if _reads_back(question.unit) else None)
         found = read_quantity(text)
-        return found and write_quantity(*found)
+        return found and write_quantity(*in_unit(found, question.unit))
 
     def agree(self, question: "Question", a: str, b: str) -> bool:
         first, second = read_quantity(a), read_quantity(b)

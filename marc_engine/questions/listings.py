@@ -38,8 +38,17 @@ _HEADING = re.compile(
 _ANSWER_CUE = re.compile(r"\s*(?:correct )?ans(?:wer)? ?:(.*)", re.IGNORECASE | re.DOTALL)
 _CLOSING = " \t.,;|*)]}'\"。"
 _SEVERAL = re.compile(
-    r"all that (apply|are (correct|true))|(select|choose|check|mark) (all|two|three|one or more)\b"
-    r"|more than one (answer|option|choice)|une ou plusieurs réponses|多选题"
+    r"\ball (?:\w+ ){0,3}(?:that|which) (?:apply|are (?:correct|true))\b"
+    r"|\b(?:select|choose|mark|tick) (?:all (?:the )?(?:correct|true)|one or more)\b"
+    r"|(?:^|[.?!:(\[\n])[ *]*(?:please )?(?:select|choose|tick) (?:all|two|three)\b"
+    r"|\b(?:more than one|multiple|several|one or more) (?:correct )?(?:answer|option|choice)s? "
+    r"(?:(?:may|can) be|(?:is|are) (?:correct|possible|allowed))\b"
+    r"|\b(?:may|can) (?:be|have|select|choose) more than one (?:correct )?(?:answer|option|choice)"
+    r"|une ou plusieurs réponses|多选题"
+)
+_POINTS_AT_OPTIONS = re.compile(
+    r"\b(?:which|all|each|none|one) of (?:the following|these)\b|^\W{0,3}(?:options|choices) ?:",
+    re.IGNORECASE | re.MULTILINE,
 )
 
 
@@ -49,8 +58,13 @@ def asks_for_several(question: str) -> bool:
     (True, False)
     """
     text = question.lower()
-    may = "all " in text or " one " in text or " two" in text or " three" in text or not text.isascii()
+    cues = ("all ", " one ", " two", " three", "multiple ", "several ", "one or")
+    may = not text.isascii() or any(map(text.__contains__, cues))
     return may and bool(_SEVERAL.search(text))  # The search alone would slow a file's reading by a sixth.
+
+
+def points_at_options(question: str) -> bool:
+    return bool(_POINTS_AT_OPTIONS.search(question)) or asks_for_several(question)
 
 
 def _folded(text: str) -> str:

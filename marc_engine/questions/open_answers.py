@@ -3,16 +3,17 @@
 import re
 from collections import Counter
 from contextlib import suppress
-from datetime import date
+from datetime import date, datetime
 from typing import Any
 
 from marc_engine.errors import InputError
 from marc_engine.questions.answers import could_name_options
-from marc_engine.questions.forms import read_quantity, same_unit
+from marc_engine.questions.forms import in_unit, read_quantity
 from marc_engine.questions.layout import Layout
-from marc_engine.questions.listings import has_lettered_list
+from marc_engine.questions.listings import has_lettered_list, points_at_options
 from marc_engine.questions.options import LABEL, as_text, written_out
 from marc_engine.questions.question import LETTERS
+from marc_engine.questions.units import is_unit, same_unit
 
 OpenCells = dict[str, Any]
 """A row's cells by role, with its accepted texts as `answers`. Plain, for `marshal`."""
@@ -25,10 +26,15 @@ _MAY_GROUP = re.compile(r"^\W*[1-9]\d{0,2}([.,])\d{3}(?![\d.,])")
 _VERDICTS = (("Yes", "No"), ("Yes", "No", "Maybe"), ("True", "False"))
 _VERDICT_WORDS = {word for words in _VERDICTS for word in words}
 _LIKE_OPTIONS = re.compile(r"option|choice|distractor|alternative|incorrect|wrong|candidate")
+_BULLET = re.compile(r"^\W*(?:\w{1,3}[.):\]] )?", re.MULTILINE)
+_ASKS_FOR_A_DATE = re.compile(
+    r"\b(?:what|which|give|calculate|estimate)\b[^.?]{0,80}(?<!\bto[ -])\bdate\b|^when\b[^.,?]*\?",
+    re.IGNORECASE | re.MULTILINE,
+)
 
 
-def open_cells(fields: dict[str, Any], layout: Layout, kind: str) -> OpenCells:
-    """`kind` is empty where the whole file is to decide."""
+def open_cells(fields: dict[str, Any], layout: Layout, kind: str, *, accepts_all: bool) -> OpenCells:
+    """`kind` is empty where the whole file is to decide. `accepts_all`: every answer column counts."""
     answers = (_accepted_texts(fields.get(name)) for name in layout.answer or layout.answer_parts)
     cells = {
         role: as_text(fields.get(names[0]))
@@ -39,7 +45,9 @@ def open_cells(fields: dict[str, Any], layout: Layout, kind: str) -> OpenCells:
     return cells | {
         "kind": kind,
         "is_relative": bool(layout.kind) or not layout.tolerance_is_vague,
-        "answers": sum(answers, ()) if layout.answer_parts else next(filter(None, answers), ()),
+        "answers": sum(answers, ())
+        if accepts_all or layout.answer_parts
+        else next(filter(None, answers), ()),
         "limits": [text for each in limits for text in each if text not in _UNLABELLED],
     }
 
@@ -52,7 +60,14 @@ def _listed(value: Any) -> list[str]:
     if isinstance(value, dict):
         value = value.get("text", value)
     items = value if isinstance(value, list) else [value]
-    return [each.isoformat() if type(each) is date else as_text(each) for each in items]
+    return [*map(_cell_text, items)]
+
+
+def _cell_text(value: Any) -> str:
+    """A whole date is an answer. What Excel makes of 1/2 or 1:2 is not one, and `as_text` refuses it."""
+    if type(value) is date or (isinstance(value, datetime) and value.time() == datetime.min.time()):
+        return f"{value:%Y-%m-%d}"
+    return as_text(value)
 
 
 def _accepted_texts(value: Any) -> tuple[str, ...]:
@@ -64,6 +79,17 @@ def _quantity(answers: tuple[str, ...]) -> tuple[float, str] | None:
     """Not a name that starts with a digit, as 5-FU does."""
     found = read_quantity(answers[0]) if len(answers) == 1 else None
     return found if found and not found[1].startswith(("-", "'", "+")) else None
+
+
+def _is_plainly_a_number(cells: OpenCells) -> bool:
+    """The model is told the unit, so the rest of "21 hydroxylase" or "47 XXY" must not pass for one."""
+    found = _quantity(cells["answers"])
+    return found is not None and (is_unit(found[1]) or cells.get("unit", "") not in _UNLABELLED)
+
+
+def _is_serial(answer: str) -> bool:
+    """Excel counts a date in days, and pandas' JSON in milliseconds."""
+    return bool(re.fullmatch(r"-?\d{5,}(?:\.\d+)?", answer))
 
 
 def _verdict(answers: tuple[str, ...]) -> str | None:
@@ -111,6 +137,8 @@ class OpenAnswers:
                 return f"the column {name!r:.60} may hold options"
         if has_lettered_list(stem):
             return "they hold lettered lists"
+        if points_at_options(stem) or (answers and answers[0] in _BULLET.sub("", stem).splitlines()):
+            return "their wording points at some"
         if not answers:
             return "no answer shows their kind" if layout.others and not layout.answer else None
         if len(answers[0]) > MAX_SHORT_TEXT:
@@ -140,7 +168,7 @@ class OpenAnswers:
         elif self._labelled:
             self._kind = "number or text" if 2 * self._numbers > self._labelled else "text"
 
-    def read(self, cells: OpenCells) -> dict[str, Any]:
+    def read(self, cells: OpenCells, stem: str) -> dict[str, Any]:
         """The fields of a `Question` that the cells decide."""
         answers = cells["answers"]
         kind = cells["kind"] or self._kind
@@ -152,7 +180,11 @@ class OpenAnswers:
         if kind is None:  # The file has no answers.
             is_number = self._tolerance is not None or cells.get("unit") or cells.get("tolerance")
             kind = "number" if is_number else "text"
-        if kind == "text" or (kind != "number" and answers and not _quantity(answers)):
+        if kind != "number" and answers and _is_serial(answers[0]) and _ASKS_FOR_A_DATE.search(stem):
+            raise InputError(
+                f"the answer {answers[0]:.20} is a date that was saved as a number: write it out"
+            )
+        if kind == "text" or (kind != "number" and answers and not _is_plainly_a_number(cells)):
             return {"kind": "text", "gold": answers or None}
         return self._number(cells)
 
@@ -161,7 +193,7 @@ class OpenAnswers:
         found = _quantity(tuple(map(self._with_point, answers)))
         if answers and not found:
             raise InputError(f"the answer {', '.join(answers)!r:.60} is not one number")
-        gold, own_unit = found or (None, "")
+        gold, own_unit = in_unit(found, unit) if found else (None, "")
         if not same_unit(own_unit, unit):
             raise InputError(f"the answer is in {own_unit}, and its unit is {unit:.60}")
         limits = sorted(_number(self._with_point(each), "a limit") for each in cells["limits"])

@@ -9,6 +9,7 @@ from typing import Self
 from marc_engine.errors import InputError, PromptTooLongError
 from marc_engine.questions.forms import write_quantity
 from marc_engine.questions.kinds import KINDS, Accepted, is_right, kind_named, letters_for
+from marc_engine.questions.listings import asks_for_several
 
 MAX_CHARACTERS = 1_000_000
 """Of a question and its options together."""
@@ -86,7 +87,8 @@ class Question:
     ) -> Self:
         """A question that comes from a caller and not from a file, so its types are checked too.
 
-        With no `kind`, it is `choice` if there are options, `number` with a unit or tolerance, else `text`.
+        With no `kind`, one with options is `choice`, or `several` if it says "select all that apply".
+        One with none is `number` with a unit or a tolerance, and else `text`.
         """
         if not isinstance(text, str) or not text.strip():
             raise InputError("the question must be text that is not empty")
@@ -98,8 +100,10 @@ class Question:
                 raise InputError(f"option {letter} must be text that is not empty, not {option!r}")
         if not isinstance(images, Sequence) or not all(isinstance(each, bytes) for each in images):
             raise InputError("the images must be a list, with the bytes of an image file for each")
-        if kind is None:
-            kind = "choice" if options else "text" if unit is None and tolerance is None else "number"
+        if kind is None and options:
+            kind = "several" if asks_for_several(text) else "choice"
+        elif kind is None:
+            kind = "text" if unit is None and tolerance is None else "number"
         return cls("", text, tuple(options), None, subject, kind, unit, None, tolerance, tuple(images))
 
     @property

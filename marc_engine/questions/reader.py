@@ -225,8 +225,9 @@ class _QuestionFile:
             if said == "several":  # Such a column may have come from the answers, so no row is singled out.
                 self._questions_may_say = True
                 self._is_several |= not asks_for_several(stem)
-            cells = None if options.texts else open_cells(fields, layout, open_kind)
-            if cells:
+            cells = None
+            if not options.texts:
+                cells = open_cells(fields, layout, open_kind, accepts_all="answer" in self._chosen)
                 self._open.observe(cells, stem, fields, layout)
             if layout.context and (context := _context(fields, layout.context, stem)):
                 stem = f"{context}\n\n{stem}"
@@ -300,12 +301,12 @@ class _QuestionFile:
         if cells:
             if not cells["kind"] and self._open.rows <= self._with_options:
                 raise InputError(_LACKS_OPTIONS)
-            fields = self._open.read(cells)
+            fields = self._open.read(cells, stem)
         else:
             texts, gold = self._options_and_gold(draft)
             if self._open_kind and len(gold or "") < 2:
                 right = (texts[LETTERS.index(gold)],) if gold else ()
-                fields = self._open.read({"kind": self._open_kind, "answers": right, "limits": []})
+                fields = self._open.read({"kind": self._open_kind, "answers": right, "limits": []}, stem)
             elif self._is_several or (self._questions_may_say and asks_for_several(stem)):
                 fields = {"options": texts, "gold": gold and tuple(gold), "kind": "several"}
             elif gold and len(gold) > 1:

@@ -132,9 +132,18 @@ def test_worked_examples_stand_before_the_question_in_the_calls_that_answer(exam
     assert {each.call for each in generator.requests if shot in each.prompt} == {"letters", "diagnosis"}
 
 
-def test_a_question_that_is_a_worked_example_is_refused(examples):
+@pytest.mark.parametrize("more", [{"options": ["Zinc", "Iron"]}, {}, {"unit": "mg"}])
+def test_a_question_that_is_a_worked_example_is_refused(examples, more):
     with pytest.raises(InputError, match="one of the worked examples"):
-        Panel(Scripted(), shots=2, examples=examples).ask("which {drug}  1?", ["Zinc", "Iron"])
+        Panel(Scripted(), shots=2, examples=examples).ask("which {drug}  1?", **more)
+
+
+def test_ask_all_is_told_the_kind_that_the_rows_do_not_show():
+    panel = Panel(answering("7", "7", "8", "9"), mode="vote")
+    (verdict,) = panel.ask_all(
+        [{"question": "What is the score?", "answer": 7}], kind="number", tolerance=0.2
+    )
+    assert [each.same_as for each in verdict.specialists] == ["8"] * 4
 
 
 def test_worked_examples_are_stored_and_bind_a_calibrator(examples):

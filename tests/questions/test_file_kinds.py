@@ -3,7 +3,10 @@
 import csv
 import json
 import random
+from datetime import date, datetime
 
+import openpyxl
+import pandas as pd
 import pytest
 
 from marc_engine.errors import InputError
@@ -116,6 +119,8 @@ def test_several_texts_may_be_accepted(in_each_format):
         bare("Heparin", picks="(A) Aspirin (B) Heparin"),
         bare("Heparin", distractor1="Aspirin"),
         bare("Heparin", question="Which? (A) Aspirin (B) Heparin"),
+        bare("Heparin", question="Which?\n1. Aspirin\n2. Heparin"),
+        bare("Heparin", question="Which of the following is it?", foil="Aspirin"),
         bare("It is so. " * 30),
         [{"question": "Which?", "w": "Aspirin", "x": "Heparin"}],
     ],
@@ -145,6 +150,7 @@ def test_the_kind_text_drops_the_options(jsonl):
         ({"relative_tolerance": 0}, {}, "200", "200.01"),
         ({"tolerance": 0.3}, {"columns": {"margin": "tolerance"}}, "200.3", "200.31"),
         ({"Lower Limit": 250, "Upper Limit": 199}, {"tolerance": 0.01}, "250", "198.9"),
+        ({"unit": "10^9/L", "answer": "200 x 10^9/L"}, {}, "200", "2e11"),
         ({"unit": "mL"}, {}, "200 ml", "200 L"),
     ],
 )
@@ -168,3 +174,35 @@ def test_a_number_is_graded_as_its_file_says(jsonl, columns, flags, right, wrong
 )
 def test_a_number_that_cannot_be_graded_breaks_its_row(jsonl, columns, cause):
     assert cause in golds(jsonl(bare(200, **columns)), kind="number")[0]
+
+
+def test_only_a_known_unit_is_taken_from_the_answer_and_told_to_the_model(jsonl):
+    path = jsonl(bare("12 mg/kg", "21 hydroxylase", "47 XXY", "500 mg of amoxicillin", "2 tablets"))
+    assert [each.unit for each in read_questions(path)] == ["mg/kg", None, None, None, "tablets"]
+    assert kinds(path) == ["number", "text", "text", "text", "number"]
+    assert kinds(jsonl(bare("3 sachets", unit="sachets"))) == ["number"]
+
+
+def test_every_answer_column_that_is_named_gives_accepted_texts(jsonl):
+    path = jsonl(bare("PE", aliases=["Pulmonary embolism"]))
+    (question,) = read_questions(path, columns={"answer": "answer,aliases"})
+    assert question.gold == ("PE", "Pulmonary embolism")
+
+
+def test_a_whole_date_is_an_answer_and_what_excel_made_of_a_fraction_is_none(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [("question", "answer"), ("Due when?", date(2021, 3, 14)), ("Risk?", date(2021, 1, 2))]:
+        book.active.append(row)
+    book.active["B3"].number_format = "d-mmm"
+    book.save(tmp_path / "dates.xlsx")
+    first, second = golds(tmp_path / "dates.xlsx")
+    assert first == "2021-03-14" and "date or time 2-Jan" in second
+    frame = pd.DataFrame(bare(datetime(2021, 3, 14), None))
+    frame.to_parquet(tmp_path / "dates.parquet")
+    assert golds(frame) == golds(tmp_path / "dates.parquet") == ["2021-03-14", None]
+
+
+@pytest.mark.parametrize("serial", [44269, 1615680000000])
+def test_a_date_that_was_saved_as_a_number_breaks_its_row(jsonl, serial):
+    rows = bare(serial, question="What is her due date?") + bare(44269, question="What is the cost to date?")
+    assert kinds(jsonl(rows)) == ["broken", "number"] and "is a date" in golds(jsonl(rows))[0]

@@ -10,6 +10,7 @@ from marc_engine.errors import InputError
 from marc_engine.questions import Question
 
 NUMBER, TEXT = Question.of("How much?", kind="number"), Question.of("What?")
+POWERS = ("10^9/L", "x10^9/L", "\N{MULTIPLICATION SIGN} 10⁹/l")
 SEVERAL = Question("1", "Which?", ("Iron", "Zinc", "Tin", "Iron"), ("A", "C"), kind="several")
 
 
@@ -34,6 +35,10 @@ SEVERAL = Question("1", "Which?", ("Iron", "Zinc", "Tin", "Iron"), ("A", "C"), k
         (NUMBER, "3 mEq", "3 mEq"),
         *((NUMBER, each, None) for each in ("5-10", "5 to 10", "1/2", "<5", "1e999", "nan", "5 mg or 6 mg")),
         (Question.of("How many?", unit="10^9/L"), "4.2 10^9/L", "4.2"),
+        *((Question.of("How?", unit=unit), "4.2 \N{MULTIPLICATION SIGN} 10⁹/L", "4.2") for unit in POWERS),
+        (Question.of("How many?", unit="million/mL"), "15 million per mL", "15"),
+        (NUMBER, "500 thousand", "500000"),
+        *((NUMBER, f"{sign}4.5", "-4.5") for sign in ("\N{EN DASH}", "negative ", "Minus ")),
         (TEXT, ' "Pulmonary\n embolism."', "Pulmonary embolism"),
         (TEXT, "?", None),
     ],
@@ -55,6 +60,7 @@ def test_canonical_forms(question, written, canonical):
         (TEXT, ["A positive"], ["positive"]),
         (TEXT, ["1.5 mg", "1.5mg"], ["15 mg", "-1.5 mg", "1-5 mg"]),
         (TEXT, ["01/09/2007", "1/9/2007", "January 9, 2007", "2007-01-09"], ["09/01/2007"]),
+        (TEXT, ["3/14/21", "2021-03-14 00:00:00", "2021-03-14T00:00:00.000", "14/03/2021"], ["3/14/22"]),
         (TEXT, ["14 weeks, 1 days", "(14 weeks, 1 day)", "14 weeks and 1 day"], ["14 weeks"]),
         (TEXT, ["肺栓塞", "肺栓塞。"], ["肺炎"]),
     ],
@@ -62,6 +68,43 @@ def test_canonical_forms(question, written, canonical):
 def test_agreement(question, same, different):
     for other in same + different:
         assert question.agree(same[0], other) == question.agree(other, same[0]) == (other in same), other
+
+
+def test_a_unit_is_one_under_all_its_spellings_and_is_no_other():
+    units = [
+        "ms|msec|milliseconds",
+        "s|sec|seconds",
+        "m|metres",
+        "mm|millimeters",
+        "mM|mmol/L|millimoles per litre",
+        "mEq/L|milliequivalents per liter",
+        "mcg|µg|ug|micrograms",
+        "mg|milligrams|mg of heparin|mg in total",
+        "mg/kg|mg per kg",
+        "mg of iron per kg",
+        "g|gm|grams",
+        "mL|cc|cm³|mls",
+        "mL/h|mL/hr|cc per hour",
+        "mL/min|mL/min for this patient",
+        "mL/min/1.73 m²|ml/min per 1.73m^2",
+        "%|percent|per cent|% of patients",
+        "bpm|/min|beats per minute|breaths/min",
+        "°C|degrees Celsius|C",
+        "°F|degrees Fahrenheit",
+        "U|units|IU|international units",
+        "mU|mIU",
+        "years|yr|years old",
+        "mmHg|mm Hg|millimeters of mercury",
+        "cmH2O|cm H₂O|cm of water",
+        "mOsm/kg|mOsm/kg H2O",
+        "kg/m2|kg/m²|kilograms per square meter",
+        "/µL|cells/mm3|per microliter",
+        "sachet|sachets",
+    ]
+    spelled = [(unit, each) for unit in units for each in unit.split("|")]
+    for (unit, a), (other, b) in combinations(spelled, 2):
+        question = Question("1", "How much?", gold=420.0, kind="number", unit=a)
+        assert question.is_right(question.canonical(f"420 {b}")) == (unit == other), (a, b)
 
 
 def test_a_score_is_right_only_where_it_rounds_to_the_gold_one():

@@ -3,6 +3,7 @@ import random
 import pytest
 
 from marc_engine.errors import InputError
+from marc_engine.questions import Question, read_questions
 from marc_engine.questions.pasted import answer_line, read_message, read_typed
 
 STEM, OPTIONS = "He bleeds. Which drug is given?", ("Protamine", "Vitamin K")
@@ -77,6 +78,25 @@ def test_options_that_are_not_understood_are_never_taken_for_a_question_with_non
         with pytest.raises(InputError, match="letter them A, B, C"):
             read(text)
     assert read_typed(text, kind="text").question == text
+
+
+@pytest.mark.parametrize(
+    ("words", "kind"),
+    [
+        *(
+            (each, "several")
+            for each in ("(Choose two.)", "Multiple answers may be right.", "Tick all boxes that apply.")
+        ),
+        ("There may be more than one correct answer.", "several"),
+        ("Do not give more than one answer.", "choice"),
+        ("A nurse is told to check all pulses.", "choice"),
+    ],
+)
+def test_a_file_a_chat_and_python_read_the_same_kind_from_the_same_words(words, kind):
+    stem, options = f"Which is it? {words}", ["Iron", "Zinc"]
+    (in_file,) = read_questions([{"question": stem, "options": options}])
+    in_chat = read_message(f"{stem}\nA. Iron\nB. Zinc").question
+    assert in_file.kind == in_chat.kind == Question.of(stem, options).kind == kind
 
 
 def test_any_message_gives_a_question_none_or_a_message():

@@ -5,20 +5,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from marc_engine.errors import InputError, PromptTooLongError
+from marc_engine.questions.listings import points_at_options
 from marc_engine.questions.pasted.harness import Prompt, without_request
 from marc_engine.questions.pasted.lettered import find_question
 from marc_engine.questions.question import MAX_CHARACTERS, Question
 
-_SEVERAL = re.compile(
-    r"\ball (?:\w+ ){0,3}(?:that|which) (?:apply|are (?:correct|true))\b"
-    r"|\b(?:select|choose|mark|tick) (?:all (?:the )?(?:correct|true)|one or more)\b"
-    r"|\b(?:more than one|multiple|several|one or more) (?:answer|option|choice)s? (?:may|can) be\b",
-    re.IGNORECASE,
-)
-_POINTS_AT_OPTIONS = re.compile(
-    r"\b(?:which|all|each|none|one) of (?:the following|these)\b|^\W{0,3}(?:options|choices) ?:",
-    re.IGNORECASE | re.MULTILINE,
-)
 _LABEL = re.compile(r"(?<!\S)[(\[]?(?:[1-9A-Za-z]|[ivIV]{2,3})[.):\]]\s")
 _WANTS_A_SHORT_ANSWER = re.compile(
     r"\b(?:what(?! (?:about|if|else)\b)|which|who|whom|where|when|how (?:many|much|long|often))\b",
@@ -38,7 +29,7 @@ class ChatQuestion(NamedTuple):
 
 
 def read_typed(text: str, options: Sequence[str] = (), *, kind: str | None = None, **more: Any) -> Question:
-    """`Question.of`, but the text may hold the options, and may say that several of them are right.
+    """`Question.of`, but the text may hold the options.
 
     >>> read_typed("Which are metals? Select all that apply.\\nA. Iron\\nB. Zinc").kind
     'several'
@@ -52,8 +43,6 @@ def read_typed(text: str, options: Sequence[str] = (), *, kind: str | None = Non
                 "the question seems to have options, but none were found: letter them A, B, C, each on its "
                 "own line. If it has none, put what it asks last, or give its kind as text"
             )
-    if options and kind is None and _SEVERAL.search(text):
-        kind = "several"
     return Question.of(text, options, kind=kind, **more)
 
 
@@ -75,7 +64,7 @@ def _has_options(text: str) -> bool:
     if "?" not in text and _COMMANDS.match(_last_sentence(text)):
         after = ""
     is_list = len(after.strip().splitlines()) > 1 or len(_LABEL.findall(after)) > 1
-    return is_list or bool(_POINTS_AT_OPTIONS.search(text) or _SEVERAL.search(text))
+    return is_list or points_at_options(text)
 
 
 def _last_sentence(text: str) -> str:
@@ -89,4 +78,4 @@ def _asks(text: str) -> bool:
     if _WANTS_A_TALK.search(sentence):
         return False
     wanted = _WANTS_A_SHORT_ANSWER.search(sentence) if mark else _COMMANDS.match(sentence)
-    return bool(wanted or _POINTS_AT_OPTIONS.search(text) or _SEVERAL.search(text))
+    return bool(wanted) or points_at_options(text)
