@@ -1,6 +1,6 @@
 """Times cases in bulk against the same steps one call at a time, natively and in transformers.
 
-python -m bench.case_bulk --cases 32
+python -m bench.case_bulk --cases 16
 
 Each synthetic case has two written findings and the three cardiac tasks. Times are CPU time on one thread.
 """
@@ -9,6 +9,7 @@ import argparse
 import time
 from dataclasses import replace
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from bench.case_cohorts import synthetic
 from marc_engine import Engine
@@ -26,7 +27,7 @@ SIDES = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--cases", type=int, default=32)
+    parser.add_argument("--cases", type=int, default=16)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--embedder", default="sentence-transformers/all-MiniLM-L6-v2")
     args = parser.parse_args()
@@ -34,7 +35,7 @@ def main() -> None:
     warm_up, *cases = (replace(each, tasks=CARDIAC, labels={}) for each in given)
     embedder = load_embedder(args.embedder, "cpu")
     for name, (backend, sequences) in SIDES.items():
-        sizes = {"threads": 1, "kv_tokens": 32_768, "max_sequences": sequences}
+        sizes: dict[str, Any] = {"threads": 1, "kv_tokens": 32_768, "max_sequences": sequences}
         engine = Engine(args.model, backend=backend, device="cpu", quiet=True, **sizes)
         with TemporaryDirectory() as store, Orchestrator(engine, store=store, embedder=embedder) as each:
             each.assess(warm_up)

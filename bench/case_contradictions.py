@@ -12,9 +12,10 @@ from pathlib import Path
 from marc_engine import Engine
 from marc_engine.cases.evidence import Weigher, load_embedder
 from marc_engine.cases.outcome import CaseFinding
-from marc_engine.cases.reasoning import ANSWER, NO, SAMPLING, YES
+from marc_engine.cases.prompts import NO, YES
+from marc_engine.cases.reasoning import SAMPLING
 from marc_engine.defaults import DEFAULT_EMBEDDER, DEFAULT_ENTAILMENT
-from marc_engine.llm import Message
+from marc_engine.llm import Choice, Message
 from marc_engine.llm.entailment import load_entailment
 from marc_engine.metrics import auroc
 
@@ -30,7 +31,8 @@ async def model_chance(engine: Engine, pair: dict[str, str]) -> float:
     """Yes's share of Yes and No. A case does not ask this: it adds too little."""
     lines = [f"- {pair[f'{side}_modality'].upper()}: {pair[side]}" for side in ("first", "second")]
     ask = Message("user", "\n".join([*lines, "Do they contradict each other? Answer Yes or No."]))
-    mass = (await engine.chat([INSTRUCTIONS, ask], ANSWER, SAMPLING)).fields["answer"].probabilities or {}
+    reply = await engine.chat([INSTRUCTIONS, ask], ("ANSWER:", Choice("answer", (YES, NO))), SAMPLING)
+    mass = reply.fields["answer"].probabilities or {}
     return mass[YES] / (mass[YES] + mass[NO])
 
 

@@ -63,13 +63,11 @@ def cohort_of(rows: list[dict[str, str]]) -> Cohort:
     cases, outcomes = [], []
     for row in rows:
         numbers = {name: float(text) if text else None for name, text in list(row.items())[2:]}
-        parts = [numbers[each] for each in PARTS]
+        parts = {each: numbers[each] for each in PARTS}
         labels = {TASK.name: row["label"] == "1"}
         cases.append(Case(row["id"], (), (TASK,), row["patient"] or row["id"], labels=labels))
-        decisions, uncertainty = (
-            (TaskDecision(TASK, numbers["probability"]),),
-            Uncertainty(*parts, composite(parts)),
-        )
+        decisions = (TaskDecision(TASK, numbers["probability"]),)
+        uncertainty = Uncertainty(**parts, total=composite(parts.values()))
         outcomes.append(
             Outcome(
                 row["id"],

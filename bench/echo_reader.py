@@ -10,6 +10,7 @@ import csv
 import sys
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from marc_engine import Engine, specialists
 from marc_engine.llm import Generator
@@ -21,7 +22,7 @@ from marc_engine.specialists.findings import terms
 def score(folder: Path, generator: Generator) -> None:
     studies = mtsamples(folder).studies
     findings = specialists.load("echo", generator=generator).read(each.examination for each in studies)
-    rows = []
+    rows: list[list[Any]] = []
     for study, finding in zip(studies, findings, strict=True):
         if isinstance(finding, specialists.Unread):
             raise SystemExit(finding.error)

@@ -59,7 +59,7 @@ def fit(
     vectors = _vectors(cohort, embedder)
     mu = unit(sum(vectors[f.text] for _, each in patients for f in each.findings)) if vectors else np.empty(0)
 
-    def moved(pairs: Labelled, alpha: float) -> Labelled:
+    def moved(pairs: Labelled, alpha: float) -> list[tuple[Case, Outcome]]:
         return [(case, _with_alpha(outcome, vectors, mu, alpha)) for case, outcome in pairs]
 
     def ranking(alpha: float) -> float:
