@@ -8,7 +8,7 @@ from typing import Any
 
 from marc_engine.errors import InputError
 from marc_engine.questions.answers import could_name_options
-from marc_engine.questions.forms import in_unit, read_quantity
+from marc_engine.questions.forms import in_unit, read_quantity, text_form
 from marc_engine.questions.layout import Layout
 from marc_engine.questions.listings import has_lettered_list, points_at_options
 from marc_engine.questions.options import LABEL, as_text, written_out
@@ -27,6 +27,7 @@ _VERDICTS = (("Yes", "No"), ("Yes", "No", "Maybe"), ("True", "False"))
 _VERDICT_WORDS = {word for words in _VERDICTS for word in words}
 _LIKE_OPTIONS = re.compile(r"option|choice|distractor|alternative|incorrect|wrong|candidate")
 _BULLET = re.compile(r"^\W*(?:\w{1,3}[.):\]] )?", re.MULTILINE)
+_CLOSING_ANSWER = re.compile(r"\bans(?:wer)? ?:\s*(.+)\Z", re.IGNORECASE)
 _ASKS_FOR_A_DATE = re.compile(
     r"\b(?:what|which|give|calculate|estimate)\b[^.?]{0,80}(?<!\bto[ -])\bdate\b|^when\b[^.,?]*\?",
     re.IGNORECASE | re.MULTILINE,
@@ -172,6 +173,8 @@ class OpenAnswers:
         """The fields of a `Question` that the cells decide."""
         answers = cells["answers"]
         kind = cells["kind"] or self._kind
+        if (cue := _CLOSING_ANSWER.search(stem[-300:])) and text_form(cue[1]) in map(text_form, answers):
+            raise InputError("the answer is written into the question")
         if kind == "choice":
             if answers and _verdict(answers) not in self._options:
                 raise InputError(f"the answer {answers[0]!r:.60} is not {' or '.join(self._options)}")

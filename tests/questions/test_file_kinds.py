@@ -206,3 +206,9 @@ def test_a_whole_date_is_an_answer_and_what_excel_made_of_a_fraction_is_none(tmp
 def test_a_date_that_was_saved_as_a_number_breaks_its_row(jsonl, serial):
     rows = bare(serial, question="What is her due date?") + bare(44269, question="What is the cost to date?")
     assert kinds(jsonl(rows)) == ["broken", "number"] and "is a date" in golds(jsonl(rows))[0]
+
+
+def test_a_question_that_ends_with_its_own_answer_breaks_its_row(jsonl):
+    ends = ("\nAnswer: gout.", " Ans: Gout", "\nAnswer:", "\nAnswer: in one word")
+    rows = [{"question": f"What is it?{end}", "answer": "Gout"} for end in ends]
+    assert kinds(jsonl(rows)) == ["broken", "broken", "text", "text"]

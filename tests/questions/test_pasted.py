@@ -48,6 +48,8 @@ def test_other_words_about_the_answer_ask_for_no_line(end):
         (f"More than one option may be right. {LINES}", "several"),
         (f"He had all tests that were due. {LINES}", "choice"),
         ("He has:\n- fever\n- a rash\nWhat is the likeliest diagnosis?", "text"),
+        ("Is it safe? Answer yes or no.", "text"),
+        ("True or false: heparin crosses the placenta.", "text"),
         ("In which lobe is it? Be brief.", "text"),
         ("She has:\n- fever\n- a rash\nName the organism.", "text"),
         *(

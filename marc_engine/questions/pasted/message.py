@@ -15,6 +15,7 @@ _WANTS_A_SHORT_ANSWER = re.compile(
     r"\b(?:what(?! (?:about|if|else)\b)|which|who|whom|where|when|how (?:many|much|long|often))\b",
     re.IGNORECASE,
 )
+_WANTS_YES_OR_NO = re.compile(r"\b(?:yes(?: or |/)no|true(?: or |/)false)\b", re.IGNORECASE)
 _COMMANDS = re.compile(r"(?:name|calculate|compute) (?:the|his|her|this)\b", re.IGNORECASE)
 _WANTS_A_TALK = re.compile(
     r"^(?:why|how (?:do|does|is|are|can))\b|\b(?:you mean|are you|can you do|your name|explain|describe)\b",
@@ -78,4 +79,4 @@ def _asks(text: str) -> bool:
     if _WANTS_A_TALK.search(sentence):
         return False
     wanted = _WANTS_A_SHORT_ANSWER.search(sentence) if mark else _COMMANDS.match(sentence)
-    return bool(wanted) or points_at_options(text)
+    return bool(wanted or _WANTS_YES_OR_NO.search(text)) or points_at_options(text)
