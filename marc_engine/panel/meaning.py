@@ -6,6 +6,8 @@ from marc_engine.llm.formats import Choice
 from marc_engine.llm.generator import Generator, Message
 
 SAME = Choice("same", ("Yes", "No"))
+LEAST_ODDS = 0.25
+"""Of Yes against No. On 34 model-written pairs, SmolLM3-3B gave synonyms from 0.11, and others up to 0.09."""
 # The question is not shown. Given one, a small model takes any two plausible answers for the same.
 INSTRUCTION = """\
 You know medical terms. Two terms are synonyms only if they name the very same thing. Related things, and a \
@@ -35,4 +37,4 @@ async def same_meaning(generator: Generator, a: str, b: str) -> bool:
     if (field := reply.fields.get(SAME.name)) is None:
         return False
     chances = field.probabilities
-    return chances.get("Yes", 0) > chances.get("No", 0) if chances else field.text == "Yes"
+    return chances.get("Yes", 0) > LEAST_ODDS * chances.get("No", 0) if chances else field.text == "Yes"

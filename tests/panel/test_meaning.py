@@ -20,13 +20,13 @@ class Judge:
     ("field", "is_same"),
     [
         (Field("Yes", probabilities={"Yes": 0.375, "No": 0.125}), True),
-        (Field("Yes", probabilities={"Yes": 0.3, "No": 0.4}), False),
+        (Field("Yes", probabilities={"Yes": 0.1, "No": 0.8}), False),
         (Field("Yes"), True),
         (Field("No"), False),
         (None, False),
     ],
 )
-def test_the_likelier_word_decides_and_the_order_does_not_matter(field, is_same):
+def test_the_odds_of_yes_decide_and_the_order_does_not_matter(field, is_same):
     judge = Judge(field)
     for pair in [("PE", "Pulmonary embolism"), ("Pulmonary embolism", "PE")]:
         assert asyncio.run(same_meaning(judge, *pair)) is is_same
