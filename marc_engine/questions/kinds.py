@@ -24,6 +24,8 @@ _AROUND_LETTERS = re.compile(r"\b(?:and|AND|et|und|[Oo]ptions?)\b|(?<=\b[A-Z]) ?
 _LISTED = re.compile(r"\b[A-Z](?: [A-Z])*\b")
 _NEGATION = re.compile(r"\b(?:not?|none|neither|except|but|than|without)\b", re.IGNORECASE)
 _MARKUP = re.compile(r"^[\s:]+|\*\*|^\*|\*\.?$|[`${}]|\\(?:boxed|text(?:bf)?|mathrm|[][()])|\\(?=%)")
+_AROUND_RESULT = re.compile(r"^.*[^<>!](?:=|≈)| out of \d.*")
+"""The arithmetic before a result, and the scale after a score."""
 _LATEX_SPACE = re.compile(r"\\[ ,;]")
 
 
@@ -213,7 +215,8 @@ class Quantity:
             raise InputError("the unit must be text of at most 40 characters")
 
     def canonical(self, question: "Question", written: str) -> str | None:
-        text = _MARKUP.sub("", _LATEX_SPACE.sub(" ", written)).strip()
+        text = _MARKUP.sub("", _LATEX_SPACE.sub(" ", written))
+        text = _AROUND_RESULT.sub("", text).strip()
         if question.unit and text.endswith(question.unit):  # it may look like a second number: 10^9/L
             found = read_quantity(text.removesuffix(question.unit))
             if found and not found[1]:
