@@ -87,7 +87,7 @@ def test_questions_prints_the_good_rows_and_names_the_broken_one(tmp_path):
     questions[1]["options"] = ["Only one"]
     done = marc("questions", save(tmp_path / "set.jsonl", questions))
     expected = [{"gold" if name == "answer" else name: row[name] for name in row} for row in questions[::2]]
-    assert (done.status, done.records) == (1, expected)
+    assert (done.status, done.records) == (1, [row | {"kind": "choice"} for row in expected])
     assert "line 2" in done.err[0]
 
 
