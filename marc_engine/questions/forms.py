@@ -18,7 +18,9 @@ _QUANTITY = re.compile(
     re.IGNORECASE | re.ASCII,
 )
 _POWERS = {"thousand": 3, "million": 6, "billion": 9}
-_SECOND_NUMBER = re.compile(r"^[-–—/:.,+±*= ]*\d|(?<!per)[ ,(]\d++(?!\.73)|^(to|or|and)\b", re.ASCII)
+_SECOND_NUMBER = re.compile(
+    r"^[-–—/:.,+±*= ]*\d|(?<!per)[ ,(]\d++(?!\.73)|^(to|or|and)\b|(^| )[-+*/×]$", re.ASCII
+)
 _RAISED = re.compile("(?<=10)[⁻⁰¹²³⁴⁵⁶⁷⁸⁹]+")
 _DATES = ("%m %d %Y", "%Y %m %d", "%d %m %Y", "%B %d %Y", "%b %d %Y", "%d %B %Y", "%d %b %Y")
 _WEEKS = re.compile(r"\W*(\d{1,3}) ?w(?:eeks?|ks?)?\W*(?:(?:and )?(\d) ?d(?:ays?)?\W*)?")

@@ -156,7 +156,7 @@ def test_formats_give_the_tokens_of_transformers(model, plain):
 
 @pytest.mark.triton
 def test_running_ahead_sharing_preemption_and_cancelling_change_no_bit(engine_ahead, plain):  # noqa: F811
-    calls = random_calls(seed=1)[:10]
+    calls = random_calls(seed=2)[:10]
     engine = overbooked(engine_ahead(kv_tokens=12 * PAGE, max_step_tokens=19, max_sequences=5))
     for prompt, sampling, form in calls[:3]:
         doomed = []
