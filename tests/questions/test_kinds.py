@@ -31,7 +31,7 @@ SEVERAL = Question("1", "Which?", ("Iron", "Zinc", "Tin", "Iron"), ("A", "C"), k
         (NUMBER, "1 + 2*1 + 3*1 = 6", "6"),
         (NUMBER, "330 / 11.3 ≈ 29.1 ms", "29.1 ms"),
         (NUMBER, "4 points out of 8 for Wells' criteria", "4 points"),
-        *((NUMBER, each, None) for each in ("eGFR >= 60", "15 -", "70 kg *")),
+        *((NUMBER, each, None) for each in ("eGFR >= 60", "15 -", "70 kg /")),
         (NUMBER, "0,125", "0.125"),
         (NUMBER, "\N{MINUS SIGN}.5%", "-0.5 %"),
         (NUMBER, "4.2 x 10⁹/L", "4200000000 /L"),
