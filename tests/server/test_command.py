@@ -93,6 +93,10 @@ def test_serve_takes_every_setting_that_ask_takes():
         "question",
         "options",
         "subject",
+        "kind",
+        "unit",
+        "tolerance",
+        "images",
         "as_json",
         "show_thinking",
     }
