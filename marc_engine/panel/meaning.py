@@ -4,6 +4,7 @@ import re
 
 from marc_engine.llm.formats import Choice
 from marc_engine.llm.generator import Generator, Message
+from marc_engine.questions.forms import text_form
 
 SAME = Choice("same", ("Yes", "No"))
 LEAST_ODDS = 0.25
@@ -29,7 +30,7 @@ async def same_meaning(generator: Generator, a: str, b: str) -> bool:
     Two texts with different numbers, such as two dates or two doses, differ with no call.
     """
     first, second = sorted((a, b))
-    numbers = [list(map(float, re.findall(r"\d*\.?\d+", text))) for text in (a, b)]
+    numbers = [list(map(float, re.findall(r"(?:(?<!\w)-)?\d*\.?\d+", text_form(text)))) for text in (a, b)]
     if all(numbers) and numbers[0] != numbers[1]:
         return False
     asked = Message("user", f'Are "{first}" and "{second}" synonyms?')

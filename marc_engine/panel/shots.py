@@ -82,5 +82,5 @@ def _written(question: Question) -> str:
 
 
 def _gist(question: str, options: str) -> tuple[list[str], set[str]]:
-    words = question.partition(_UNIT_LINE)[0].casefold().split()
+    words = question.partition(_UNIT_LINE)[0].casefold().rstrip(" \n?.:").split()
     return words, {line[3:].casefold() for line in options.splitlines()}

@@ -19,13 +19,13 @@ _QUANTITY = re.compile(
 )
 _POWERS = {"thousand": 3, "million": 6, "billion": 9}
 _SECOND_NUMBER = re.compile(
-    r"^[-–—/:.,+±*= ]*\d|(?<!per)[ ,(]\d++(?!\.73)|^(to|or|and)\b|(^| )[-+*/×]$", re.ASCII
+    r"^[-–—/:.,+±*= ]*\d|(?<!per)[ ,(]\d++(?!\.73)|^(to|or|and)\b|(^| )([-+*/×÷x]|plus|minus)$", re.ASCII
 )
 _RAISED = re.compile("(?<=10)[⁻⁰¹²³⁴⁵⁶⁷⁸⁹]+")
 _DATES = ("%m %d %Y", "%Y %m %d", "%d %m %Y", "%B %d %Y", "%b %d %Y", "%d %B %Y", "%d %b %Y")
 _WEEKS = re.compile(r"\W*(\d{1,3}) ?w(?:eeks?|ks?)?\W*(?:(?:and )?(\d) ?d(?:ays?)?\W*)?")
 _NOT_COMPARED = re.compile(r"^an? (?!(pos|neg|rh|wave|band|fib))(?=\w)|\bthe\b|['’]s\b|[\u0300-\u036f]")
-_PIECE = re.compile(r"((?:(?<!\w)-)?\d*\.?\d+|(?<=\w)-(?!\w)|%)|(.)")
+_PIECE = re.compile(r"((?:(?<!\w)-)?\d*\.?\d+|(?<=\w)-(?!\w)|(?<=\d)/(?=\d)|%)|(.)")
 
 
 def read_quantity(written: str) -> tuple[float, str] | None:
@@ -69,6 +69,7 @@ def text_form(text: str) -> str:
     >>> text_form("March 4th, 2021"), text_form("03/04/2021"), text_form("A+") == text_form("A-")
     ('2021-03-04', '2021-03-04', False)
     """
+    text = _RAISED.sub(lambda power: "^" + power[0], text)
     text = " ".join(unicodedata.normalize("NFKD", text).casefold().replace("−", "-").split())
     if day := _read_date(text):
         return day.isoformat()

@@ -21,10 +21,14 @@ _ROUNDING = 1e-12
 _LETTERS = tuple(LETTERS)
 # Joining words, and an option's text in parentheses after its letter. "(A)" and "(A, C)" hold letters.
 _AROUND_LETTERS = re.compile(r"\b(?:and|AND|et|und|[Oo]ptions?)\b|(?<=\b[A-Z]) ?\((?![A-Z]\))[^()]*\)")
-_LISTED = re.compile(r"\b[A-Z](?: [A-Z])*\b")
-_NEGATION = re.compile(r"\b(?:not?|none|neither|except|but|than|without)\b", re.IGNORECASE)
+_LISTED = re.compile(
+    r"(?:[a-z ]+ which (?:is|are) )?(?i:(?:all|both|only|of|the|letters?) )*"
+    r"([A-Z](?: [A-Z])*)\b(?!.*\b[A-Z]\b)"
+)
+_NO_LIST = re.compile(r"\b[A-Z] ?[-\u2013] ?[A-Z]\b|^\W*A (?!(?:and|et|und|is|as|because|only)\b)[a-z]{2}")
+"""A range, or the article."""
 _MARKUP = re.compile(r"^[\s:]+|\*\*|^\*|\*\.?$|[`${}]|\\(?:boxed|text(?:bf)?|mathrm|[][()])|\\(?=%)")
-_AROUND_RESULT = re.compile(r"^.*[^<>!](?:=|≈)| out of \d.*")
+_AROUND_RESULT = re.compile(r"^(?![^=≈]*(?:, |\([a-z]+ [=≈])).*[^<>!][=≈]| out of \d.*")
 """The arithmetic before a result, and the scale after a score."""
 _LATEX_SPACE = re.compile(r"\\[ ,;]")
 
@@ -177,16 +181,14 @@ class SeveralOptions(OneOption):
             raise InputError(f"the answer must be a tuple of letters from A to {letters[-1]}, not {gold!r}")
 
     def canonical(self, question: "Question", written: str) -> str | None:
-        """The one list of letters in it. Other letters, a range or a negation leave it unreadable."""
-        if re.search(r"\b[A-Z] ?[-\u2013] ?[A-Z]\b", written):
+        """The letters at its start, or after "which is". Any other letter leaves it unreadable."""
+        if _NO_LIST.search(written):
             return None
         text = " ".join(re.findall(r"\w+", _AROUND_LETTERS.sub(" ", written)))
         if all(len(word) == 1 or word.isupper() for word in text.split()):  # "bad" is no B, A and D
             listed = text.upper()
-        elif len(lists := list(_LISTED.finditer(text))) == 1 and not _NEGATION.search(
-            text, 0, lists[0].start()
-        ):
-            listed = lists[0][0]
+        elif found := _LISTED.match(text):
+            listed = found[1]
         else:
             return None
         chosen = set(listed.replace(" ", ""))

@@ -47,7 +47,7 @@ _SEVERAL = re.compile(
     r"|une ou plusieurs réponses|多选题"
 )
 _POINTS_AT_OPTIONS = re.compile(
-    r"\b(?:which|all|each|none|one) of (?:the following|these)\b|^\W{0,3}(?:options|choices) ?:",
+    r"\b(?:which|all|each|none|one)\s+of\s+(?:the\s+following|these)\b|^\W{0,3}(?:options|choices) ?:",
     re.IGNORECASE | re.MULTILINE,
 )
 
@@ -56,8 +56,12 @@ def asks_for_several(question: str) -> bool:
     """
     >>> asks_for_several("Which are vitamins? Select all that apply."), asks_for_several("All are true but")
     (True, False)
+    >>> asks_for_several("Which are vitamins? Select all\\nthat apply.")
+    True
     """
     text = question.lower()
+    if "\n" in text and asks_for_several(" ".join(text.split())):  # The phrase may be wrapped.
+        return True
     cues = ("all ", " one ", " two", " three", "multiple ", "several ", "one or")
     may = not text.isascii() or any(map(text.__contains__, cues))
     return may and bool(_SEVERAL.search(text))  # The search alone would slow a file's reading by a sixth.

@@ -135,7 +135,7 @@ def test_worked_examples_stand_before_the_question_in_the_calls_that_answer(exam
 @pytest.mark.parametrize("more", [{"options": ["Zinc", "Iron"]}, {}, {"unit": "mg"}])
 def test_a_question_that_is_a_worked_example_is_refused(examples, more):
     with pytest.raises(InputError, match="one of the worked examples"):
-        Panel(Scripted(), shots=2, examples=examples).ask("which {drug}  1?", **more)
+        Panel(Scripted(), shots=2, examples=examples).ask("which {drug}  1", **more)
 
 
 def test_ask_all_is_told_the_kind_that_the_rows_do_not_show():

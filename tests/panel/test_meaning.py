@@ -38,6 +38,9 @@ def test_the_odds_of_yes_decide_and_the_order_does_not_matter(field, is_same):
     [
         ("11/09/2012", "09/11/2012", False),
         ("Type 1 diabetes", "Type 2 diabetes", False),
+        ("3 March 2021", "3 April 2021", False),
+        ("-2 SD", "+2 SD", False),
+        ("Vitamin B₁₂", "Vitamin B₆", False),
         ("0.5 mg", "5 mg", False),
         ("Type 2 diabetes", "T2DM", True),
         ("Trisomy 21", "Down syndrome", True),

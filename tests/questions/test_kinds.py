@@ -32,6 +32,9 @@ SEVERAL = Question("1", "Which?", ("Iron", "Zinc", "Tin", "Iron"), ("A", "C"), k
         (NUMBER, "330 / 11.3 ≈ 29.1 ms", "29.1 ms"),
         (NUMBER, "4 points out of 8 for Wells' criteria", "4 points"),
         *((NUMBER, each, None) for each in ("eGFR >= 60", "15 -", "70 kg /")),
+        *((SEVERAL, each, None) for each in ("Everything apart from B", "Vitamin D", "A mix of iron")),
+        *((NUMBER, each, None) for each in ("300 mg, given weight = 20 kg", "4 (max = 9)", "20 plus")),
+        (SEVERAL, "the incorrect statement, which is **Option D: Iron", "D"),
         (NUMBER, "0,125", "0.125"),
         (NUMBER, "\N{MINUS SIGN}.5%", "-0.5 %"),
         (NUMBER, "4.2 x 10⁹/L", "4200000000 /L"),
@@ -66,6 +69,8 @@ def test_canonical_forms(question, written, canonical):
         (TEXT, ["01/09/2007", "1/9/2007", "January 9, 2007", "2007-01-09"], ["09/01/2007"]),
         (TEXT, ["3/14/21", "2021-03-14 00:00:00", "2021-03-14T00:00:00.000", "14/03/2021"], ["3/14/22"]),
         (TEXT, ["14 weeks, 1 days", "(14 weeks, 1 day)", "14 weeks and 1 day"], ["14 weeks"]),
+        (TEXT, ["10⁵ CFU", "10^5 CFU"], ["105 CFU"]),
+        (TEXT, ["1/2 tablet"], ["1-2 tablet"]),
         (TEXT, ["肺栓塞", "肺栓塞。"], ["肺炎"]),
     ],
 )
